@@ -1,0 +1,94 @@
+"""The two ways of saying no: an error ends the run, a refusal leaves one node as it is."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class OnnxFoldError(Exception):
+    """A model, file or option that cannot be used. The message is one line that names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class Reason(StrEnum):
+    """Why a node stayed. The codes are part of the report's format: add, but never rename."""
+
+    RUNTIME_INPUT = "runtime_input"
+    DYNAMIC_AXIS = "dynamic_axis"
+    OVERRIDABLE_INITIALIZER = "overridable_initializer"
+    BLOCKED_INPUT = "blocked_input"
+    EXCLUDED = "excluded"
+    MULTI_DEVICE = "multi_device"
+    RANDOM = "random"
+    QUANTIZED = "quantized"
+    UNKNOWN_OP = "unknown_op"
+    NO_KERNEL = "no_kernel"
+    UNSUPPORTED_OPSET = "unsupported_opset"
+    BAD_ARITY = "bad_arity"
+    BAD_ATTRIBUTE = "bad_attribute"
+    DTYPE_MISMATCH = "dtype_mismatch"
+    RANK_MISMATCH = "rank_mismatch"
+    SHAPE_MISMATCH = "shape_mismatch"
+    BAD_AXIS = "bad_axis"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    BAD_ARGUMENT = "bad_argument"
+    DUPLICATE_INDICES = "duplicate_indices"
+    UNDEFINED_RESULT = "undefined_result"
+    RUNTIMES_DISAGREE = "runtimes_disagree"
+    INEXACT = "inexact"
+    GROWTH = "growth"
+    TOO_LARGE = "too_large"
+    TOO_MUCH_WORK = "too_much_work"
+    NOT_STORABLE = "not_storable"
+    NEEDS_RANK = "needs_rank"
+    PARTIAL_SUM = "partial_sum"
+    INTERNAL_ERROR = "internal_error"
+
+
+class NotChanged(Exception):
+    """A normal answer of a kernel or a rule: this node stays, and here is why."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+
+
+class Kept(NotChanged):
+    """The refusal of a node that was singled out: it stays even if nothing reads it, and keeps its outputs' names."""
+
+
+def require(condition: object, reason: Reason, detail: str, *arguments: object) -> None:
+    """Refuse unless the condition holds. The detail is a template, filled in only on refusal."""
+    if not condition:
+        raise NotChanged(reason, detail.format(*arguments))
+
+
+def refusal_from(error: Exception) -> NotChanged:
+    """The refusal to record for an exception, without the frames that would keep large arrays alive."""
+    if isinstance(error, NotChanged):
+        return NotChanged(error.reason, error.detail)
+    if isinstance(error, MemoryError):
+        return NotChanged(Reason.TOO_LARGE, "there was not enough memory to evaluate it")
+    return NotChanged(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a name cannot steer a terminal or add a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more if names else "none"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice to a mistyped word, or nothing."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower(), by_lower, n=1)
+    return f' (did you mean "{by_lower[close[0]]}"?)' if close else ""

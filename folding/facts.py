@@ -1,0 +1,139 @@
+"""What is known of a value. A fact is also its number: two values that have the same fact are equal."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from math import prod
+
+import numpy as np
+
+from folding import limits
+from folding.dtypes import BOOL, INT32, INT64, NUMPY, STRING, integer_range
+from folding.shapes.dims import Algebra, Dim, Shape, is_static
+from folding.storage.tensors import ArrayTensor, Tensor
+
+SYMBOLIC_DTYPES = (INT64, INT32, BOOL)
+_COMPARED_WHOLE = 4096  # bytes; larger constants are told apart by their shape and a sample first
+
+
+class Fact:
+    __slots__ = ("constant", "dtype", "items", "shape", "symbols", "tensor")
+
+    def __init__(
+        self,
+        dtype: int = 0,
+        shape: Shape | None = None,
+        tensor: Tensor | None = None,
+        symbols: Shape | None = None,
+        items: Sequence[Fact] | None = None,
+    ) -> None:
+        self.dtype = dtype  # 0 if it is unknown, or the value is no tensor
+        self.shape = shape  # None if even the rank is unknown
+        self.tensor = tensor  # the value of a constant
+        self.symbols = symbols  # the elements, flat, of a small tensor of which not all are constant
+        self.items = items  # of a sequence whose length is known
+        self.constant: bool = tensor is not None or (items is not None and all(item.constant for item in items))
+
+    def opaque(self) -> Fact:
+        """Another value of the same type and shape."""
+        return Fact(self.dtype, self.shape)
+
+    def integers(self) -> list[int] | None:
+        """The elements of a small constant integer tensor, flat."""
+        tensor = self.tensor
+        if tensor is None or tensor.poison is not None or tensor.dtype not in SYMBOLIC_DTYPES:
+            return None
+        if prod(tensor.shape) > limits.SEQUENCE_ITEMS:
+            return None
+        return list(map(int, tensor.array().ravel().tolist()))
+
+
+class FactTable:
+    """Gives equal constants, and equal symbolic values, one fact each."""
+
+    def __init__(self) -> None:
+        self.algebra = Algebra()
+        self._known: dict[Hashable, Fact] = {}
+        self._lone: dict[Hashable, Fact | None] = {}
+
+    def constant(self, tensor: Tensor) -> Fact:
+        fact = self._known.get(tensor)
+        if fact is None:
+            fact = Fact(tensor.dtype, tensor.shape, tensor)
+            if tensor.poison is None:
+                fact = self._equal_constant(fact, tensor)
+            self._known[tensor] = fact
+        return fact
+
+    def _equal_constant(self, fact: Fact, tensor: Tensor) -> Fact:
+        key: tuple[Hashable, ...] = (tensor.dtype, tensor.shape)
+        if tensor.dtype == STRING:
+            return self._known.setdefault((*key, *tensor.array().flat), fact)
+        if tensor.nbytes < _COMPARED_WHOLE:
+            return self._known.setdefault((*key, tensor.tobytes()), fact)
+        # Each test is put off until a second tensor has passed the ones before it, so few weights are read in full.
+        for test in (_sample, _digest):
+            if key not in self._lone:
+                self._lone[key] = fact
+                return fact
+            if (first := self._lone[key]) and first.tensor:
+                self._lone[*key, test(first.tensor)] = first
+                self._lone[key] = None
+            key = (*key, test(tensor))
+        return self._lone.setdefault(key, fact) or fact
+
+    def symbolic(self, dtype: int, shape: tuple[int, ...], elements: Shape) -> Fact:
+        key = (dtype, shape, elements)
+        fact = self._known.get(key)
+        if fact is None:
+            if is_static(elements):
+                fact = self.constant(ArrayTensor(np.array(elements, NUMPY[dtype]).reshape(shape)))
+            else:
+                fact = Fact(dtype, shape, symbols=elements)
+            self._known[key] = fact
+        return fact
+
+    def elements(self, fact: Fact) -> Shape | None:
+        """The elements, flat, of any small integer or bool tensor. Each one that is unknown gets an atom."""
+        if fact.symbols is not None:
+            return fact.symbols
+        if fact.tensor is not None:
+            known = fact.integers()
+            return None if known is None else tuple(known)
+        size = static_size(fact.shape)
+        if fact.dtype not in SYMBOLIC_DTYPES or size is None or size > limits.SHAPE_VALUE_ELEMENTS:
+            return None
+        bounds = integer_range(NUMPY[fact.dtype])
+        elements: tuple[Dim, ...] = tuple(
+            self.algebra.atom("element", (), *bounds, (fact, i), fact) for i in range(size)
+        )
+        if elements:
+            self._known.setdefault((fact.dtype, fact.shape, elements), fact)
+        return elements
+
+
+def static_shape(shape: Shape | None) -> tuple[int, ...] | None:
+    return shape if is_static(shape) else None  # type: ignore[return-value]
+
+
+def static_size(shape: Shape | None) -> int | None:
+    static = static_shape(shape)
+    return None if static is None else prod(static)
+
+
+def _sample(tensor: Tensor) -> bytes:
+    """A few elements from the middle."""
+    last = max(axis for axis, size in enumerate(tensor.shape) if size > 1)
+    index = tuple(slice(size // 2, size // 2 + (16 if axis == last else 1)) for axis, size in enumerate(tensor.shape))
+    sample = tensor.part(index).tobytes()
+    tensor.release()
+    return sample
+
+
+def _digest(tensor: Tensor) -> bytes:
+    from hashlib import sha256
+
+    digest = sha256()
+    for block in tensor.blocks():
+        digest.update(block.reshape(-1).view(np.uint8).data)
+    return digest.digest()

@@ -1,0 +1,1 @@
+"""The index over the protos, and the only code that edits them."""

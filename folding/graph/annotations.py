@@ -1,0 +1,103 @@
+"""Declared types and shapes: reading them as facts, and keeping them true to the result."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from onnx import TensorShapeProto, ValueInfoProto
+
+from folding.facts import Fact
+from folding.shapes.dims import Algebra, Dim, Expr
+
+# What exporters write for "any size". It says nothing of two axes being equal.
+_PLACEHOLDER = re.compile(r"(?i)[\W_]*(-?\d+|none|null|nan|unk|unknown|dyn|dynamic|any|var|variable)?[\W_]*")
+
+
+class InputAxis(NamedTuple):
+    input: str
+    axis: int
+    name: str  # blank if the axis has none of its own
+
+
+def axis_name(dim: TensorShapeProto.Dimension) -> str:
+    name = dim.dim_param
+    return name if isinstance(name, str) and not _PLACEHOLDER.fullmatch(name) else ""
+
+
+def fixed_size(dim: TensorShapeProto.Dimension) -> int | None:
+    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+
+
+def declared_dims(info: ValueInfoProto) -> list[TensorShapeProto.Dimension] | None:
+    tensor = info.type.tensor_type
+    return list(tensor.shape.dim) if tensor.HasField("shape") else None
+
+
+def input_fact(info: ValueInfoProto, algebra: Algebra, distinct: bool) -> Fact:
+    def size(axis: int, dim: TensorShapeProto.Dimension) -> Dim:
+        origin = InputAxis(info.name, axis, axis_name(dim))
+        fixed = fixed_size(dim)
+        key = origin.name if origin.name and not distinct else origin
+        return algebra.size("axis", key=key, origin=origin) if fixed is None else fixed
+
+    dims = declared_dims(info)
+    return Fact(info.type.tensor_type.elem_type, None if dims is None else tuple(map(size, range(len(dims)), dims)))
+
+
+def believed(fact: Fact, info: ValueInfoProto, algebra: Algebra, distinct: bool) -> tuple[int, tuple[Dim, ...] | None]:
+    """The dtype and shape of a value, with an annotation filling in what inference left open."""
+    dims, dtype = declared_dims(info), fact.dtype or info.type.tensor_type.elem_type
+    if dims is None or (fact.shape is not None and len(fact.shape) != len(dims)):
+        return dtype, fact.shape
+    shape = []
+    for axis, dim in enumerate(dims):
+        known = algebra.size("unknown", key=(fact, axis)) if fact.shape is None else fact.shape[axis]
+        is_input_axis = isinstance(known, Expr) and known.atom and known.atom.kind == "axis"
+        if isinstance(known, Expr) and (fixed := fixed_size(dim)) is not None:
+            known = fixed
+        elif isinstance(known, Expr) and not is_input_axis and not distinct and (name := axis_name(dim)):
+            known = algebra.size("axis", key=name)
+        shape.append(known)
+    return dtype, tuple(shape)
+
+
+def _name_of(dim: Dim) -> str:
+    origin = dim.atom.origin if isinstance(dim, Expr) and dim.atom else None
+    return origin.name if isinstance(origin, InputAxis) else ""
+
+
+def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> None:
+    """Mend what an annotation says against a fact. With `complete`, also add what it leaves open.
+
+    Runtimes plan their buffers by `inner` annotations, so there a size or name that belongs to another axis goes too.
+    """
+    if not fact.dtype or info.type.WhichOneof("value") not in ("tensor_type", None):
+        return
+    tensor = info.type.tensor_type
+    if inner or not tensor.elem_type:
+        tensor.elem_type = fact.dtype
+    if fact.shape is None or not (complete or tensor.HasField("shape")):
+        return
+    dims = tensor.shape.dim
+    if len(dims) != len(fact.shape) or not tensor.HasField("shape"):
+        tensor.shape.Clear()
+        tensor.shape.SetInParent()
+        dims = tensor.shape.dim
+        dims.extend(TensorShapeProto.Dimension() for _ in fact.shape)
+        complete = True
+    for dim, size in zip(dims, fact.shape):
+        fixed = fixed_size(dim)
+        if isinstance(size, int):
+            if fixed != size and (complete or fixed is not None):
+                dim.dim_value = size
+        elif inner and fixed is not None and size.atom and size.atom.kind == "axis":
+            dim.ClearField("dim_value")
+        if complete and not dim.WhichOneof("value") and (name := _name_of(size)):
+            dim.dim_param = name
+
+
+def set_sizes(info: ValueInfoProto, sizes: Mapping[str, int]) -> None:
+    """Fix the axes that have these names."""
+    for dim in declared_dims(info) or ():
+        if dim.dim_param in sizes:
+            dim.dim_value = sizes[dim.dim_param]

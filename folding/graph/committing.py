@@ -1,0 +1,154 @@
+"""Write the index back into the protos: settle names, order, initializers and annotations."""
+
+from collections import ChainMap
+from typing import NamedTuple
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
+
+from folding.graph.annotations import correct
+from folding.graph.indexing import constant_tensor
+from folding.graph.ir import Graph, Module, Node, Value
+from folding.kernels.registry import OWN_DOMAINS
+from folding.storage.model import nodes_of
+
+
+class Style(NamedTuple):
+    hoist_constants: bool = True  # Constant nodes become initializers
+    write_shapes: bool = False  # every value gets an annotation
+    complete_outputs: bool = False  # the outputs' annotations get all that is known
+
+
+def commit(module: Module, style: Style) -> None:
+    """Afterwards the index no longer matches the protos, so this is done once, at the end."""
+    model = module.model.proto
+    for root in module.roots():
+        _Writer(module, style).graph(root, ChainMap())
+    functions = [root.proto for root in module.functions.values()]
+    if len(functions) != len(model.functions):
+        del model.functions[:]
+        model.functions.extend(function for function in functions if isinstance(function, FunctionProto))
+    model.ir_version = max(model.ir_version, 4)
+    for owner in (*model.functions, model):
+        _drop_own_imports(owner)
+
+
+def _drop_own_imports(owner: ModelProto | FunctionProto) -> None:
+    """No runtime knows the `onnxfold.*` domains, so an import goes with its last node."""
+    imports = owner.opset_import
+    if any(entry.domain in OWN_DOMAINS for entry in imports):
+        bodies = [owner.node] if isinstance(owner, FunctionProto) else [b.node for b in (owner.graph, *owner.functions)]
+        used = {node.domain for body in bodies for node in nodes_of(body)}
+        kept = [entry for entry in imports if entry.domain in used or entry.domain not in OWN_DOMAINS]
+        del imports[:]
+        imports.extend(kept)
+
+
+class _Writer:
+    def __init__(self, module: Module, style: Style) -> None:
+        self.module = module
+        self.style = style
+
+    def graph(self, graph: Graph, outer: ChainMap[str, Value]) -> None:
+        proto, nodes = graph.proto, list(graph)
+        declared = [value.name for value in graph.inputs]
+        results = [value for node in nodes for value in node.outputs if value]
+        scope = self._settle_names(graph, results, outer)
+        for node in nodes:
+            for subgraph in node.subgraphs.values():
+                self.graph(subgraph, scope)
+        protos = self._stored(graph)
+        node_names = {node.name for node in protos}
+        for node in nodes:
+            if node.name and node.name in node_names:  # after inlining; runtimes reject that
+                node.name = self.module.fresh_name(f"{node.name}_{len(node_names)}")
+            node_names.add(node.name)
+            protos.append(_node_proto(node))
+        del proto.node[:]
+        proto.node.extend(protos)
+        self._annotate(graph, results)
+        outputs = [value for value in graph.sink.inputs if value]
+        if isinstance(proto, FunctionProto):
+            return
+        by_name = {info.name: info for info in proto.input}  # under IR version 3 it lists the initializers too
+        del proto.input[:]
+        for name, value in zip(declared, graph.inputs):
+            by_name[name].name = value.name
+            proto.input.append(by_name[name])
+        for info, value in (*zip(proto.output, outputs), *zip(proto.input if graph.owner else (), graph.inputs)):
+            info.name = value.name
+            complete = (self.style.complete_outputs and not graph.owner) or not info.HasField("type")
+            correct(info, value.fact, complete or self.style.write_shapes, inner=graph.owner is not None)
+
+    def _settle_names(self, graph: Graph, results: list[Value], outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
+        """Rename values that would clash, or hide an outer one. Those that the outside knows choose first."""
+        values = [*graph.inputs, *graph.stored, *results]
+        interface = [] if graph.owner else [*graph.inputs, *filter(None, graph.sink.inputs)]
+        names = {value.name: value for value in (*(value for value in values if value.pinned), *interface)}
+        for value in values:
+            hides = graph.owner and not value.pinned and value.name in outer
+            if hides or names.setdefault(value.name, value) is not value:
+                value.name = self.module.fresh_name(value.name)
+                names[value.name] = value
+        return outer.new_child(names)
+
+    def _stored(self, graph: Graph) -> list[NodeProto]:
+        """Write the initializers, and give the Constant nodes for what cannot or may not be one."""
+        proto, constants = graph.proto, []
+        in_function = isinstance(graph.root.proto, FunctionProto)
+        if isinstance(proto, GraphProto):
+            del proto.initializer[:]
+            del proto.sparse_initializer[:]
+        for value in graph.stored:
+            source = value.proto
+            if isinstance(source, NodeProto) and (in_function or value.pinned or not self.style.hoist_constants):
+                source.output[0] = value.name
+                constants.append(source)
+            elif isinstance(source, SparseTensorProto) and isinstance(proto, GraphProto):
+                proto.sparse_initializer.append(source)
+            elif isinstance(source, SparseTensorProto):
+                constants.append(NodeProto(op_type="Constant", output=[value.name]))
+                constants[-1].attribute.add(name="sparse_value", type="SPARSE_TENSOR", sparse_tensor=source)
+            elif isinstance(proto, GraphProto) and (isinstance(source, TensorProto) or not in_function):
+                self._fill(proto.initializer.add(), value).name = value.name
+            else:
+                constants.append(NodeProto(op_type="Constant", output=[value.name]))
+                self._fill(constants[-1].attribute.add(name="value", type="TENSOR").t, value)
+        return constants
+
+    def _fill(self, target: TensorProto, value: Value) -> TensorProto:
+        source = constant_tensor(value.proto.attribute[0]) if isinstance(value.proto, NodeProto) else value.proto
+        if isinstance(source, TensorProto):
+            target.CopyFrom(source)
+        else:
+            assert value.tensor
+            self.module.model.fill(target, value.tensor)
+        return target
+
+    def _annotate(self, graph: Graph, results: list[Value]) -> None:
+        infos = []
+        complete = self.style.write_shapes
+        for value in (*graph.inputs, *(value for value in graph.stored if value.proto is not None), *results):
+            info = value.info
+            if info is None and complete and value.producer and value.fact.dtype and not value.is_output:
+                info = ValueInfoProto()
+            if info is not None:
+                info.name = value.name
+                correct(info, value.fact, complete, inner=True)
+                infos.append(info)
+        del graph.proto.value_info[:]
+        graph.proto.value_info.extend(infos)
+
+
+def _node_proto(node: Node) -> NodeProto:
+    proto = node.proto
+    if proto is None:
+        proto = NodeProto(op_type=node.operation.op_type, attribute=node.operation.protos)
+        if node.template:
+            proto.metadata_props.extend(node.template.metadata_props)
+            if node.template.doc_string:
+                proto.doc_string = node.template.doc_string
+    if node.name != proto.name:
+        proto.name = node.name
+    proto.input[:] = [value.name if value else "" for value in node.inputs]
+    proto.output[:] = [value.name if value else "" for value in node.outputs]
+    return proto

@@ -1,0 +1,253 @@
+"""Build the index over a model's protos: resolve names by scope, check the structure, and sort the nodes."""
+
+from collections import Counter
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+
+from folding import limits
+from folding.errors import Kept, NotChanged, OnnxFoldError, Reason, listing
+from folding.graph.ir import Graph, Module, Node, Value, label_of
+from folding.operations import Operations
+from folding.storage.model import StoredModel, nodes_of
+from folding.storage.tensors import Tensor
+
+KEEP_KEY = "onnxfold.keep"
+
+Guard = Callable[[str, str], NotChanged | None]  # from a node's op type and name to why it may not be touched
+
+# For each plain attribute of Constant: its field, and the dtype and field of the tensor that holds the same.
+_PLAIN_CONSTANTS = {
+    "value_int": ("i", TensorProto.INT64, "int64_data"),
+    "value_ints": ("ints", TensorProto.INT64, "int64_data"),
+    "value_float": ("f", TensorProto.FLOAT, "float_data"),
+    "value_floats": ("floats", TensorProto.FLOAT, "float_data"),
+    "value_string": ("s", TensorProto.STRING, "string_data"),
+    "value_strings": ("strings", TensorProto.STRING, "string_data"),
+}
+
+
+def constant_tensor(attribute: AttributeProto) -> TensorProto | None:
+    """The tensor of a dense Constant."""
+    if attribute.ref_attr_name:
+        return None
+    if attribute.name == "value":
+        return attribute.t
+    if attribute.name not in _PLAIN_CONSTANTS:
+        return None
+    field, dtype, target = _PLAIN_CONSTANTS[attribute.name]
+    values, is_list = getattr(attribute, field), attribute.name.endswith("s")
+    tensor = TensorProto(data_type=dtype, dims=[len(values)] if is_list else [])
+    getattr(tensor, target).extend(values if is_list else [values])
+    return tensor
+
+
+class _Scope:
+    def __init__(self, graph: Graph, outer: "_Scope | None") -> None:
+        self.graph = graph
+        self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.values: dict[str, Value] = {}
+        self.pending: set[Node | Value] = set()  # nodes and Constants that come later in the file than the reader
+        self.in_order = True
+
+    def define(self, name: str, producer: Node | None = None) -> Value:
+        if name in self.values:
+            raise OnnxFoldError(f'the value "{name}" is defined twice')
+        value = self.values[name] = Value(name, self.graph, producer)
+        return value
+
+    def read(self, name: str, reader: Node) -> Value:
+        scope = self
+        while (value := scope.values.get(name)) is None:
+            if scope.outer is None:
+                who = "is an output of the graph" if reader is self.graph.sink else f'is read by "{label_of(reader)}"'
+                raise OnnxFoldError(f'the value "{name}" {who}, but is never defined')
+            scope = scope.outer
+        if (value.producer or value) in scope.pending:
+            scope.in_order = False
+        value.uses[reader] = None
+        return value
+
+
+class Indexer:
+    def __init__(self, model: StoredModel, guard: Guard | None = None) -> None:
+        self.module = Module(model)
+        self._guard = guard
+        self._constants: dict[bytes, Tensor | None] = {}
+        self._tables: dict[frozenset[tuple[str, int]], Operations] = {}
+
+    def index(self) -> Module:
+        module, proto = self.module, self.module.model.proto
+        if not proto.opset_import and proto.ir_version >= 3:
+            raise OnnxFoldError("the model imports no opset: it is cut off, or was not written by an ONNX exporter")
+        opsets = {entry.domain: entry.version for entry in proto.opset_import} or {"": 1}
+        module.graph = self._graph(proto.graph, self._operations(opsets), None, None)
+        module.functions = {(f.domain, f.name, f.overload): self.function(f) for f in proto.functions}
+        module.node_counts = count_nodes(module)
+        self._pin_trained(module.graph)
+        return module
+
+    def function(self, proto: FunctionProto) -> Graph:
+        return self._graph(proto, self._operations({e.domain: e.version for e in proto.opset_import}), None, None)
+
+    def _operations(self, opsets: dict[str, int]) -> Operations:
+        return self._tables.setdefault(frozenset(opsets.items()), Operations(opsets))
+
+    def _graph(
+        self, proto: GraphProto | FunctionProto, operations: Operations, owner: Node | None, outer: _Scope | None
+    ) -> Graph:
+        graph = Graph(proto, operations, owner)
+        scope = _Scope(graph, outer)
+        if scope.depth > limits.GRAPH_DEPTH:
+            raise OnnxFoldError(f"subgraphs are nested more than {limits.GRAPH_DEPTH} deep")
+        if isinstance(proto, GraphProto):
+            self._define_inputs(proto, scope)
+            outputs = [info.name for info in proto.output]
+        else:
+            graph.inputs = [scope.define(name) for name in proto.input]
+            outputs = list(proto.output)
+        entries = [self._node(node_proto, scope) for node_proto in proto.node]
+        nodes = [entry for entry in entries if isinstance(entry, Node)]
+        try:  # protobuf hands over text that is not UTF-8 as bytes
+            "".join([*scope.values, *[node.name + node.operation.op_type + node.operation.domain for node in nodes]])
+        except TypeError:
+            raise OnnxFoldError("a name in the model is not valid UTF-8: the file is corrupt") from None
+        scope.pending.update(entries)
+        for entry in entries:
+            if isinstance(entry, Node):
+                self._resolve(entry, scope)
+            scope.pending.remove(entry)
+        graph.sink.inputs = [scope.read(name, graph.sink) for name in outputs]
+        for info in proto.value_info:
+            if value := scope.values.get(info.name):
+                value.info = value.info or info
+        for note in proto.quantization_annotation if isinstance(proto, GraphProto) else ():
+            for name in {note.tensor_name, *(e.value for e in note.quant_parameter_tensor_names)} & scope.values.keys():
+                scope.values[name].pinned = True
+        self.module.reordered |= not scope.in_order
+        for node in nodes if scope.in_order else _sorted(nodes):
+            node.link_before(graph.sink)
+        self.module.names.update(scope.values)
+        return graph
+
+    def _define_inputs(self, proto: GraphProto, scope: _Scope) -> None:
+        graph, model = scope.graph, self.module.model
+        constants = {tensor.name for tensor in proto.initializer} if model.proto.ir_version < 4 else ()
+        graph.inputs = [scope.define(info.name) for info in proto.input if info.name not in constants]
+        overridable = dict(scope.values)
+        for tensor in proto.initializer:
+            values = model.tensor(tensor, tensor.name)
+            value = overridable.pop(tensor.name, None)
+            if value:
+                value.pinned = True
+            else:
+                value = scope.define(tensor.name)
+                value.tensor = values
+            value.proto = tensor
+            graph.stored[value] = None
+        for sparse in proto.sparse_initializer:
+            value = overridable.pop(sparse.values.name, None) or scope.define(sparse.values.name)
+            value.proto, value.pinned = sparse, True
+            graph.stored[value] = None
+
+    def _node(self, proto: NodeProto, scope: _Scope) -> Node | Value:
+        op_type, graph = proto.op_type, scope.graph
+        if op_type == "Constant" and (constant := self._constant(proto, scope)):
+            return constant
+        names, attributes = list(proto.output), proto.attribute
+        plain = [_without_graphs(attribute) for attribute in attributes] if attributes else ()
+        operation = graph.operations.get(proto.domain, op_type, plain, tuple(map(bool, names)))
+        node = Node(operation, graph, proto.name, proto)
+        node.outputs = [scope.define(name, node) if name else None for name in names]
+        if self._guard or proto.metadata_props or proto.device_configurations:
+            node.frozen = self._frozen(proto)
+        return node
+
+    def _constant(self, proto: NodeProto, scope: _Scope) -> Value | None:
+        if len(proto.attribute) != 1 or len(proto.output) != 1 or proto.input or proto.domain not in ("", "ai.onnx"):
+            return None
+        attribute, name = proto.attribute[0], proto.output[0]
+        key = attribute.SerializeToString()
+        if key not in self._constants:
+            stored = constant_tensor(attribute)
+            self._constants[key] = None if stored is None else self.module.model.tensor(stored, name)
+        if self._constants[key] is None or not name:
+            return None
+        value = scope.define(name)
+        value.tensor, value.proto = self._constants[key], proto
+        if self._guard or proto.metadata_props or proto.device_configurations:
+            value.pinned = isinstance(self._frozen(proto), Kept)
+        scope.graph.stored[value] = None
+        return value
+
+    def _frozen(self, proto: NodeProto) -> NotChanged | None:
+        if proto.device_configurations:
+            return Kept(Reason.MULTI_DEVICE, "it carries a multi-device annotation")
+        if any(entry.key == KEEP_KEY for entry in proto.metadata_props):
+            return Kept(Reason.EXCLUDED, f"it carries the metadata key {KEEP_KEY}")
+        label = proto.name or next(iter(proto.output), "")
+        return self._guard(proto.op_type, label) if self._guard and isinstance(label, str) else None
+
+    def _resolve(self, node: Node, scope: _Scope) -> None:
+        assert node.proto
+        node.inputs = [scope.read(name, node) if name else None for name in node.proto.input]
+        if node.operation.has_subgraphs:
+            protos = {f"{a.name}[{i}]": g for a in node.proto.attribute for i, g in enumerate(a.graphs)}
+            protos |= {a.name: a.g for a in node.proto.attribute if a.HasField("g")}
+            node.subgraphs = {name: self._graph(g, scope.graph.operations, node, scope) for name, g in protos.items()}
+        if isinstance(node.frozen, Kept):
+            for value in filter(None, node.outputs + node.inputs * (node.frozen.reason == Reason.MULTI_DEVICE)):
+                value.pinned = True
+
+    def _pin_trained(self, graph: Graph) -> None:
+        """Training reads values of the main graph by name, and overwrites initializers."""
+        named: set[str] = set()
+        for info in self.module.model.proto.training_info:
+            named.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
+            named.update(name for node in nodes_of(info.algorithm.node) for name in node.input)
+        for value in (*graph.stored, *(v for node in graph for v in node.outputs if v)) if named else ():
+            if value.name in named:
+                value.pinned = True
+                value.tensor = value.tensor if isinstance(value.proto, NodeProto) else None
+
+
+def _without_graphs(attribute: AttributeProto) -> AttributeProto:
+    if attribute.HasField("g") or attribute.type == AttributeProto.GRAPHS:
+        return AttributeProto(name=attribute.name, type=attribute.type or AttributeProto.GRAPH)
+    return attribute
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    """The order of dependencies that is closest to the given one."""
+    position = {node: i for i, node in enumerate(nodes)}
+    needs = [{position[v.producer] for v in node.reads() if v.producer in position} for node in nodes]
+    readers: list[list[int]] = [[] for _ in nodes]
+    for reader, producers in enumerate(needs):
+        for producer in producers:
+            readers[producer].append(reader)
+    ready = [i for i, producers in enumerate(needs) if not producers]
+    heapify(ready)
+    order = []
+    while ready:
+        order.append(done := heappop(ready))
+        for reader in readers[done]:
+            needs[reader].remove(done)
+            if not needs[reader]:
+                heappush(ready, reader)
+    if len(order) < len(nodes):
+        path: dict[int, None] = {}
+        current = next(i for i, producers in enumerate(needs) if producers)
+        while current not in path:
+            path[current] = None
+            current = min(needs[current])
+        cycle = list(path)[list(path).index(current) :]
+        raise OnnxFoldError(f"the graph has a cycle, through {listing((label_of(nodes[i]) for i in cycle), 5)}")
+    return [nodes[i] for i in order]
+
+
+def count_nodes(module: Module) -> dict[str, int]:
+    """By op type. Constant nodes are data, not work."""
+    counts = Counter(node.operation.op_type for node in module.nodes())
+    return {op_type: count for op_type, count in counts.most_common() if op_type != "Constant"}

@@ -1,0 +1,92 @@
+"""The options that change a model's inputs and outputs. They edit the protos before these are indexed."""
+
+from collections.abc import Mapping, Sequence
+
+from onnx import GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
+
+from folding.errors import OnnxFoldError, listing, nearest
+from folding.graph.annotations import axis_name, declared_dims, fixed_size, set_sizes
+from folding.storage.model import nodes_of, subgraphs_of
+
+
+def freeze_initializers(model: ModelProto) -> None:
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [info for info in model.graph.input if info.name not in stored]
+    if model.ir_version >= 4:
+        del model.graph.input[:]
+        model.graph.input.extend(inputs)
+
+
+def fix_axes(
+    graph: GraphProto, shapes: Mapping[str, Sequence[int | str | None]], sizes: Mapping[str, int], distinct: bool
+) -> None:
+    """Give input axes a size, by input or by name. The size of a named axis holds wherever that name is used."""
+    inputs = {info.name: info for info in graph.input}
+    names = dict.fromkeys(name for info in graph.input for dim in declared_dims(info) or () if (name := axis_name(dim)))
+    for name in sizes:
+        if name not in names:
+            hint = nearest(name, names)
+            raise OnnxFoldError(f'no input has an axis named "{name}"{hint}; the named axes are: {listing(names)}')
+    sizes = dict(sizes)
+    for name, shape in shapes.items():
+        info = _input(graph, inputs, name)
+        for axis, (dim, size) in enumerate(zip(_dims_of_rank(info, len(shape)), shape)):
+            if isinstance(size, str) and fixed_size(dim) is None and not axis_name(dim):
+                dim.dim_param = size
+            if not isinstance(size, int):
+                continue
+            label = "" if distinct else axis_name(dim)
+            before = sizes.setdefault(label, size) if label else fixed_size(dim)
+            if before not in (None, size):
+                cause = f'is named "{label}", which is also given the size' if label else "has the fixed size"
+                raise OnnxFoldError(f"axis {axis} of {describe(info)} {cause} {before}, so it cannot be {size}")
+            dim.dim_value = size
+    inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)] if sizes else []
+    for each in (graph, *inner):
+        for info in (*each.input, *each.output, *each.value_info):
+            set_sizes(info, sizes)
+
+
+def _input(graph: GraphProto, inputs: Mapping[str, ValueInfoProto], name: str) -> ValueInfoProto:
+    """A blank name stands for the only input."""
+    stored = {tensor.name for tensor in graph.initializer}
+    fed = [info for info in inputs.values() if info.name not in stored]
+    if name in inputs or (not name and len(fed) == 1):
+        return inputs[name] if name in inputs else fed[0]
+    cause = f'the model has no input "{name}"{nearest(name, inputs)}' if name else "a shape needs the name of its input"
+    raise OnnxFoldError(f"{cause}; the inputs are: {listing(map(describe, fed))}")
+
+
+def _dims_of_rank(info: ValueInfoProto, rank: int) -> list[TensorShapeProto.Dimension]:
+    if not info.type.HasField("tensor_type"):
+        raise OnnxFoldError(f'the input "{info.name}" is not a tensor, so it has no shape')
+    dims = declared_dims(info)
+    if dims is None:
+        info.type.tensor_type.shape.SetInParent()
+        return [info.type.tensor_type.shape.dim.add() for _ in range(rank)]
+    if len(dims) != rank:
+        raise OnnxFoldError(f"the input {describe(info)} has rank {len(dims)}, but the shape given has rank {rank}")
+    return dims
+
+
+def describe(info: ValueInfoProto) -> str:
+    dims = declared_dims(info)
+    sizes = (str(dim.dim_param or "?") if fixed_size(dim) is None else str(dim.dim_value) for dim in dims or ())
+    return info.name if dims is None else f"{info.name}[{','.join(sizes)}]"
+
+
+def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
+    """Any value of the main graph can become an output. Its type is filled in once the sweep has inferred it."""
+    declared = {info.name: info for info in (*graph.input, *graph.output)}
+    noted = {info.name: info.type.tensor_type.elem_type for info in graph.value_info}
+    known = {*declared, *(t.name for t in graph.initializer), *(name for node in graph.node for name in node.output)}
+    outputs = []
+    for name in dict.fromkeys(names):
+        if not name or name not in known:
+            own = listing(info.name for info in graph.output)
+            raise OnnxFoldError(f'the model has no value "{name}"{nearest(name, known)}; its outputs are: {own}')
+        outputs.append(declared.get(name) or ValueInfoProto(name=name))
+        if name not in declared and noted.get(name):
+            outputs[-1].type.tensor_type.elem_type = noted[name]
+    del graph.output[:]
+    graph.output.extend(outputs)

@@ -1,0 +1,170 @@
+"""Values, nodes and graphs, linked by reference. Names matter only when a model is read and written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+
+from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
+
+from folding.errors import NotChanged
+from folding.facts import Fact
+from folding.operations import Operation, Operations
+from folding.storage.model import StoredModel
+from folding.storage.tensors import Tensor
+
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+UNSWEPT = Fact()
+_SINK = Operation("", "", None, (), ())
+_NO_SUBGRAPHS: Mapping[str, Graph] = MappingProxyType({})
+
+
+class Value:
+    __slots__ = ("fact", "graph", "info", "name", "pinned", "producer", "proto", "tensor", "uses")
+
+    def __init__(self, name: str, graph: Graph, producer: Node | None = None) -> None:
+        self.name = name
+        self.graph = graph
+        self.producer = producer  # None for an input, and for a value that is stored
+        self.uses: dict[Node, None] = {}  # the nodes that read it, in any scope, in a fixed order
+        self.fact = UNSWEPT
+        self.tensor: Tensor | None = None  # of a stored constant
+        self.proto: TensorProto | SparseTensorProto | NodeProto | None = None  # how the input file stored it
+        self.info: ValueInfoProto | None = None
+        self.pinned = False  # something outside the graph refers to it by name, so it stays and keeps that name
+
+    @property
+    def is_output(self) -> bool:
+        return self.graph.sink in self.uses
+
+
+class Node:
+    __slots__ = (
+        "alive",
+        "frozen",
+        "graph",
+        "inputs",
+        "kind",
+        "name",
+        "next",
+        "operation",
+        "outputs",
+        "previous",
+        "proto",
+        "refusal",
+        "subgraphs",
+        "template",
+    )
+
+    def __init__(self, operation: Operation, graph: Graph, name: str = "", proto: NodeProto | None = None) -> None:
+        self.operation = operation
+        self.kind = operation.kind
+        self.graph = graph
+        self.name = name
+        self.proto = proto  # None for a node that a rule made
+        self.template: NodeProto | None = None  # for such a node, the one whose notes it inherits
+        self.inputs: list[Value | None] = []
+        self.outputs: list[Value | None] = []
+        self.subgraphs = _NO_SUBGRAPHS
+        self.previous = self.next = self
+        self.alive = True
+        self.frozen: NotChanged | None = None  # why no pass may touch it
+        self.refusal: NotChanged | None = None  # why it could not be folded
+
+    def link_before(self, other: Node) -> None:
+        self.previous, self.next = other.previous, other
+        other.previous.next = other.previous = self  # assigned left to right
+
+    def unlink(self) -> None:
+        """Leave the graph's order. `next` is kept, so that a walk which stands here can go on."""
+        self.previous.next, self.next.previous = self.next, self.previous
+
+    def reads(self) -> list[Value]:
+        """Its inputs, and the outer values that its subgraphs read."""
+        values = [value for value in self.inputs if value]
+        for graph in self.subgraphs.values():
+            values += (v for node in (*graph, graph.sink) for v in node.reads() if v.graph is not graph)
+        return values
+
+
+class Graph:
+    """The main graph, a subgraph, or the body of a function."""
+
+    def __init__(self, proto: GraphProto | FunctionProto, operations: Operations, owner: Node | None) -> None:
+        self.proto = proto
+        self.operations = operations
+        self.owner = owner  # the node whose subgraph it is
+        self.root: Graph = owner.graph.root if owner else self
+        self.inputs: list[Value] = []
+        self.stored: dict[Value, None] = {}  # initializers and dense Constant nodes
+        self.sink = Node(_SINK, self)  # reads the graph's outputs, and closes the ring of its nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        node = self.sink.next
+        while node is not self.sink:
+            if node.alive:
+                yield node
+            node = node.next
+
+    def walk(self) -> Iterator[Node]:
+        """Its nodes, each followed by those of its subgraphs."""
+        for node in self:
+            yield node
+            for graph in node.subgraphs.values():
+                yield from graph.walk()
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and all inside it."""
+        yield self
+        for node in self.walk():
+            yield from node.subgraphs.values()
+
+    def sees(self, value: Value) -> bool:
+        """Whether the value belongs to this graph or one around it."""
+        graph: Graph | None = self
+        while graph and graph is not value.graph:
+            graph = graph.owner.graph if graph.owner else None
+        return graph is not None
+
+    @property
+    def opset(self) -> int:
+        return self.operations.opsets.get("", 0)
+
+
+class Module:
+    """A whole model."""
+
+    graph: Graph
+
+    def __init__(self, model: StoredModel) -> None:
+        self.model = model
+        self.functions: dict[FunctionKey, Graph] = {}
+        self.names: set[str] = set()  # of values, in any scope, now or before
+        self.reordered = False  # whether the file's nodes were out of order
+        self.node_counts: dict[str, int] = {}  # as read, by op type, without Constant
+        self._suffix = 0
+
+    def roots(self) -> list[Graph]:
+        return [self.graph, *self.functions.values()]
+
+    def nodes(self) -> Iterator[Node]:
+        for root in self.roots():
+            yield from root.walk()
+
+    def fresh_name(self, stem: str) -> str:
+        name = stem
+        while not name or name in self.names:
+            self._suffix += 1
+            name = f"{stem}_{self._suffix}"
+        self.names.add(name)
+        return name
+
+
+def callee_of(node: Node) -> FunctionKey:
+    return node.operation.domain, node.operation.op_type, node.proto.overload if node.proto else ""
+
+
+def label_of(node: Node) -> str:
+    """What to call a node in a message: its name, or else that of its first output."""
+    return node.name or next((value.name for value in node.outputs if value), node.operation.op_type)

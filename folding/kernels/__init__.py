@@ -1,0 +1,1 @@
+"""Host kernels: pure NumPy, by op family. They never see the graph."""

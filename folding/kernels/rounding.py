@@ -1,0 +1,38 @@
+"""Floats are computed in float64 and rounded once. These functions are the way in and the way back."""
+
+import numpy as np
+
+from folding.dtypes import Array, DType, is_float
+from folding.errors import Reason, require
+from folding.kernels.checks import inexact
+
+
+def wide(array: Array) -> Array:
+    return array.astype(np.float64, copy=False)
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def rounded(result: Array, dtype: DType) -> Array:
+    """Round a float64 result to its type.
+
+    Runtimes without 16-bit arithmetic carry float32 from node to node. So a 16-bit result that needed rounding is
+    not exact, and one that overflowed may be finite there.
+    """
+    result = np.asarray(result)
+    narrow = result.astype(dtype)
+    if is_half(dtype):
+        back = wide(narrow)
+        overflows = (np.isinf(back) & np.isfinite(result)).any()
+        require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", dtype)
+        if not np.array_equal(back, result, equal_nan=True):
+            inexact(f"a {dtype} result")
+    return narrow
+
+
+def approximate(result: Array, dtype: DType, what: str) -> Array:
+    """Round a float64 result whose last bits differ between runtimes in any type."""
+    inexact(what)
+    return rounded(result, dtype)

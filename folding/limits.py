@@ -1,0 +1,18 @@
+"""Every limit on what a model may ask for. `docs/safety.md` states them for users."""
+
+NEWEST_OPSET = 29  # the newest standard opset whose schemas the kernels and rules were written against
+GRAPH_DEPTH = 30  # nested subgraphs; protobuf itself parses little more
+CALL_DEPTH = 16  # nested calls of local functions that are looked into
+RANK = 32  # of a tensor that is evaluated or whose shape is tracked
+
+RESULT_BYTES = 64 << 20  # of one result, unless its inputs or the allowance for growth are larger
+HELD_RESULTS = 6  # all results held in memory together, in multiples of the limit for one
+WORK = 4 * 10**9  # multiply-adds or element visits in one evaluation
+
+LOOP_STEPS = 1024  # iterations of one constant Loop or Scan
+BODY_VISITS = 200_000  # nodes visited in one sweep while running loops and looking into calls
+
+SHAPE_VALUE_ELEMENTS = 64  # of a tensor whose elements are tracked symbolically
+EXPRESSION_SIZE = 24  # factors and terms of one symbolic dim; a larger one is a fresh unknown
+SEQUENCE_ITEMS = 4096  # of a sequence whose items are tracked
+AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this

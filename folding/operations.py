@@ -1,0 +1,94 @@
+"""An op with its attributes, checked once against its schema and shared by all nodes that apply it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import AttributeProto, helper
+
+from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.kernels.registry import own_signature
+from folding.schemas import Signature, standard_signature
+
+
+class Operation:
+    """Equal operations of one `Operations` table are one object."""
+
+    def __init__(
+        self, domain: str, op_type: str, opset: int | None, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]
+    ) -> None:
+        self.domain = domain
+        self.op_type = op_type
+        self.opset = opset or 0
+        self.protos = protos  # the attributes as given, without subgraphs
+        self.has_subgraphs = any(proto.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for proto in protos)
+        self.outputs = outputs  # which of them the node names
+        self.attributes: dict[str, Any] = {}  # by name, with the schema's defaults
+        self.signature: Signature | None = None
+        self.fault: NotChanged | None = None
+        self._types: dict[tuple[int | None, ...], list[int] | NotChanged] = {}
+        try:
+            require(opset is not None, Reason.UNKNOWN_OP, 'the model does not import the domain "{}"', domain)
+            signature = own_signature(domain, op_type, self.opset) or standard_signature(domain, op_type, self.opset)
+            require(len(outputs) in signature.output_counts, Reason.BAD_ARITY, "cannot have {} outputs", len(outputs))
+            self.attributes = signature.bind(protos)
+            self.signature = signature
+        except NotChanged as refusal:
+            self.fault = refusal_from(refusal)
+        self.version = self.signature.version if self.signature else 0
+        self.pure = self.signature is not None and not self.signature.random
+        # What kernels and rules are looked up by. An op that is unknown or malformed matches none.
+        self.kind = "" if self.fault else f"{domain}::{op_type}" if domain else op_type
+
+    def given(self) -> dict[str, Any]:
+        """The attributes that the node spells out."""
+        return {proto.name: self.attributes[proto.name] for proto in self.protos}
+
+    def output_dtypes(self, dtypes: tuple[int | None, ...]) -> list[int]:
+        """Check the inputs' count and dtypes, and give the outputs' dtypes where the schema fixes them, else 0."""
+        answer = self.fault or self._types.get(dtypes)
+        if answer is None:
+            assert self.signature
+            try:
+                self.signature.check_inputs(dtypes)
+                answer = self.signature.output_dtypes(dtypes, len(self.outputs))
+            except NotChanged as refusal:
+                answer = refusal_from(refusal)
+            self._types[dtypes] = answer
+        if isinstance(answer, NotChanged):
+            raise refusal_from(answer)
+        return answer
+
+
+class Operations:
+    """The operations under one list of opset imports."""
+
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self.opsets = {("" if domain == "ai.onnx" else domain): version for domain, version in opsets.items()}
+        self._as_written: dict[tuple[object, ...], Operation] = {}
+        self._by_meaning: dict[tuple[object, ...], Operation] = {}
+
+    def get(self, domain: str, op_type: str, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]) -> Operation:
+        key = (domain, op_type, outputs, *[proto.SerializeToString() for proto in protos])
+        operation = self._as_written.get(key)
+        if operation is None:
+            domain = "" if domain == "ai.onnx" else domain
+            operation = Operation(domain, op_type, self.opsets.get(domain), list(protos), outputs)
+            if operation.kind:  # a default that is spelled out, or another order, changes nothing
+                meaning = (operation.kind, outputs, *sorted((k, _key(v)) for k, v in operation.attributes.items()))
+                operation = self._by_meaning.setdefault(meaning, operation)
+            self._as_written[key] = operation
+        return operation
+
+    def standard(self, op_type: str, attributes: Mapping[str, Any], outputs: int = 1) -> Operation:
+        """A standard op at this opset, from the values of its attributes. A list is one of integers."""
+        protos = [
+            helper.make_attribute(name, value, attr_type=AttributeProto.INTS if isinstance(value, list) else None)
+            for name, value in attributes.items()
+        ]
+        return self.get("", op_type, protos, (True,) * outputs)
+
+
+def _key(value: Any) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_key, value))
+    return value.SerializeToString() if hasattr(value, "SerializeToString") else repr(value)

@@ -1,0 +1,134 @@
+"""What `onnx.defs` says of an op, in the form that the checks need."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, defs, helper
+
+from folding import limits
+from folding.dtypes import NAMES
+from folding.errors import NotChanged, Reason, require
+from folding.storage.tensors import decoded
+
+_TYPE_CODES = {f"tensor({name})": code for code, name in NAMES.items()}
+_UNBOUNDED = 2**31 - 1
+_NEWEST = {"": limits.NEWEST_OPSET, "ai.onnx.ml": 5}
+
+# onnx marks these as not deterministic, the first four only because of what their bodies may hold.
+_DETERMINISTIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "AffineGrid"})
+
+
+class Parameter(NamedTuple):
+    name: str
+    variable: str  # parameters with the same type variable have the same dtype; blank ties it to none
+    dtypes: frozenset[int]
+    optional: bool = False
+
+
+class Attribute(NamedTuple):
+    type: int  # of AttributeProto
+    required: bool = False
+    default: Any = None
+
+
+class Signature(NamedTuple):
+    version: int
+    inputs: Sequence[Parameter]  # the last one repeats, up to the largest count
+    outputs: Sequence[Parameter]
+    input_counts: range
+    output_counts: range
+    attributes: Mapping[str, Attribute]
+    random: bool = False
+
+    def check_inputs(self, dtypes: Sequence[int | None]) -> None:
+        """Arity and type constraints. None is an omitted input, 0 one whose dtype is unknown."""
+        count, counts = len(dtypes), self.input_counts
+        require(count in counts, Reason.BAD_ARITY, "has {} inputs, but takes {}", count, _spelled(counts))
+        bound: dict[str, tuple[str, int]] = {}
+        for position, dtype in enumerate(dtypes):
+            name, variable, allowed, optional = self.inputs[min(position, len(self.inputs) - 1)]
+            require(dtype is not None or optional, Reason.BAD_ARITY, "{} is missing", name)
+            if dtype and allowed:
+                require(dtype in allowed, Reason.DTYPE_MISMATCH, "{} cannot be {}", name, NAMES.get(dtype, dtype))
+                first, expected = bound.setdefault(variable, (name, dtype)) if variable else (name, dtype)
+                detail = "{} is {}, but {} is {}"
+                require(dtype == expected, Reason.DTYPE_MISMATCH, detail, name, NAMES[dtype], first, NAMES[expected])
+
+    def output_dtypes(self, dtypes: Sequence[int | None], count: int) -> list[int]:
+        """The dtypes that the constraints fix, and 0 for the others."""
+        bound = {p.variable: dtype for p, dtype in zip(self.inputs, dtypes) if dtype and p.variable}
+        outputs = (self.outputs[min(position, len(self.outputs) - 1)] for position in range(count))
+        return [bound.get(p.variable) or (next(iter(p.dtypes)) if len(p.dtypes) == 1 else 0) for p in outputs]
+
+    def bind(self, attributes: Sequence[AttributeProto]) -> dict[str, Any]:
+        """The value of every attribute that is given or has a default."""
+        values = {}
+        for proto in attributes:
+            name = proto.name
+            require(not proto.ref_attr_name, Reason.RUNTIME_INPUT, "each caller sets its attribute {}", name)
+            require(name in self.attributes, Reason.BAD_ATTRIBUTE, "has no attribute {} at this opset", name)
+            require(proto.type == self.attributes[name].type, Reason.BAD_ATTRIBUTE, "{} has the wrong type", name)
+            require(name not in values, Reason.BAD_ATTRIBUTE, "{} is given twice", name)
+            values[name] = attribute_value(proto)
+        for name, (_, required, default) in self.attributes.items():
+            require(name in values or not required, Reason.BAD_ATTRIBUTE, "{} is missing", name)
+            if default is not None:
+                values.setdefault(name, default)
+        return values
+
+
+def attribute_value(proto: AttributeProto) -> Any:
+    """Strings become `str`, and lists become tuples."""
+    value = helper.get_attribute_value(proto)
+    if isinstance(value, list):
+        return tuple(decoded(item) if isinstance(item, bytes) else item for item in value)
+    return decoded(value) if isinstance(value, bytes) else value
+
+
+def standard_signature(domain: str, op_type: str, opset: int) -> Signature:
+    """The schema in force, or a refusal if there is none that the kernels and rules could know."""
+    name = f"{domain}::{op_type}" if domain else op_type
+    require(domain in _NEWEST, Reason.UNKNOWN_OP, "{} is not a standard op", name)
+    detail = "opset {} is newer than {}, the newest that onnxfold knows"
+    require(opset <= _NEWEST[domain], Reason.UNSUPPORTED_OPSET, detail, opset, _NEWEST[domain])
+    return _signature(domain, op_type, opset)
+
+
+@cache
+def _signature(domain: str, op_type: str, opset: int) -> Signature:
+    try:
+        schema = defs.get_schema(op_type, max(opset, 0), domain)
+    except defs.SchemaError:
+        raise NotChanged(Reason.UNKNOWN_OP, f"opset {opset} has no op {op_type}") from None
+    require(not schema.deprecated, Reason.UNSUPPORTED_OPSET, "{} is deprecated at opset {}", op_type, opset)
+    attributes = {
+        name: Attribute(int(a.type), a.required, attribute_value(a.default_value) if a.default_value.type else None)
+        for name, a in schema.attributes.items()
+    }
+    random = schema.node_determinism == defs.OpSchema.NodeDeterminism.NonDeterministic
+    return Signature(
+        schema.since_version,
+        [_parameter(formal) for formal in schema.inputs],
+        [_parameter(formal) for formal in schema.outputs],
+        range(schema.min_input, schema.max_input + 1),
+        range(schema.min_output, schema.max_output + 1),
+        attributes,
+        random and op_type not in _DETERMINISTIC,
+    )
+
+
+def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
+    dtypes = frozenset(_TYPE_CODES[name] for name in formal.types if name in _TYPE_CODES)
+    optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
+    return Parameter(formal.name, formal.type_str if formal.is_homogeneous else "", dtypes, optional)
+
+
+def _spelled(counts: range) -> str:
+    if counts.stop > _UNBOUNDED:
+        return f"at least {counts.start}"
+    return str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts[-1]}"
+
+
+def standard_op_types() -> set[str]:
+    return {schema.name for schema in defs.get_all_schemas()}

@@ -1,0 +1,1 @@
+"""Symbolic dims, and the rules for shapes and shape values."""

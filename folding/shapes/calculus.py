@@ -1,0 +1,189 @@
+"""The operations on dims that are not polynomial, and the proofs that simplify them."""
+
+from collections.abc import Iterable
+from math import gcd
+
+from folding import limits
+from folding.shapes.dims import Algebra, Dim, Expr, Shape, Terms, high, low, terms_of
+
+_PROOF_DEPTH = 4
+_MOST_MEMBERS = 6  # of a minimum or maximum; with more it is a mere unknown
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether a <= b is provable."""
+    return high(a) <= low(b) or _non_negative(b - a, _PROOF_DEPTH)
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether a != b is provable."""
+    return at_most(a + 1, b) or at_most(b + 1, a)
+
+
+def _non_negative(dim: Dim, depth: int) -> bool:
+    if low(dim) >= 0:
+        return True
+    if not isinstance(dim, Expr) or high(dim) < 0 or not depth:
+        return False
+    key = (dim, depth, dim.algebra.epoch)
+    if key not in dim.algebra.proofs:
+        dim.algebra.proofs[key] = _by_substitution(dim, depth - 1)
+    return dim.algebra.proofs[key]
+
+
+def _by_substitution(dim: Expr, depth: int) -> bool:
+    """Replace the newest atom that has a definition by what bounds it."""
+    algebra = dim.algebra
+    for monomial, factor in reversed(dim.terms.items()):
+        atom = algebra.atoms[monomial[0]] if len(monomial) == 1 else None
+        if atom is None or atom.kind not in ("min", "max", "div"):
+            continue
+        rest = algebra.polynomial({m: c for m, c in dim.terms.items() if m != monomial})
+        if atom.kind == "div":
+            numerator, divisor = atom.arguments
+            return _non_negative(rest * divisor + (numerator - (divisor - 1) * (factor > 0)) * factor, depth)
+        cases = (_non_negative(rest + argument * factor, depth) for argument in atom.arguments)
+        return all(cases) if (atom.kind == "min") == (factor > 0) else any(cases)
+    return False
+
+
+def _members(kind: str, dims: Iterable[Dim]) -> list[Dim]:
+    """The distinct operands of an associative, idempotent operation, in a fixed order."""
+    found: dict[Dim, None] = {}
+    for dim in dims:
+        atom = dim.atom if isinstance(dim, Expr) else None
+        found.update(dict.fromkeys(atom.arguments if atom and atom.kind == kind else (dim,)))
+    return sorted(found, key=lambda dim: (True, dim.number) if isinstance(dim, Expr) else (False, dim))
+
+
+def algebra_of(*dims: Dim) -> Algebra:
+    return next(dim.algebra for dim in dims if isinstance(dim, Expr))
+
+
+def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+    pick = min if kind == "min" else max
+
+    def beats(x: Dim, y: Dim) -> bool:
+        return at_most(x, y) if kind == "min" else at_most(y, x)
+
+    if beats(a, b):
+        return a
+    if beats(b, a):
+        return b
+    kept: list[Dim] = []
+    for member in _members(kind, (a, b)):
+        if not any(beats(other, member) for other in kept):
+            kept = [other for other in kept if not beats(member, other)] + [member]
+    if len(kept) == 1:
+        return kept[0]
+    kind = kind if len(kept) <= _MOST_MEMBERS else "large"
+    return algebra_of(a, b).atom(kind, tuple(kept), pick(map(low, kept)), pick(map(high, kept)), key=pick)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _extreme("max", a, b)
+
+
+def floor_div(dim: Dim, divisor: int) -> Dim:
+    """The floor of a quotient, for a positive divisor."""
+    if not isinstance(dim, Expr):
+        return dim // divisor
+    algebra = dim.algebra
+    whole = algebra.polynomial({m: c // divisor for m, c in dim.terms.items()})
+    left = {m: c % divisor for m, c in dim.terms.items()}
+    common = gcd(divisor, *(c for m, c in left.items() if m))
+    rest, divisor = algebra.polynomial({m: c // common for m, c in left.items()}), divisor // common
+    if low(rest) // divisor == high(rest) // divisor:
+        return whole + low(rest) // divisor
+    offset = terms_of(rest).get((), 0)
+    inner = rest - offset
+    if isinstance(inner, Expr) and inner.atom and inner.atom.kind == "div":
+        numerator, first = inner.atom.arguments
+        assert isinstance(first, int)
+        return whole + floor_div(numerator + offset * first, first * divisor)
+    return whole + algebra.atom("div", (rest, divisor), low(rest) // divisor, high(rest) // divisor)
+
+
+def ceil_div(dim: Dim, divisor: int) -> Dim:
+    return floor_div(dim + (divisor - 1), divisor)
+
+
+def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial q with dim == q * divisor, if there is one."""
+    if not isinstance(dim, Expr) and not isinstance(divisor, Expr):
+        return dim // divisor if divisor and not dim % divisor else None
+    if divisor == 0:
+        return None
+    algebra = algebra_of(dim, divisor)
+    lead, scale = max(terms_of(divisor).items(), key=lambda term: (len(term[0]), term[0]))
+    quotient: Terms = {}
+    rest = dim
+    for _ in range(2 * len(terms_of(dim))):
+        if rest == 0:
+            break
+        monomial, coefficient = max(terms_of(rest).items(), key=lambda term: (len(term[0]), term[0]))
+        factors = list(monomial)
+        for number in lead:
+            if number not in factors:
+                return None
+            factors.remove(number)
+        if coefficient % scale:
+            return None
+        quotient[tuple(factors)] = quotient.get(tuple(factors), 0) + coefficient // scale
+        rest = rest - algebra.polynomial({tuple(factors): coefficient // scale}) * divisor
+    return algebra.polynomial(quotient) if rest == 0 else None
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that two axes broadcast to, given that they do."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    members = [member for member in _members("broadcast", (a, b)) if member != 1]
+    for member in members:
+        if not isinstance(member, Expr) or low(member) > 1:
+            return member
+    members = [member for member in members if not any(_is_capped(member, other) for other in members)]
+    if len(members) == 1:
+        return members[0]
+    kind = "broadcast" if len(members) <= limits.EXPRESSION_SIZE else "large"
+    return algebra_of(a, b).atom(kind, tuple(members), min(map(low, members)), max(map(high, members)))
+
+
+def _is_capped(dim: Dim, whole: Dim) -> bool:
+    """Whether dim is min(whole, n) for an n above 1: it broadcasts with `whole` only by being equal to it."""
+    atom = dim.atom if isinstance(dim, Expr) else None
+    if atom is None or atom.kind != "min" or whole not in atom.arguments:
+        return False
+    return all(argument == whole or low(argument) > 1 for argument in atom.arguments)
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    if a == b or not b:
+        return a
+    if len(a) < len(b):
+        a, b = b, a
+    lead = len(a) - len(b)
+    return a[:lead] + tuple(map(broadcast, a[lead:], b))
+
+
+def unless_zero(size: Dim, fallback: Dim) -> Dim:
+    """A non-negative size, or the fallback where it is 0: what Reshape makes of an entry of its target."""
+    if low(size) > 0 or size == fallback:
+        return size
+    if size == 0:
+        return fallback
+    if exact_quotient(fallback, size) is not None:
+        return size
+    bounds = (min(max(low(fallback), 0), 1), max(high(size), high(fallback)))
+    return algebra_of(size).atom("or", (size, fallback), *bounds)
+
+
+def simplest(dims: Iterable[Dim]) -> Dim:
+    """Of sizes that must be equal for a node to run, the one that says most."""
+    return min(dims, key=lambda dim: dim.number if isinstance(dim, Expr) else -1)

@@ -1,0 +1,181 @@
+"""Symbolic integers: polynomials in a normal form over atoms with bounds.
+
+Equal polynomials of one `Algebra` are one object, and a constant one is a plain `int`. So `==` on two dims is true
+only if they are provably equal, and its being false proves nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from itertools import count
+
+from folding import limits
+
+Monomial = tuple[int, ...]  # the numbers of its atoms, sorted
+Terms = dict[Monomial, int]
+
+
+class Atom:
+    """An integer that is not a polynomial of others: an input axis, a quotient, a minimum, or a mere unknown."""
+
+    __slots__ = ("arguments", "high", "kind", "low", "number", "origin")
+
+    def __init__(self, number: int, kind: str, arguments: Shape, low: int, high: int, origin: object) -> None:
+        self.number = number
+        self.kind = kind
+        self.arguments = arguments  # the dims that it is a function of; none if it is independent
+        self.low = low
+        self.high = high
+        self.origin = origin  # the input axis that it is, or the fact of which it is an element
+
+
+class Expr:
+    __slots__ = ("_bounds", "_epoch", "algebra", "atom", "number", "terms")
+
+    def __init__(self, algebra: Algebra, terms: Terms, number: int) -> None:
+        self.algebra = algebra
+        self.terms = terms
+        self.number = number  # the order of creation, to sort by
+        (monomial, coefficient), *others = terms.items()
+        self.atom = algebra.atoms[monomial[0]] if not others and coefficient == 1 and len(monomial) == 1 else None
+        self._epoch = -1
+        self._bounds = (0, 0)
+
+    def __add__(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return self.algebra.polynomial(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        terms: Terms = {}
+        for left, a in self.terms.items():
+            for right, b in terms_of(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return self.algebra.polynomial(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def bounds(self) -> tuple[int, int]:
+        algebra = self.algebra
+        if self._epoch != algebra.epoch:
+            low = high = 0
+            for monomial, coefficient in self.terms.items():
+                a = b = coefficient
+                for number in monomial:
+                    atom = algebra.atoms[number]
+                    corners = (a * atom.low, a * atom.high, b * atom.low, b * atom.high)
+                    a, b = min(corners), max(corners)
+                low, high = low + a, high + b
+            self._bounds = (max(low, 1) if self in algebra.positive else low, high)
+            self._epoch = algebra.epoch
+        return self._bounds
+
+    def atoms(self) -> Iterator[Atom]:
+        return (self.algebra.atoms[number] for monomial in self.terms for number in monomial)
+
+
+Dim = int | Expr
+Shape = tuple[Dim, ...]
+
+
+class Algebra:
+    """The atoms and polynomials of one sweep."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.positive: set[Expr] = set()
+        self.epoch = 0  # advances when a bound is learned
+        self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
+        self.proofs: dict[tuple[Expr, int, int], bool] = {}
+        self._polynomials: dict[Hashable, Expr] = {}
+        self._keyed: dict[Hashable, Expr] = {}
+        self._numbers = count()
+
+    def polynomial(self, terms: Terms) -> Dim:
+        key = tuple(sorted(item for item in terms.items() if item[1]))
+        if len(key) <= 1 and not (key and key[0][0]):
+            return key[0][1] if key else 0
+        found = self._polynomials.get(key)
+        if found is None:
+            found = Expr(self, dict(key), next(self._numbers))
+            too_large = sum(len(monomial) + 1 for monomial, _ in key) > limits.EXPRESSION_SIZE
+            if too_large or any(abs(coefficient) > 2**128 for _, coefficient in key):
+                low, high = found.bounds()  # kept short, or a chain of squares would double their length each time
+                found = self.atom("large", (found,), *(max(-(2**256), min(b, 2**256)) for b in (low, high)))
+            self._polynomials[key] = found
+        return found
+
+    def atom(self, kind: str, arguments: Shape, low: int, high: int, key: Hashable = (), origin: object = None) -> Expr:
+        """The one atom of this kind, arguments and key."""
+        found = self._keyed.get((kind, arguments, key))
+        if found is None:
+            self.atoms.append(Atom(len(self.atoms), kind, arguments, low, high, origin))
+            found = Expr(self, {(len(self.atoms) - 1,): 1}, next(self._numbers))
+            self._keyed[kind, arguments, key] = self._polynomials[tuple(found.terms.items())] = found
+        return found
+
+    def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Expr:
+        """The length of an axis, of which nothing is known but what it is a function of."""
+        return self.atom(kind, arguments, 0, limits.AXIS_SIZE, key, origin)
+
+    def fresh(self) -> Expr:
+        return self.size("unknown", key=next(self._numbers))
+
+    def learn_positive(self, size: Dim) -> None:
+        """Record that the model fails unless this size is at least 1."""
+        if isinstance(size, Expr) and low(size) < 1:
+            self.positive.add(size)
+            if len(size.terms) == 1 and all(atom.low >= 0 for atom in size.atoms()):
+                for atom in size.atoms():
+                    atom.low = max(atom.low, 1)
+            self.epoch += 1
+
+
+def terms_of(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Expr) else {(): dim}
+
+
+def low(dim: Dim) -> int:
+    return dim.bounds()[0] if isinstance(dim, Expr) else dim
+
+
+def high(dim: Dim) -> int:
+    return dim.bounds()[1] if isinstance(dim, Expr) else dim
+
+
+def product(dims: Shape) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def is_static(shape: Shape | None) -> bool:
+    return shape is not None and Expr not in map(type, shape)
+
+
+def independent_atoms(dim: Dim) -> list[Atom]:
+    """The atoms that a dim is a function of in the end."""
+    seen: dict[Atom, None] = {}
+    pending = [dim]
+    while pending:
+        if isinstance(current := pending.pop(), Expr):
+            for atom in current.atoms():
+                if atom not in seen:
+                    seen[atom] = None
+                    pending += atom.arguments
+    return [atom for atom in seen if not atom.arguments]

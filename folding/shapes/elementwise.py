@@ -1,0 +1,147 @@
+"""Shape rules for ops that keep or broadcast their inputs' shapes, and for reductions and products."""
+
+from folding.dtypes import BOOL, FLOAT, NUMPY
+from folding.errors import Reason, require
+from folding.facts import Fact
+from folding.kernels.checks import checked_axis
+from folding.kernels.reductions import reduced_axes
+from folding.shapes.calculus import broadcast, broadcast_shapes
+from folding.shapes.dims import Dim, Shape
+from folding.shapes.registry import Answer, Site, known, shape_rule
+
+UNARY = frozenset(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
+    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
+)
+BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
+    Mod Mul Or Pow StringConcat Sub Sum Where Xor""".split()  # noqa: SIM905
+)
+_SHAPED_LIKE_FIRST = """BatchNormalization CastLike Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization
+    LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization PRelu RMSNormalization
+    RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND Softmax TensorScatter
+    Trilu""".split()  # noqa: SIM905
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
+
+
+@shape_rule(*UNARY, *_SHAPED_LIKE_FIRST)
+def like_first(site: Site, data: Fact, *others: Fact | None) -> Answer:
+    return data.shape
+
+
+@shape_rule(*BROADCASTING)
+def broadcasting(site: Site, first: Fact, *others: Fact) -> Answer:
+    shape = first.shape
+    if "broadcast" in site.attributes:  # before opset 7 only the second input is stretched
+        return shape
+    for other in others:
+        shape = None if shape is None or other.shape is None else broadcast_shapes(shape, other.shape)
+    return shape
+
+
+@shape_rule("Identity")
+def identity(site: Site, data: Fact) -> Answer:
+    return data
+
+
+@shape_rule("Cast", "BitCast")
+def cast(site: Site, data: Fact) -> Answer:
+    to = site.attributes["to"]
+    return data if to == data.dtype and to else Fact(to if to in NUMPY else 0, data.shape)
+
+
+@shape_rule("Dropout")
+def dropout(site: Site, data: Fact, *others: Fact | None) -> list[Answer]:
+    return [data.shape, Fact(BOOL if site.version >= 10 else 0, data.shape)]
+
+
+@shape_rule("RandomNormalLike", "RandomUniformLike", "Bernoulli", "EyeLike")
+def typed_like(site: Site, data: Fact) -> Answer:
+    dtype = site.attributes.get("dtype", data.dtype)
+    return Fact(dtype if dtype in NUMPY else 0, data.shape)
+
+
+@shape_rule("QuantizeLinear")
+def quantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
+    return Fact(zero_point.dtype if zero_point else site.attributes.get("output_dtype") or 2, data.shape)
+
+
+@shape_rule("DequantizeLinear")
+def dequantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
+    return Fact(site.attributes.get("output_dtype") or (scale.dtype if site.version >= 19 else FLOAT), data.shape)
+
+
+@shape_rule("DynamicQuantizeLinear")
+def dynamic_quantize(site: Site, data: Fact) -> list[Answer]:
+    return [data.shape, (), ()]
+
+
+def _reduced(shape: Shape, axes: tuple[int, ...], keepdims: int) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+@shape_rule(*(f"Reduce{name}" for name in _REDUCTIONS))
+def reduce(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
+    keepdims, noop = site.attributes["keepdims"], site.attributes.get("noop_with_empty_axes", 0)
+    if axes is not None and axes.tensor is None:
+        return site.unknown(len(known(data.shape))) if keepdims else None
+    listed = site.integers("axes", axes)
+    if not listed and not keepdims and not noop:
+        return ()
+    shape = known(data.shape)
+    return _reduced(shape, reduced_axes(listed, len(shape), noop), keepdims)
+
+
+@shape_rule("ArgMax", "ArgMin")
+def arg_extreme(site: Site, data: Fact) -> Answer:
+    shape = known(data.shape)
+    return _reduced(shape, (checked_axis(site.attributes["axis"], len(shape)),), site.attributes["keepdims"])
+
+
+def _product(a: Shape, b: Shape) -> Shape:
+    require(a and b, Reason.RANK_MISMATCH, "an operand has rank 0")
+    return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+@shape_rule("MatMul", "MatMulInteger")
+def matmul(site: Site, a: Fact, b: Fact, *zero_points: Fact | None) -> Answer:
+    return _product(known(a.shape), known(b.shape))
+
+
+@shape_rule("QLinearMatMul")
+def quantized_matmul(site: Site, a: Fact, a_scale: Fact, a_zero: Fact, b: Fact, *others: Fact) -> Answer:
+    return _product(known(a.shape), known(b.shape))
+
+
+@shape_rule("Gemm")
+def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> Answer:
+    operands = []
+    for operand, flipped in ((a, site.attributes["transA"]), (b, site.attributes["transB"])):
+        shape = known(site.unknown(2) if operand.shape is None and site.version < 29 else operand.shape)
+        require(len(shape) == 2 or site.version >= 29, Reason.RANK_MISMATCH, "an operand is no matrix")
+        operands.append(shape[:-2] + shape[-2:][::-1] if flipped else shape)
+    return _product(*operands)
+
+
+@shape_rule("Einsum")
+def einsum(site: Site, *operands: Fact) -> Answer:
+    """ONNX's own inference takes a label's first size, though a 1 there may broadcast."""
+    left, arrow, right = site.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
+    terms = left.split(",")
+    require(len(terms) == len(operands), Reason.BAD_ATTRIBUTE, "the equation does not fit the inputs")
+    sizes: dict[str, Dim] = {}
+    ellipsis: Shape = ()
+    for term, operand in zip(terms, operands):
+        shape = known(operand.shape)
+        head, dots, tail = term.partition(".")
+        fits = len(head + tail) <= len(shape) if dots else len(head) == len(shape)
+        require(fits and "." not in tail, Reason.RANK_MISMATCH, "the equation does not fit the inputs")
+        ellipsis = broadcast_shapes(ellipsis, shape[len(head) : len(shape) - len(tail)])
+        for label, size in zip(head + tail, shape[: len(head)] + shape[len(shape) - len(tail) :]):
+            sizes[label] = broadcast(sizes.get(label, 1), size)
+    if not arrow:
+        require(left == left.lower(), Reason.RUNTIMES_DISAGREE, "runtimes order upper and lower case differently")
+        right = "." + "".join(sorted(label for label in sizes if left.count(label) == 1))
+    require(set(right) <= {*sizes, "."}, Reason.BAD_ATTRIBUTE, "the output has a label that no input has")
+    return tuple(size for label in right for size in (ellipsis if label == "." else (sizes[label],)))

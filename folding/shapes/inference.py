@@ -1,0 +1,54 @@
+"""From the facts of a node's inputs to those of its outputs, without evaluating it."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from folding import limits
+from folding.dtypes import INT64_MAX
+from folding.errors import NotChanged, refusal_from
+from folding.facts import Fact, FactTable
+from folding.operations import Operation
+from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, windows  # noqa: F401 (they register)
+from folding.shapes.registry import SHAPE_RULES, Answer, Site
+from folding.shapes.values import VALUE_OPS, symbolic_values
+
+
+def infer(
+    operation: Operation, inputs: Sequence[Fact | None], facts: FactTable, certain: bool
+) -> tuple[list[Fact], NotChanged | None]:
+    """A fact for each output, and the reason if the rule gave up."""
+    dtypes: Sequence[int] = (0,) * len(operation.outputs)
+    try:
+        dtypes = operation.output_dtypes(tuple([fact and fact.dtype for fact in inputs]))
+        if operation.domain.startswith("onnxfold."):
+            import_module("folding.shapes.frameworks")
+        rule = SHAPE_RULES.get(operation.kind)
+        site = Site(operation, dtypes, facts, certain)
+        answer = rule(site, *inputs) if rule else None
+        answers = answer if isinstance(answer, list) else [answer]
+        answers += [None] * (len(dtypes) - len(answers))
+        outputs = list(map(_fact, answers, dtypes))
+    except Exception as error:
+        return [Fact(dtype) for dtype in dtypes], refusal_from(error)
+    if operation.kind in VALUE_OPS and outputs[0] is not inputs[0] and _has_symbols(operation, inputs):
+        try:
+            outputs = symbolic_values(site, inputs, outputs) or outputs
+        except Exception as error:
+            return outputs, refusal_from(error)
+    return outputs, None
+
+
+def _fact(answer: Answer, dtype: int) -> Fact:
+    fact = answer if isinstance(answer, Fact) else Fact(dtype, answer)
+    shape = fact.shape or ()
+    if len(shape) > limits.RANK or any(type(size) is int and not 0 <= size <= INT64_MAX for size in shape):
+        return Fact(fact.dtype)
+    return fact
+
+
+def _has_symbols(operation: Operation, inputs: Sequence[Fact | None]) -> bool:
+    """A vector that is joined from constants and run-time values is worth tracking too: it may be a target shape."""
+    for fact in inputs:
+        if fact and (fact.symbols or (fact.tensor and operation.kind == "Concat" and len(fact.tensor.shape) == 1)):
+            return True
+    return False

@@ -1,0 +1,71 @@
+"""How a shape rule is registered, and what it is given.
+
+A rule takes the site and the facts of the node's inputs. For each output it gives a shape (None if not even the
+rank is known) or a whole fact; several outputs come as a list, and those left out are unknown. To give an input's
+own fact says that the node does nothing. A rule may assume that the node runs without an error, and refuses like a
+kernel where it cannot tell.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from folding.errors import NotChanged, Reason
+from folding.facts import Fact, FactTable
+from folding.operations import Operation
+from folding.shapes.dims import Dim, Shape
+
+Answer = Shape | Fact | None
+Rule = Callable[..., Answer | list[Answer]]
+Function = TypeVar("Function", bound=Rule)
+
+SHAPE_RULES: dict[str, Rule] = {}
+
+
+class Site:
+    """One application of an operation."""
+
+    __slots__ = ("algebra", "attributes", "certain", "dtypes", "facts", "operation", "version")
+
+    def __init__(self, operation: Operation, dtypes: Sequence[int], facts: FactTable, certain: bool) -> None:
+        self.operation = operation
+        self.attributes: dict[str, Any] = operation.attributes
+        self.version = operation.version
+        self.dtypes = dtypes  # of the outputs, where the schema fixes them
+        self.facts = facts
+        self.algebra = facts.algebra
+        self.certain = certain  # whether it runs whenever the model does
+
+    def unknown(self, rank: int) -> Shape:
+        return tuple(self.algebra.fresh() for _ in range(rank))
+
+    def needs_positive(self, size: Dim) -> None:
+        """The node fails if this size is 0. If it always runs, no input that the model accepts makes it 0."""
+        if self.certain:
+            self.algebra.learn_positive(size)
+
+    def elements(self, fact: Fact) -> Shape:
+        return known(self.facts.elements(fact))
+
+    def integers(self, name: str, fact: Fact | None) -> list[int] | None:
+        """A list that is an attribute in older opsets and an input in newer ones. None if it is omitted."""
+        if fact is not None:
+            return known(fact.integers())
+        return list(self.attributes[name]) if name in self.attributes else None
+
+
+Known = TypeVar("Known")
+
+
+def known(something: Known | None) -> Known:
+    """Give up on the rule unless this is known."""
+    if something is None:
+        raise NotChanged(Reason.RUNTIME_INPUT, "a shape or an argument is known only at run time")
+    return something
+
+
+def shape_rule(*kinds: str) -> Callable[[Function], Function]:
+    def register(rule: Function) -> Function:
+        SHAPE_RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register

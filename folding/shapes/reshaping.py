@@ -1,0 +1,114 @@
+"""Shape rules for ops that keep the elements and change the shape."""
+
+from collections import Counter
+
+from folding.errors import Reason, require
+from folding.facts import Fact
+from folding.kernels.movement import flatten_axis, permutation, squeezed, unsqueezed
+from folding.shapes.calculus import at_most, differ, exact_quotient, floor_div, maximum, unless_zero
+from folding.shapes.dims import Dim, Expr, Shape, low, product
+from folding.shapes.registry import Answer, Site, known, shape_rule
+
+
+def _unless_same(data: Fact, shape: Shape) -> Answer:
+    return data if shape == data.shape else shape
+
+
+@shape_rule("Reshape")
+def reshape(site: Site, data: Fact, shape: Fact | None = None) -> Answer:
+    target = site.elements(known(shape))
+    allowzero = bool(site.attributes.get("allowzero"))
+    require(target.count(-1) <= 1, Reason.BAD_ARGUMENT, "more than one entry is -1")
+    source = data.shape
+    sizes: list[Dim] = []
+    for axis, entry in enumerate(target):
+        require(not isinstance(entry, int) or entry >= -1, Reason.BAD_ARGUMENT, "an entry is below -1")
+        if entry == -1 or low(entry) > 0:
+            size = entry
+        elif not at_most(0, entry) and -1 not in target:  # it may be the -1
+            size = site.algebra.fresh()
+        elif allowzero or (source is not None and axis >= len(source)):
+            size = maximum(entry, 0)
+        else:
+            size = site.algebra.fresh() if source is None else unless_zero(maximum(entry, 0), source[axis])
+        sizes.append(size)
+    if -1 in target:
+        axis = target.index(-1)
+        others = (*sizes[:axis], *sizes[axis + 1 :])
+        if not allowzero:
+            for size in others:
+                site.needs_positive(size)
+        sizes[axis] = site.algebra.fresh() if source is None else _remaining(site, source, others, allowzero)
+    elif source is not None:
+        _recover_unknown(source, sizes)
+    return _unless_same(data, tuple(sizes))
+
+
+def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim:
+    """The size that -1 stands for."""
+    require(0 not in others, Reason.UNDEFINED_RESULT, "-1 beside an axis of size 0 could be any size")
+    common = Counter(source) & Counter(others)
+    above, below = (tuple((Counter(shape) - common).elements()) for shape in (source, others))
+    if allowzero and not all(low(size) > 0 for size in others):
+        # The spec forbids -1 beside a 0. onnxruntime accepts it and leaves the zeros out of both products, which
+        # gives the quotient only where all that may be 0 cancels.
+        if not all(low(size) > 0 for size in above + below):
+            return site.algebra.size("rest", *source, *others, key=len(source))
+    total, divisor = product(above), product(below)
+    quotient = exact_quotient(total, divisor)
+    if quotient is not None:
+        return quotient
+    require(isinstance(total, Expr) or isinstance(divisor, Expr), Reason.SHAPE_MISMATCH, "the sizes do not divide")
+    return floor_div(total, divisor) if isinstance(divisor, int) else site.algebra.size("quotient", total, divisor)
+
+
+def _recover_unknown(source: Shape, sizes: list[Dim]) -> None:
+    """The count of elements stays, which fixes one doubtful size if no other can be 0."""
+    doubtful = [i for i, size in enumerate(sizes) if isinstance(size, Expr) and size.atom and size.atom.kind in _DOUBTS]
+    if len(doubtful) == 1:
+        others = (*sizes[: doubtful[0]], *sizes[doubtful[0] + 1 :])
+        quotient = exact_quotient(product(source), product(others)) if all(low(size) > 0 for size in others) else None
+        if quotient is not None:
+            sizes[doubtful[0]] = quotient
+
+
+_DOUBTS = ("unknown", "or")
+
+
+@shape_rule("Flatten")
+def flatten(site: Site, data: Fact) -> Answer:
+    if data.shape is None:
+        return site.unknown(2)
+    axis = flatten_axis(site.attributes["axis"], len(data.shape))
+    return _unless_same(data, (product(data.shape[:axis]), product(data.shape[axis:])))
+
+
+@shape_rule("Squeeze")
+def squeeze(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
+    shape, listed = known(data.shape), site.integers("axes", axes)
+    if listed is None and not all(size == 1 or differ(size, 1) for size in shape):
+        return None
+    return _unless_same(data, squeezed(shape, listed))
+
+
+@shape_rule("Unsqueeze")
+def unsqueeze(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
+    return _unless_same(data, unsqueezed(known(data.shape), known(site.integers("axes", axes))))
+
+
+@shape_rule("Transpose")
+def transpose(site: Site, data: Fact) -> Answer:
+    perm = site.attributes.get("perm")
+    shape = site.unknown(len(known(perm))) if data.shape is None else data.shape
+    order = list(permutation(perm, len(shape)))
+    return data if order == sorted(order) else tuple(shape[axis] for axis in order)
+
+
+@shape_rule("DepthToSpace", "SpaceToDepth")
+def move_blocks(site: Site, data: Fact) -> Answer:
+    shape, block = known(data.shape), site.attributes["blocksize"]
+    require(len(shape) == 4 and block > 0, Reason.RANK_MISMATCH, "needs rank 4 and a positive blocksize")
+    batch, channels, height, width = shape
+    if site.operation.kind == "DepthToSpace":
+        return batch, floor_div(channels, block * block), height * block, width * block
+    return batch, channels * (block * block), floor_div(height, block), floor_div(width, block)

@@ -1,0 +1,166 @@
+"""Shape values: small integer and bool tensors whose elements are symbolic. A bool is 0 or 1."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from folding import limits
+from folding.dtypes import BOOL, INT64, NUMPY, Array, integer_range
+from folding.evaluation import keywords_of
+from folding.facts import SYMBOLIC_DTYPES, Fact, static_shape
+from folding.kernels.checks import broadcast_shape
+from folding.kernels.registry import find_kernel
+from folding.shapes.calculus import algebra_of, at_most, differ, exact_quotient, floor_div, maximum, minimum
+from folding.shapes.dims import Dim, Expr, Shape, high, is_static, low
+from folding.shapes.registry import Site, known
+
+# Their kernels work on arrays of any objects. The number is how many leading inputs hold the elements that move.
+_MOVERS = {"Concat": None, "Gather": 1, "Slice": 1, "Split": 1, "Reshape": 1, "Squeeze": 1, "Unsqueeze": 1}
+_MOVERS |= {"Flatten": 1, "Transpose": 1, "Expand": 1, "Tile": 1, "GatherElements": 1, "GatherND": 1}
+
+
+def _truth(kind: str, holds: bool, fails: bool, *arguments: Dim) -> Dim:
+    return 1 if holds else 0 if fails else algebra_of(*arguments).atom(kind, arguments, 0, 1)
+
+
+def _equal(a: Dim, b: Dim) -> Dim:
+    return _truth("equal", a == b, differ(a, b), a, b)
+
+
+def _less(a: Dim, b: Dim) -> Dim:
+    return _truth("less", at_most(a + 1, b), at_most(b, a), a, b)
+
+
+def _where(condition: Dim, a: Dim, b: Dim) -> Dim:
+    if isinstance(condition, int) or a == b:
+        return a if condition else b
+    return condition.algebra.atom("where", (condition, a, b), min(low(a), low(b)), max(high(a), high(b)))
+
+
+def _divide(a: Dim, b: Dim) -> Dim:
+    """Integer Div truncates, so it is a floor only where the sign of the dividend is known."""
+    known(b or None)
+    quotient = exact_quotient(a, b)
+    if quotient is not None:
+        return quotient
+    if isinstance(b, int) and (at_most(0, a) or at_most(a, 0)):
+        sign = 1 if at_most(0, a) else -1
+        return floor_div(a * sign, abs(b)) * (sign if b > 0 else -sign)
+    reach = max(-low(a), high(a))
+    return algebra_of(a, b).atom("truncated", (a, b), 0 if at_most(0, a) and at_most(0, b) else -reach, reach)
+
+
+def _modulo(a: Dim, b: Dim, fmod: int) -> Dim:
+    if fmod:
+        return a - _divide(a, b) * b
+    if isinstance(b, int):
+        return a - floor_div(a if b > 0 else -a, abs(known(b or None))) * b
+    if exact_quotient(a, b) is not None:
+        return 0
+    return b.algebra.atom("modulo", (a, b), min(low(b), 0), max(high(b), 0))
+
+
+_ELEMENTWISE: dict[str, Callable[..., Dim]] = {
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Mul": lambda a, b: a * b,
+    "Div": _divide,
+    "Neg": lambda a: -a,
+    "Abs": lambda a: maximum(a, -a),
+    "Relu": lambda a: maximum(a, 0),
+    "Min": lambda *operands: reduce(minimum, operands),
+    "Max": lambda *operands: reduce(maximum, operands),
+    "Equal": _equal,
+    "Less": _less,
+    "Greater": lambda a, b: _less(b, a),
+    "LessOrEqual": lambda a, b: 1 - _less(b, a),
+    "GreaterOrEqual": lambda a, b: 1 - _less(a, b),
+    "Not": lambda a: 1 - a,
+    "And": minimum,
+    "Or": maximum,
+    "Xor": lambda a, b: 1 - _equal(a, b),
+    "Where": _where,
+}
+_REDUCERS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
+VALUE_OPS = frozenset({*_MOVERS, *_ELEMENTWISE, *_REDUCERS, "Mod", "Cast"})
+
+
+def _fitted(element: Dim, dtype: int) -> Dim:
+    """The element itself if it cannot have overflowed its type, else an unknown function of it."""
+    lowest, highest = integer_range(NUMPY[dtype])
+    if lowest <= low(element) and high(element) <= highest:
+        return element
+    if not isinstance(element, Expr):
+        return (element - lowest) % (highest - lowest + 1) + lowest
+    if element in element.algebra.axis_sizes:
+        return element
+    if dtype == INT64 and _counts_elements(element):
+        return element
+    return element.algebra.atom("wrapped", (element,), lowest, highest, key=dtype)
+
+
+def _counts_elements(element: Expr) -> bool:
+    """Whether it is a modest sum of products of distinct axes, which are no larger than a tensor in memory can be."""
+    if sum(map(abs, element.terms.values())) >= 2**24 or any(len(set(m)) < len(m) for m in element.terms):
+        return False
+    return all(max(-atom.low, atom.high) < 2**40 for atom in element.atoms())
+
+
+def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence[Fact]) -> list[Fact] | None:
+    """The outputs with their elements, given their inferred shapes. None, or a refusal, if these are not known."""
+    shapes = [static_shape(output.shape) for output in outputs]
+    dtype, kind = outputs[0].dtype, site.operation.kind
+    if dtype not in SYMBOLIC_DTYPES or any(s is None or prod(s) > limits.SHAPE_VALUE_ELEMENTS for s in shapes):
+        return None
+    results: Sequence[Shape]
+    if kind in _MOVERS:
+        results = [tuple(array.flat) for array in _moved(site, inputs, _MOVERS[kind] or len(inputs))]
+    elif kind in _REDUCERS:
+        if prod(known(shapes[0])) != 1 or not (operands := site.elements(known(inputs[0]))):
+            return None
+        total = reduce(_ELEMENTWISE[_REDUCERS[kind]], operands)
+        if _fitted(total, dtype) != total or is_static(operands):  # runtimes saturate, or round above 2^53
+            return None
+        results = [(total,)]
+    else:
+        if "broadcast" in site.attributes:
+            return None
+        columns = [_stretched(site, known(fact), known(shapes[0])) for fact in inputs]
+        results = [tuple(_fitted(element, dtype) for element in map(_function(site, dtype), *columns))]
+    return [site.facts.symbolic(dtype, known(shape), elements) for shape, elements in zip(shapes, results)]
+
+
+def _function(site: Site, dtype: int) -> Callable[..., Dim]:
+    kind = site.operation.kind
+    if kind == "Mod":
+        return lambda a, b: _modulo(a, b, site.attributes["fmod"])
+    if kind == "Cast":
+        return (lambda a: 1 - _equal(a, 0)) if dtype == BOOL else (lambda a: a)
+    return _ELEMENTWISE[kind]
+
+
+def _array(site: Site, fact: Fact) -> Array:
+    elements = site.elements(fact)
+    return np.fromiter(elements, object, len(elements)).reshape(known(static_shape(fact.shape)))
+
+
+def _stretched(site: Site, fact: Fact, shape: tuple[int, ...]) -> Shape:
+    if fact.shape == shape:
+        return site.elements(fact)
+    array = _array(site, fact)
+    return tuple(np.broadcast_to(array, broadcast_shape(array.shape, shape)).flat)
+
+
+def _moved(site: Site, inputs: Sequence[Fact | None], count: int) -> Sequence[Array]:
+    operation = site.operation
+    kernel = find_kernel(operation.kind, operation.version)
+    arrays = [fact and (_array(site, fact) if i < count else _defined(fact)) for i, fact in enumerate(inputs)]
+    answer = kernel.function(*arrays, **keywords_of(operation, kernel))
+    return answer if isinstance(answer, tuple) else [answer]
+
+
+def _defined(fact: Fact) -> Array:
+    tensor = known(fact.tensor)
+    return known(tensor if tensor.poison is None else None).array()

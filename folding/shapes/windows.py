@@ -1,0 +1,119 @@
+"""Shape rules for convolutions, pooling and resizing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from folding.errors import Reason, require
+from folding.facts import Fact, static_shape
+from folding.kernels.checks import checked_axes
+from folding.shapes.calculus import at_most, ceil_div, floor_div, maximum
+from folding.shapes.dims import Dim, Shape
+from folding.shapes.registry import Answer, Site, known, shape_rule
+
+
+def _geometry(site: Site, kernel: Sequence[int]) -> list[tuple[int, int, int, int]]:
+    """For each spatial axis: the window's reach, the stride, and the padding before and after."""
+    rank, get = len(kernel), site.attributes.get
+    strides, dilations = get("strides") or (1,) * rank, get("dilations") or (1,) * rank
+    pads = get("pads") or (0,) * (2 * rank)
+    fits = len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+    require(fits and min((*kernel, *strides, *dilations), default=0) > 0, Reason.BAD_ATTRIBUTE, "an invalid window")
+    require(get("auto_pad", "NOTSET") == "NOTSET" or not any(pads), Reason.BAD_ATTRIBUTE, "has both pads and auto_pad")
+    return [((k - 1) * d + 1, s, a, b) for k, d, s, a, b in zip(kernel, dilations, strides, pads, pads[rank:])]
+
+
+def _positions(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
+    """How many times a window fits along each axis. Where runtimes differ on that, an unknown."""
+    require(len(sizes) == len(kernel), Reason.RANK_MISMATCH, "the kernel does not fit the rank")
+    same = site.attributes.get("auto_pad", "NOTSET").startswith("SAME")
+    ceil_mode = site.attributes.get("ceil_mode", 0)
+    result = []
+    for size, k, (reach, stride, before, after) in zip(sizes, kernel, _geometry(site, kernel)):
+        slack = size + (before + after - reach)
+        count: Dim | None = None
+        if same:
+            count = (
+                ceil_div(size, stride) if reach == k and not ceil_mode and (stride == 1 or at_most(1, size)) else None
+            )
+        elif stride == 1 and not ceil_mode:
+            count = maximum(slack + 1, 0)
+        elif at_most(0, slack):  # below 0, the spec rounds down and runtimes toward 0
+            count = (ceil_div if ceil_mode else floor_div)(slack, stride) + 1
+            if ceil_mode and not at_most((count - 1) * stride + 1, size + before):
+                count = None  # the last window may start in the padding
+        key = (reach, k, stride, before, after, same, ceil_mode, site.operation.kind)
+        result.append(site.algebra.size("windows", size, key=key) if count is None else count)
+    return tuple(result)
+
+
+def _operands(site: Site, data: Fact, weights: Fact) -> tuple[Shape, Shape, Sequence[int]]:
+    filters = known(weights.shape)
+    shape = site.unknown(len(filters)) if data.shape is None else data.shape
+    require(len(shape) == len(filters) >= 3, Reason.RANK_MISMATCH, "data and weights differ in rank")
+    return shape, filters, site.attributes.get("kernel_shape") or known(static_shape(filters[2:]))
+
+
+@shape_rule("Conv", "ConvInteger", "QLinearConv")
+def conv(site: Site, data: Fact, *others: Fact) -> Answer:
+    shape, filters, kernel = _operands(site, data, others[2 if site.operation.kind == "QLinearConv" else 0])
+    return shape[0], filters[0], *_positions(site, shape[2:], kernel)
+
+
+@shape_rule("ConvTranspose")
+def conv_transpose(site: Site, data: Fact, weights: Fact, bias: Fact | None = None) -> Answer:
+    shape, filters, kernel = _operands(site, data, weights)
+    extras = site.attributes.get("output_padding") or (0,) * len(kernel)
+    require(len(extras) == len(kernel) == len(shape) - 2, Reason.BAD_ATTRIBUTE, "an invalid window")
+    if "output_shape" in site.attributes or site.attributes["auto_pad"].startswith("SAME"):
+        spatial = site.unknown(len(kernel))
+    else:
+        spatial = tuple(
+            maximum((size - 1) * stride + (extra + reach - before - after), 0)
+            for size, extra, (reach, stride, before, after) in zip(shape[2:], extras, _geometry(site, kernel))
+        )
+    return shape[0], filters[1] * site.attributes["group"], *spatial
+
+
+@shape_rule("MaxPool", "AveragePool", "LpPool")
+def pool(site: Site, data: Fact) -> list[Answer]:
+    shape = known(data.shape)
+    return [(*shape[:2], *_positions(site, shape[2:], known(site.attributes.get("kernel_shape"))))] * 2
+
+
+@shape_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(site: Site, data: Fact) -> Answer:
+    shape = known(data.shape)
+    return shape[:2] + (1,) * (len(shape) - 2)
+
+
+def _scaled(site: Site, size: Dim, scale: float) -> Dim:
+    require(0 < scale < 2**31, Reason.BAD_ARGUMENT, "a scale is {}", scale)
+    if isinstance(size, int):
+        if int(size * scale) == int(np.float32(size) * np.float32(scale)):  # runtimes multiply in either type
+            return int(size * scale)
+    elif scale.is_integer():
+        return size * int(scale)
+    elif (1 / scale).is_integer() and int(1 / scale).bit_count() == 1:
+        return floor_div(size, int(1 / scale))
+    return site.algebra.size("scaled", size, key=scale)
+
+
+@shape_rule("Resize", "Upsample")
+def resize(site: Site, data: Fact, *arguments: Fact | None) -> Answer:
+    get = site.attributes.get
+    scales, sizes, *_ = (*arguments[site.version >= 11 :], None, None)
+    shape = list(known(data.shape))
+    axes = checked_axes(get("axes") or range(len(shape)), len(shape))
+    targets: Sequence[Dim] = ()
+    if sizes is not None and sizes.shape != (0,):
+        if get("keep_aspect_ratio_policy", "stretch") == "stretch":
+            targets = [maximum(size, 0) for size in site.facts.elements(sizes) or ()]
+    elif get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        factors = (
+            scales.tensor.array().ravel()[: len(axes) + 1].tolist() if scales and scales.tensor else get("scales", ())
+        )
+        targets = [_scaled(site, shape[axis], f) for axis, f in zip(axes, factors)] if len(factors) == len(axes) else ()
+    for axis, size in zip(axes, targets if len(targets) == len(axes) else site.unknown(len(axes))):
+        shape[axis] = size
+    return tuple(shape)

@@ -1,0 +1,135 @@
+"""A model whose large payloads are set aside: a small proto, and the bytes that its tokens stand for."""
+
+import os
+from collections.abc import Iterable, Iterator
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from folding import limits
+from folding.dtypes import NAMES, NUMPY, STRING, stored_bytes
+from folding.errors import OnnxFoldError
+from folding.storage.files import Span
+from folding.storage.tensors import ArrayTensor, RawTensor, Tensor, decoded, encoded
+from folding.storage.wire import RAW_DATA, header
+
+SET_ASIDE_FROM = 4096  # bytes
+TOKEN_BYTES = 24
+
+
+class Entry(NamedTuple):
+    payload: Span | Tensor
+    field: int = RAW_DATA  # the field of TensorProto that it came from
+    external: bool = False  # whether it belongs in a data file, if the model has one
+
+
+class StoredModel:
+    def __init__(self) -> None:
+        self.proto = ModelProto()
+        self.size = 0  # of the files that it was read from
+        self.path: Path | None = None
+        self.data_files: set[Path] = set()  # resolved; saving must not overwrite these
+        self.entries: list[Entry] = []
+        self.mark = os.urandom(TOKEN_BYTES - 8)  # opens each token, and cannot occur in a model by design or chance
+
+    def set_aside(self, entry: Entry) -> bytes:
+        """The token that stands in `raw_data` for this payload."""
+        self.entries.append(entry)
+        return self.mark + (len(self.entries) - 1).to_bytes(8)
+
+    def entry(self, raw_data: bytes) -> Entry | None:
+        return self.entries[int.from_bytes(raw_data[-8:])] if raw_data.startswith(self.mark) else None
+
+    def bytes_of(self, proto: TensorProto) -> int:
+        entry = self.entry(proto.raw_data)
+        return proto.ByteSize() + (entry.payload.nbytes - TOKEN_BYTES if entry else 0)
+
+    def tensor(self, proto: TensorProto, name: str) -> Tensor:
+        """The values of a tensor of this model, once it is clear that they fit its shape."""
+        dtype, shape = proto.data_type, tuple(proto.dims)
+        if dtype not in NUMPY:
+            raise OnnxFoldError(f'tensor "{name}" has the unknown element type {dtype}')
+        if min(shape, default=0) < 0 or len(shape) > limits.RANK or prod(filter(None, shape)) >= 2**59:
+            raise OnnxFoldError(f'tensor "{name}" has the impossible shape {list(shape)}')
+        if dtype == STRING or not proto.HasField("raw_data"):
+            return _from_typed_field(proto, name)
+        raw = proto.raw_data
+        entry = self.entry(raw)
+        have, need = entry.payload.nbytes if entry else len(raw), stored_bytes(dtype, shape)
+        if have != need:
+            raise OnnxFoldError(f'tensor "{name}" has {have} bytes, but {NAMES[dtype]}{list(shape)} takes {need}')
+        data = entry.payload if entry else raw
+        return data if isinstance(data, Tensor) else RawTensor(dtype, shape, data)
+
+    def fill(self, proto: TensorProto, tensor: Tensor) -> None:
+        """Make an empty TensorProto stand for a tensor. Large values are not computed yet."""
+        proto.data_type = tensor.dtype
+        proto.dims.extend(tensor.shape)
+        if tensor.dtype == STRING:
+            proto.string_data.extend(map(encoded, tensor.array().flat))
+        elif tensor.nbytes >= SET_ASIDE_FROM:
+            proto.raw_data = self.set_aside(Entry(tensor, external=True))
+        else:
+            proto.raw_data = tensor.tobytes()
+
+    def whole(self, skeleton: ModelProto | None = None) -> ModelProto:
+        """An ordinary ModelProto, with the payloads in place of the tokens."""
+        model = ModelProto()
+        model.CopyFrom(self.proto if skeleton is None else skeleton)
+        for proto in tensors_of(model) if self.entries else ():
+            entry = self.entry(proto.raw_data)
+            if entry and entry.field == RAW_DATA:
+                proto.raw_data = entry.payload.tobytes()
+            elif entry:
+                proto.ClearField("raw_data")
+                proto.MergeFromString(header(entry.field, entry.payload.nbytes) + entry.payload.tobytes())
+        return model
+
+
+def _from_typed_field(proto: TensorProto, name: str) -> Tensor:
+    try:
+        if proto.data_type == STRING:
+            return ArrayTensor(np.array([decoded(s) for s in proto.string_data], object).reshape(tuple(proto.dims)))
+        return ArrayTensor(numpy_helper.to_array(proto))
+    except ValueError:
+        count = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type)))
+        raise OnnxFoldError(f'tensor "{name}" has {count} values, which do not fill {list(proto.dims)}') from None
+
+
+def subgraphs_of(attributes: Iterable[AttributeProto]) -> Iterator[GraphProto]:
+    for attribute in attributes:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nodes_of(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes and all that their subgraphs hold."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs_of(node.attribute):
+            yield from nodes_of(graph.node)
+
+
+def tensors_of(model: ModelProto, initializers_only: bool = False) -> Iterator[TensorProto]:
+    """Every tensor of a model, wherever it sits, in a fixed order."""
+    graphs = [model.graph, *(g for info in model.training_info for g in (info.initialization, info.algorithm))]
+    bodies = [*(graph.node for graph in graphs), *(function.node for function in model.functions)]
+    attributes = [attribute for body in bodies for node in nodes_of(body) for attribute in node.attribute]
+    attributes += [attribute for function in model.functions for attribute in function.attribute_proto]
+    graphs += subgraphs_of(attributes)
+    for graph in graphs:
+        yield from graph.initializer
+    if initializers_only:
+        return
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        yield from attribute.tensors
+        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)

@@ -1,0 +1,129 @@
+"""The two entry points and their result."""
+
+import logging
+import os
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from folding.errors import OnnxFoldError, nearest
+from folding.graph.indexing import count_nodes
+from folding.storage.model import StoredModel
+from folding.storage.reading import adopt_model, read_model
+from folding.storage.writing import Layout, Progress, check_target, lay_out, write_files
+from onnxfold.explain import explain_model, explain_node, ranked_causes
+from onnxfold.report import Report, Status, refusals, success_remark, successes
+from passes.causes import Causes
+from passes.options import Options
+from passes.pipeline import run_passes
+
+PathLike = str | os.PathLike[str]
+
+logger = logging.getLogger("onnxfold")
+logger.addHandler(logging.NullHandler())
+
+
+class UnknownOption(OnnxFoldError, TypeError):
+    """Also the error that Python itself raises for an unknown keyword."""
+
+
+class Outcome:
+    """A finished run, with all that the command, the check and the renderers need. Users see it as a `Result`."""
+
+    def __init__(
+        self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
+    ) -> None:
+        self.model = model
+        self.run, changed = run_passes(model, options, folding_only, progress)
+        self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
+        self.layout: Layout | None = None  # of the last save
+        logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
+
+    @cached_property
+    def causes(self) -> Causes:
+        return Causes(self.run.module)
+
+    @property
+    def size(self) -> int:
+        """As it was last saved, or else as it would be under the input's name."""
+        return (self.layout or lay_out(self.model, self.model.path or Path("model.onnx"))).size
+
+    def report(self) -> Report:
+        module = self.run.module
+        remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.causes))
+        counts = module.node_counts, count_nodes(module)
+        return Report(self.status, remarks, *counts, self.model.size, self.size, tuple(ranked_causes(self.causes)))
+
+    def explain(self, name: str | None = None) -> str:
+        return explain_node(self.run, self.causes, name) if name else explain_model(self.causes)
+
+    def save(self, path: Path, external_data: bool = False, progress: Progress | None = None) -> None:
+        check_target(path, self.model)
+        layout = lay_out(self.model, path, external_data)
+        write_files(layout.files, progress)
+        self.layout = layout
+        if layout.overflowed:
+            logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
+
+
+class Result:
+    """An optimized model, and the report on it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    @property
+    def status(self) -> Status:
+        return self._outcome.status
+
+    @cached_property
+    def model(self) -> ModelProto:
+        """The whole model. Reading this loads the weights that were left on disk; `save` does not."""
+        return self._outcome.model.whole()
+
+    @cached_property
+    def report(self) -> Report:
+        return self._outcome.report()
+
+    def explain(self, name: str | None = None) -> str:
+        """Why the named node stayed, or without a name, the root causes by how many nodes they hold back."""
+        return self._outcome.explain(name)
+
+    def save(self, path: PathLike, *, external_data: bool = False) -> None:
+        """Write the model, whole or not at all, in the form that the extension names. Edits to `model` are not in it."""
+        self._outcome.save(Path(path), external_data)
+        self.__dict__.pop("report", None)  # it holds the size
+
+    def __repr__(self) -> str:
+        return f"<onnxfold.Result {self.status}>"
+
+
+def load(model: ModelProto | PathLike) -> StoredModel:
+    if isinstance(model, ModelProto):
+        return adopt_model(model)
+    if not isinstance(model, str | os.PathLike):
+        raise OnnxFoldError(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
+    return read_model(Path(model))
+
+
+def options_from(keywords: dict[str, Any]) -> Options:
+    known = [field.name for field in fields(Options)]
+    for name in keywords:
+        if name not in known:
+            raise UnknownOption(f'there is no option "{name}"{nearest(name, known)}')
+    return Options(**keywords)
+
+
+def optimize(model: ModelProto | PathLike, **options: Any) -> Result:
+    """Run every pass on a model, which is never modified. The keywords are the fields of `Options`."""
+    chosen = options_from(options)
+    return Result(Outcome(load(model), chosen))
+
+
+def fold_constants(model: ModelProto | PathLike, **options: Any) -> Result:
+    """Like `optimize`, but only fold constants, inline decided Ifs, and remove what that leaves unread."""
+    chosen = options_from(options)
+    return Result(Outcome(load(model), chosen, folding_only=True))

@@ -1,0 +1,170 @@
+"""Put root causes into words: for one node, and ranked over the whole model."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from folding.errors import OnnxFoldError, Reason, listing, nearest, printable
+from folding.graph.ir import Node, label_of
+from passes.causes import Cause, Causes, own_refusal
+from passes.run import Run
+
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class RootCause:
+    """Something that keeps nodes which need no input's values from being folded."""
+
+    reason: Reason
+    subject: str
+    way_out: str  # the option that lifts it; blank if none does
+    nodes: tuple[str, ...]  # all that it holds back
+    alone: int  # how many of them nothing else holds back
+    path: tuple[tuple[str, str], ...]  # op type and name of each node from the cause to one that it blocks
+
+
+def ranked_causes(causes: Causes) -> list[RootCause]:
+    """Refusals of one op for one reason count as one cause, and so do all overridable initializers."""
+
+    def family(cause: Cause) -> object:
+        if cause.node:
+            return cause.reason, cause.node.operation.op_type
+        return cause.reason if cause.reason == Reason.OVERRIDABLE_INITIALIZER else cause
+
+    held: dict[object, dict[Node, Cause]] = {}
+    members: dict[object, dict[Cause, None]] = {}
+    alone: Counter[object] = Counter()
+    families: dict[int, dict[object, Cause]] = {}
+    for node, bits in causes.of_node.items():
+        if bits & causes.run_time:
+            continue
+        if bits not in families:
+            families[bits] = {}
+            for cause in causes.listed(bits):
+                families[bits][family(cause)] = cause
+                members.setdefault(family(cause), {})[cause] = None
+        for key, cause in families[bits].items():
+            held.setdefault(key, {})[node] = cause
+            alone[key] += len(families[bits]) == 1
+    ranked = []
+    for key, nodes in sorted(held.items(), key=lambda item: -len(item[1])):
+        first, *others = members[key]
+        subject = f"{first}, and {len(others)} more like it" if others else str(first)
+        path = tuple((node.operation.op_type, label_of(node)) for node in causes.path(*next(reversed(nodes.items()))))
+        ranked.append(RootCause(first.reason, subject, first.way_out, tuple(map(label_of, nodes)), alone[key], path))
+    return ranked
+
+
+def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
+    """The reason that a node stayed, a sentence on it, and the options that would fold it."""
+    bits = causes.of_node[node]
+    ways = [cause.way_out for cause in causes.listed(bits)] if not bits & causes.run_time else [""]
+    advice = " ".join(dict.fromkeys(ways)) if all(ways) else ""
+    if refusal := own_refusal(node):
+        return refusal.reason, refusal.detail, advice
+    formal = node.operation.signature.inputs if node.operation.signature and not node.subgraphs else ()
+    needs = []
+    for position, value in enumerate(node.inputs if formal else node.reads()):
+        own = (bits if node.kind in ("Shape", "Size") else causes.of_value.get(value, 0)) if value else 0
+        if own and value and len(needs) < 4:
+            name = formal[position].name if len(node.inputs) <= len(formal) else f'"{value.name}"'
+            name = f"the shape of {name}" if node.kind in ("Shape", "Size") else name
+            needs.append(f"{name}, which comes from {_joined(causes.listed(own & causes.run_time or own))}")
+    reasons = {cause.reason for cause in causes.listed(bits)}
+    order = (Reason.RUNTIME_INPUT, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
+    reason = next((reason for reason in order if reason in reasons), Reason.BLOCKED_INPUT)
+    return reason, f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}", advice
+
+
+def _joined(causes: Iterable[Cause]) -> str:
+    first = [str(cause) for cause, _ in zip(causes, range(4))]
+    return " and ".join(first[:3]) + " and more" * (len(first) > 3)
+
+
+def explain_model(causes: Causes) -> str:
+    ranked = ranked_causes(causes)
+    held = [bits for bits in causes.of_node.values() if not bits & causes.run_time]
+    if not ranked:
+        return "Nothing is held back: every node that is left needs the values of an input."
+    lines = [
+        f"{len(held)} of the {len(causes.of_node)} nodes that are left need no input's values. What holds them back:"
+    ]
+    lines += ["", "  nodes  alone  cause"]
+    for cause in ranked[:_MOST_SHOWN]:
+        lines.append(f"  {len(cause.nodes):5}  {cause.alone:5}  {cause.subject}")
+        lines += [f"{'':16}way out: {cause.way_out}"] if cause.way_out else []
+    if len(ranked) > _MOST_SHOWN:
+        lines.append(f"{'':16}and {len(ranked) - _MOST_SHOWN} more causes")
+    lines += ["", 'A node can have several causes; "alone" counts those that have no other.']
+    axes = [cause for cause in causes.all if cause.reason == Reason.DYNAMIC_AXIS]
+    mask = sum(map(causes.bit, axes))
+    if freed := [bits for bits in held if bits and not bits & ~mask]:
+        flags = " ".join(dict.fromkeys(a.way_out for a in axes if any(bits & causes.bit(a) for bits in set(freed))))
+        lines.append(f"{flags} would fold {len(freed)} of them, as far as the size rule allows.")
+    return "\n".join(map(printable, lines))
+
+
+def explain_node(run: Run, causes: Causes, name: str) -> str:
+    """By the name of a node or of one of its outputs, or by a pattern for these."""
+
+    def names(node: Node) -> list[str]:
+        given = [*(node.proto.output if node.proto else ()), *(value.name for value in node.outputs if value)]
+        return [each for each in (node.name, *given) if each]
+
+    gone = {change.node: change.rule for change in run.changes if not change.node.alive}
+    everything = [*causes.of_node, *gone]
+    found = [node for node in everything if name in names(node)][:1]
+    found = found or [node for node in everything if any(fnmatchcase(each, name) for each in names(node))]
+    if not found and name in run.module.names:
+        return printable(f'"{name}" is an input or a constant of the model, not the result of a node.')
+    if not found:
+        raise OnnxFoldError(
+            f'the model has no node or value "{name}"{nearest(name, (n for e in everything for n in names(e)))}'
+        )
+    blocks = [
+        [f'{node.operation.op_type} "{name}" is gone: {describe_change(gone[node])}.']
+        if node in gone
+        else _stays(node, causes)
+        for node in found[:_MOST_SHOWN]
+    ]
+    blocks += [[f"And {len(found) - _MOST_SHOWN} more nodes match."]] if len(found) > _MOST_SHOWN else []
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def _stays(node: Node, causes: Causes) -> list[str]:
+    reason, detail, advice = why(node, causes)
+    lines = [f'{node.operation.op_type} "{label_of(node)}" stays ({reason}): {detail}.']
+    bits = causes.of_node[node]
+    liftable = [v for v in node.reads() if (own := causes.of_value.get(v, 0)) and not own & causes.run_time]
+    shown = sum({causes.bit(cause) for value in liftable for cause in causes.listed(causes.of_value[value])})
+    for cause, _ in zip(causes.listed(shown if bits & causes.run_time else bits), range(3)):
+        steps = [f'{step.operation.op_type} "{label_of(step)}"' for step in causes.path(node, cause)]
+        steps = steps if cause.node else [cause.subject, *steps]
+        steps = steps if len(steps) <= 8 else [*steps[:4], f"({len(steps) - 7} more)", *steps[-3:]]
+        lines += [f"  {steps[0]}", *(f"    -> {step}" for step in steps[1:])] if len(steps) > 1 else []
+    ways = dict.fromkeys(cause.way_out for cause in causes.listed(shown))
+    if advice:
+        lines.append(f"Way out: {advice} would fold it.")
+    elif ways and all(ways):
+        values = listing(f'"{value.name}"' for value in liftable)
+        lines.append(f"No option folds it, but {' '.join(ways)} would make {values} constant.")
+    else:
+        lines.append("No option folds it.")
+    return lines
+
+
+_CHANGES = {
+    "fold": "its result is a constant",
+    "unused": "nothing reads its result",
+    "unused_function": "nothing calls its function",
+    "branch": "the condition of the If is known",
+    "repeat": "an earlier value is equal to its result",
+    "no_op": "its result is its input",
+    "sources": "its shape value is taken from a cheaper source",
+}
+
+
+def describe_change(rule: str) -> str:
+    return _CHANGES.get(rule) or f"the rule {rule} rewrote it"

@@ -1,0 +1,111 @@
+"""What a run did and what it refused, as data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from folding.errors import Reason
+from folding.graph.ir import Node, label_of
+from onnxfold.explain import RootCause, describe_change, why
+from passes.causes import Causes, own_refusal
+from passes.run import Run
+
+FORMAT = 1
+_ALWAYS_REMARKED = ("Slice", "SliceGradient", "Scatter", "ScatterElements", "ScatterND", "DimScatter")
+
+
+class Status(StrEnum):
+    SUCCESS = "SUCCESS"
+    NOT_CHANGED = "NOT_CHANGED"
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """One node that was folded or rewritten (SUCCESS), or refused (NOT_CHANGED)."""
+
+    node: str  # its name, or else that of its first output
+    op_type: str
+    outputs: tuple[str, ...]
+    status: Status
+    reason: Reason | None  # None for a success
+    detail: str
+    rule: str | None = None  # for a success: "fold", or the name of the pass or rule
+    way_out: str | None = None  # for a refusal: the options that would fold it
+
+
+@dataclass(frozen=True)
+class Report:
+    status: Status
+    remarks: tuple[Remark, ...]
+    ops_before: Mapping[str, int]  # nodes by op type, in subgraphs and functions too; Constant is not counted
+    ops_after: Mapping[str, int]
+    bytes_before: int
+    bytes_after: int
+    causes: tuple[RootCause, ...]
+
+    @property
+    def nodes_before(self) -> int:
+        return sum(self.ops_before.values())
+
+    @property
+    def nodes_after(self) -> int:
+        return sum(self.ops_after.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        totals = ("nodes_before", "nodes_after", "bytes_before", "bytes_after", "ops_before", "ops_after")
+        return {
+            "format": FORMAT,
+            "status": self.status,
+            **{name: getattr(self, name) for name in totals},
+            "causes": [
+                {
+                    "reason": c.reason,
+                    "subject": c.subject,
+                    "way_out": c.way_out or None,
+                    "alone": c.alone,
+                    "nodes": list(c.nodes),
+                }
+                for c in self.causes
+            ],
+            "remarks": [
+                {name: getattr(remark, name) for name in Remark.__slots__} | {"outputs": list(remark.outputs)}
+                for remark in self.remarks
+            ],
+        }
+
+
+def successes(run: Run) -> Iterator[tuple[Node, str]]:
+    """Each node of the input that was changed, with the last rule that did so."""
+    return iter({node: rule for node, rule in run.changes if node.proto or node.template}.items())
+
+
+def success_remark(node: Node, rule: str) -> Remark:
+    source = node.proto or node.template
+    assert source
+    outputs = tuple(name for name in source.output if name)
+    label = node.name or next(iter(outputs), "")
+    return Remark(label, node.operation.op_type, outputs, Status.SUCCESS, None, describe_change(rule), rule)
+
+
+def refusals(causes: Causes) -> Iterator[Remark]:
+    """For each node that stays though it needs no input's values, and each Slice or scatter that stays."""
+    for node, bits in causes.of_node.items():
+        always = node.operation.op_type in _ALWAYS_REMARKED
+        refusal = node.refusal
+        if not always and bits & causes.run_time and not (refusal and refusal.reason == Reason.INTERNAL_ERROR):
+            continue
+        reason, detail, advice = why(node, causes)
+        if always or reason != Reason.BLOCKED_INPUT or own_refusal(node):
+            outputs = tuple(value.name for value in node.outputs if value)
+            yield Remark(
+                label_of(node),
+                node.operation.op_type,
+                outputs,
+                Status.NOT_CHANGED,
+                reason,
+                detail,
+                None,
+                advice or None,
+            )

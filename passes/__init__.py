@@ -1,0 +1,1 @@
+"""Everything that decides to change a graph. Not public."""

@@ -1,0 +1,13 @@
+"""If(known condition) -> the nodes of the branch that runs."""
+
+from passes.run import Run
+
+
+def inline_branches(run: Run) -> None:
+    taken = run.sweep.control.taken
+    # Outer ones first: those in a branch that is dropped may have been decided for just one step of a loop.
+    for node in [node for node in run.module.nodes() if node in taken] if taken else ():
+        if node.alive:
+            run.credit(node, "branch")
+            run.editor.inline(node, taken[node])
+    run.collect("branch")

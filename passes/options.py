@@ -1,0 +1,87 @@
+"""Every option that shapes the result."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any
+
+from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `optimize` and `fold_constants`. Each is also the command's flag of the same name."""
+
+    only_ops: Collection[str] | None = None
+    skip_ops: Collection[str] = ()
+    keep: Collection[str] = ()
+    skip_passes: Collection[str] = ()
+    max_growth: int | None = None
+    exact: bool = False
+    input_shape: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
+    dim: Mapping[str, int] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None
+    freeze_initializers: bool = False
+    fold_quantized: bool = False
+    trust_shapes: bool = False
+    distinct_dims: bool = False
+    write_shapes: bool = False
+    inline_functions: bool = False
+    rank: int | None = None
+
+    def __post_init__(self) -> None:
+        """Check each value, and keep a copy of it that the caller cannot change."""
+        clean: dict[str, Any] = {}
+        for name in ("only_ops", "skip_ops", "keep", "skip_passes", "outputs"):
+            given = getattr(self, name)
+            clean[name] = None if given is None and name in ("only_ops", "outputs") else _names(name, given or ())
+        for name in ("max_growth", "rank"):
+            clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name))
+        clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
+        clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
+        clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
+        if clean["outputs"] == ():
+            raise OnnxFoldError("outputs is empty: a model needs at least one")
+        for name, value in clean.items():
+            object.__setattr__(self, name, value)
+
+    def allows(self, op_type: str) -> bool:
+        return op_type not in self.skip_ops and (self.only_ops is None or op_type in self.only_ops)
+
+    def guard(self, op_type: str, name: str) -> NotChanged | None:
+        """Why a node may not be touched."""
+        for pattern in self.keep:
+            if name == pattern or fnmatchcase(name, pattern):
+                return Kept(Reason.EXCLUDED, f'its name matches --keep "{pattern}"')
+        if self.allows(op_type):
+            return None
+        flag = "is in --skip-ops" if op_type in self.skip_ops else "is not in --only-ops"
+        return NotChanged(Reason.EXCLUDED, f"{op_type} {flag}")
+
+
+def _names(option: str, given: object) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
+    if not all(isinstance(name, str) for name in names):
+        raise OnnxFoldError(f"{option} takes names, not {given!r}")
+    return tuple(map(str, sorted(names) if isinstance(given, set | frozenset) else names))
+
+
+def _count(what: str, given: object) -> int:
+    if not isinstance(given, Integral) or isinstance(given, bool) or not 0 <= int(given) < 2**63:
+        raise OnnxFoldError(f"{what} must be a whole number from 0 up, not {given!r}")
+    return int(given)
+
+
+def _items(option: str, given: object) -> Iterable[tuple[str, object]]:
+    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+        raise OnnxFoldError(f"{option} takes a mapping by name, not {given!r}")
+    return given.items() if given else ()
+
+
+def _shape(name: str, given: object) -> tuple[int | str | None, ...]:
+    """None, -1 or a name leaves an axis dynamic."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise OnnxFoldError(f'the shape of "{name}" must be a list of sizes, not {given!r}')
+    sizes = (None if size == -1 else size for size in given)
+    return tuple(s if s is None or isinstance(s, str) else _count(f'a size of "{name}"', s) for s in sizes)

@@ -1,0 +1,55 @@
+"""Equal constants are stored once."""
+
+from onnx import TensorProto
+
+from folding.facts import Fact
+from folding.graph.editing import Editor
+from folding.graph.ir import Graph, Value
+
+
+class Pool:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._holders: dict[tuple[Graph, Fact], Value] = {}  # a function cannot read the main graph's constants
+
+    def holder(self, fact: Fact, graph: Graph) -> Value | None:
+        """The stored value that readers in this graph could share."""
+        value = self._holders.get((graph.root, fact))
+        return value if value and value in value.graph.stored else None
+
+    def get(self, fact: Fact, graph: Graph, stem: str) -> Value:
+        """A stored value with this constant that the graph can read."""
+        value = self.holder(fact, graph)
+        if value is None:
+            value = self._holders[graph.root, fact] = self._editor.add_constant(graph, fact, stem)
+        elif not graph.sees(value):
+            self._editor.move_to_root(value)
+        return value
+
+    def add(self, value: Value) -> None:
+        """Merge a stored value with its equal, if there is one and either may go."""
+        holder = self.holder(value.fact, value.graph)
+        if holder is value:
+            return
+        if holder is None or (is_tied(value) and not is_tied(holder)):
+            if is_tied(value) and value.graph.owner:  # other scopes could not be given it
+                return
+            self._holders[value.graph.root, value.fact] = value
+            holder, value = value, holder or value
+        if holder is not value and not is_tied(value):
+            self._editor.forward(value, self.get(value.fact, value.graph, value.name))
+
+    def place(self, value: Value) -> None:
+        """Store a computed constant, or give its readers an equal one."""
+        if not is_tied(value) and self.holder(value.fact, value.graph):
+            self._editor.forward(value, self.get(value.fact, value.graph, value.name))
+        else:
+            self._editor.store(value)
+            self.add(value)
+
+
+def is_tied(value: Value) -> bool:
+    """Whether a constant must stay under its own name, even beside an equal one."""
+    proto = value.proto
+    has_notes = isinstance(proto, TensorProto) and (proto.doc_string or proto.metadata_props)
+    return value.pinned or value.is_output or bool(has_notes)

@@ -1,0 +1,1 @@
+"""Small named rewrites, by family."""

@@ -1,0 +1,129 @@
+"""Rules for chains of reshapes and transposes."""
+
+from folding.graph.ir import Node, Value
+from folding.shapes.dims import Dim, Shape, low
+from folding.shapes.registry import known
+from passes.rules.rewriter import Rewriter, list_of, operand, result, rule
+from passes.rules.targets import constant_target
+
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of size 1 without which one shape is the other."""
+    axes, rest = [], list(shorter)
+    for axis, size in enumerate(longer):
+        if rest and size == rest[0]:
+            del rest[0]
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return None if rest else axes
+
+
+def reshaped(edit: Rewriter, data: Value, shape: Shape) -> Value | None:
+    """The data in this shape by at most one node with constant arguments, if that can be done for every size."""
+    source = data.fact.shape
+    if source == shape:
+        return data
+    if source is not None:
+        if axes := _extra_ones(shape, source):
+            return edit.emit_with_lists("Unsqueeze", data, axes=axes)
+        if axes := _extra_ones(source, shape):
+            return edit.emit_with_lists("Squeeze", data, axes=axes)
+    target = constant_target(source, shape)
+    return None if target is None else edit.emit("Reshape", data, edit.integers(target))
+
+
+@rule("movement", *RESHAPES)
+def reshape_chain(node: Node, edit: Rewriter) -> Value | None:
+    """Reshape(Reshape(x)) -> Reshape(x), and so for Squeeze, Unsqueeze and Flatten"""
+    inner = edit.source(operand(node), *RESHAPES)
+    if inner is None:
+        return None
+    data, shape = operand(inner), known(result(node).fact.shape)
+    if direct := reshaped(edit, data, shape):
+        return direct
+    if node.kind != "Reshape":
+        return None
+    target = operand(node, 1)
+    entries = known(edit.run.sweep.facts.elements(target.fact))
+    # A 0 would copy a size from the inner node's result, and beside one, -1 depends on that result too.
+    allowzero = node.operation.attributes.get("allowzero") and all(low(entry) >= 0 for entry in entries)
+    if allowzero or all(entry == -1 or low(entry) > 0 for entry in entries):
+        return edit.emit("Reshape", data, target, **node.operation.given())
+    return None
+
+
+def _perm(node: Node) -> list[int]:
+    return list_of(node, 1, "perm") or list(reversed(range(len(known(operand(node).fact.shape)))))
+
+
+def _transposed(edit: Rewriter, data: Value, perm: list[int]) -> Value:
+    return data if perm == sorted(perm) else edit.emit("Transpose", data, perm=perm)
+
+
+@rule("movement", "Transpose")
+def transpose_chain(node: Node, edit: Rewriter) -> Value | None:
+    """Transpose(Transpose(x)) -> Transpose(x)"""
+    inner = edit.source(operand(node), "Transpose")
+    if inner is None:
+        return None
+    first = _perm(inner)
+    perm = [first[axis] for axis in _perm(node)]
+    if perm != sorted(perm) and not edit.sole_source(operand(node), "Transpose"):
+        return None
+    return _transposed(edit, operand(inner), perm)
+
+
+@rule("movement", "Transpose")
+def transpose_of_ones(node: Node, edit: Rewriter) -> Value | None:
+    """Transpose(x) that only moves axes of size 1 -> Reshape(x)"""
+    data = operand(node)
+    shape = known(data.fact.shape)
+    moved = [axis for axis in _perm(node) if shape[axis] != 1]
+    return reshaped(edit, data, known(result(node).fact.shape)) if moved == sorted(moved) else None
+
+
+def _runs(fine: Shape, coarse: Shape) -> list[range] | None:
+    """For each axis of the coarse shape, the consecutive axes of the fine one that it merges."""
+    runs, axis = [], 0
+    for size in coarse:
+        start = axis
+        merged: Dim = 1
+        while merged != size and axis < len(fine):
+            merged, axis = merged * fine[axis], axis + 1
+        if merged != size:
+            return None
+        runs.append(range(start, axis))
+    if not runs or 0 in fine or any(size != 1 for size in fine[axis:]):
+        return None
+    runs[-1] = range(runs[-1].start, len(fine))
+    return runs
+
+
+@rule("movement", *RESHAPES)
+def transpose_between_reshapes(node: Node, edit: Rewriter) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) that merges axes only to part them again -> Transpose(x)"""
+    middle = edit.sole_source(operand(node), "Transpose")
+    inner = middle and edit.source(operand(middle), *RESHAPES)
+    if not middle or not inner:
+        return None
+    data = operand(inner)
+    shape = known(data.fact.shape)
+    runs = known(_runs(shape, known(result(inner).fact.shape)))
+    perm = [axis for merged in _perm(middle) for axis in runs[merged]]
+    return _transposed(edit, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+
+
+@rule("movement", "Gemm", exact=False)
+def transpose_into_gemm(node: Node, edit: Rewriter) -> Value | None:
+    """Gemm(Transpose(a), b) -> Gemm(a, b) with transA, and so for b"""
+    for position, flag in enumerate(("transA", "transB")):
+        inner = edit.sole_source(operand(node, position), "Transpose")
+        if inner and _perm(inner) == [1, 0]:
+            inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
+            flipped = {flag: int(not node.operation.attributes[flag])}
+            return edit.emit("Gemm", *inputs, **node.operation.given() | flipped)
+    return None

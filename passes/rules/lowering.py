@@ -1,0 +1,1 @@
+"""Lower the operators of the `onnxfold.*` domains to standard ones."""

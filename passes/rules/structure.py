@@ -1,0 +1,118 @@
+"""Rules for joins, casts, broadcasts, sequences and Dropout."""
+
+from functools import reduce
+
+from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
+from folding.facts import static_shape
+from folding.graph.ir import Node, Value
+from folding.kernels.checks import checked_axis
+from folding.loops import flag_of
+from folding.shapes.calculus import broadcast_shapes
+from folding.shapes.elementwise import BROADCASTING
+from folding.shapes.registry import known
+from passes.rules.rewriter import Rewriter, is_open, list_of, operand, optional, result, rule
+
+_PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
+
+
+def _axis(node: Node) -> int:
+    axis: int = node.operation.attributes["axis"]
+    return axis if axis >= 0 else checked_axis(axis, len(known(result(node).fact.shape)))
+
+
+@rule("movement", "Concat")
+def concat_chain(node: Node, edit: Rewriter) -> Value | None:
+    """Concat(a, Concat(b, c), empty) -> Concat(a, b, c)"""
+    axis, parts = _axis(node), []
+    for part in filter(None, node.inputs):
+        inner = edit.sole_source(part, "Concat")
+        if inner and _axis(inner) == axis and node.inputs.count(part) == 1:
+            parts += inner.inputs
+        elif (part.fact.shape or ())[axis : axis + 1] != (0,):
+            parts.append(part)
+    if parts == node.inputs or not parts:
+        return None
+    return parts[0] if len(parts) == 1 else edit.emit("Concat", *parts, axis=axis)
+
+
+@rule("movement", "Concat")
+def concat_of_split(node: Node, edit: Rewriter) -> Value | None:
+    """Concat(all of Split(x), in order) -> x"""
+    inner = edit.source(operand(node), "Split")
+    return operand(inner) if inner and inner.outputs == node.inputs and _axis(inner) == _axis(node) else None
+
+
+@rule("movement", "Cast")
+def cast_chain(node: Node, edit: Rewriter) -> Value | None:
+    """Cast(lossless Cast(x)) -> Cast(x)"""
+    inner, to = edit.source(operand(node), "Cast"), node.operation.attributes["to"]
+    if inner is None:
+        return None
+    data = operand(inner)
+    if not is_lossless(data.fact.dtype, result(inner).fact.dtype):
+        return None
+    if data.fact.dtype == to:
+        return data
+    # A float that is out of range does not wrap as the integer that it came from would.
+    wraps = data.fact.dtype in INTEGERS and result(inner).fact.dtype not in INTEGERS and to in INTEGERS
+    return edit.emit("Cast", data, to=to) if to in _PLAIN_DTYPES and not wraps else None
+
+
+@rule("movement", *sorted(BROADCASTING))
+def needless_expand(node: Node, edit: Rewriter) -> bool:
+    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
+    for position, given in enumerate(node.inputs):
+        inner = edit.source(given, "Expand") if given else None
+        if inner and edit.opset >= 8:
+            inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
+            shapes = [known(known(value).fact.shape) for value in inputs]
+            if reduce(broadcast_shapes, shapes) == result(node).fact.shape:
+                edit.editor.set_input(node, position, operand(inner))
+                return True
+    return False
+
+
+@rule("movement", "SplitToSequence")
+def sequence_to_split(node: Node, edit: Rewriter) -> bool:
+    """SequenceAt(SplitToSequence(x), constant) for each reader -> Split(x), or a Gather for each if the axis goes"""
+    data, sequence, split = operand(node), result(node), optional(node, 1)
+    readers = list(sequence.uses)
+    if sequence.pinned or not all(r.kind == "SequenceAt" and r.graph is node.graph and is_open(r) for r in readers):
+        return False
+    axis, items = node.operation.attributes["axis"], sequence.fact.items
+    picks = [known(operand(reader, 1).fact.integers()) for reader in readers]
+    if any(len(pick) != 1 for pick in picks):
+        return False
+    if not node.operation.attributes["keepdims"]:
+        if split is None:
+            for reader, (pick,) in zip(readers, picks):
+                edit.replace(result(reader), edit.emit("Gather", data, edit.integers(pick), axis=axis))
+        return split is None
+    if items is None:
+        sizes = known(list_of(node, 1, "split") if split and len(known(split.fact.shape)) == 1 else None)
+    else:
+        sizes = list(known(static_shape(tuple(known(item.shape)[axis] for item in items))))
+    if not all(-len(sizes) <= pick < len(sizes) for (pick,) in picks):
+        return False
+    inputs, attributes = edit.lists("Split", split=sizes)
+    pieces = edit.emit_all("Split", [data, *inputs], len(sizes), axis=axis, **attributes)
+    outputs = known(pieces[0].producer).outputs
+    for reader, (pick,) in zip(readers, picks):
+        if not edit.replace(result(reader), known(outputs[pick])):
+            edit.replace(result(reader), edit.emit("Identity", outputs[pick]))
+    return True
+
+
+@rule("movement", "ConcatFromSequence")
+def sequence_to_concat(node: Node, edit: Rewriter) -> Value | None:
+    """ConcatFromSequence(SequenceConstruct(a, b)) -> Concat(a, b)"""
+    inner, attributes = edit.source(operand(node), "SequenceConstruct"), node.operation.attributes
+    return edit.emit("Concat", *inner.inputs, axis=attributes["axis"]) if inner and not attributes["new_axis"] else None
+
+
+@rule("movement", "Dropout")
+def inference_dropout(node: Node, edit: Rewriter) -> Value | None:
+    """Dropout(x) outside training, with its mask unread -> x"""
+    training = optional(node, 2)
+    mask_is_read = any(mask and (mask.uses or mask.pinned) for mask in node.outputs[1:])
+    return None if mask_is_read or (training and flag_of(training.fact) is not False) else operand(node)

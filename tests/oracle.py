@@ -1,0 +1,168 @@
+"""What the tests compare with: onnxruntime, with its optimizations off."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+import onnxfold
+from onnxfold import Reason, Status
+
+RUNTIME_ERRORS = (
+    RuntimeError,
+    *(
+        c
+        for c in vars(ort.capi.onnxruntime_pybind11_state).values()
+        if isinstance(c, type) and issubclass(c, Exception)
+    ),
+)
+
+
+def parse(graph, opset=18, ir_version=10, imports=""):
+    """A model from ONNX's text syntax. `imports` adds domains, as in `"com.example": 1`."""
+    return onnx.parser.parse_model(
+        f'<ir_version: {ir_version}, opset_import: ["": {opset}{imports and ", " + imports}]>\n{graph}'
+    )
+
+
+def session(model):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def run(model, feeds=None):
+    return session(model).run(None, feeds or {})
+
+
+def assert_same(got, want, tolerance=0.0):
+    """Equal in dtype, shape and values. A tolerance is relative, with an absolute term on the scale of the values."""
+    if isinstance(want, list):
+        assert len(got) == len(want)
+        for pair in zip(got, want):
+            assert_same(*pair, tolerance)
+        return
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if "float" not in want.dtype.name:
+        assert got.tolist() == want.tolist()
+        return
+    got, want = got.astype("f8"), want.astype("f8")
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+
+
+def one_node(op_type, inputs, opset=18, outputs=1, domain="", **attributes):
+    """A model of one node whose inputs are initializers. None is an omitted input."""
+    names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
+    results = [f"out{i}" for i in range(outputs)]
+    stored = [numpy_helper.from_array(np.asarray(array), name) for name, array in zip(names, inputs) if name]
+    node = helper.make_node(op_type, names, results, domain=domain or None)
+    for name, value in attributes.items():
+        node.attribute.append(
+            helper.make_attribute(
+                name, value, attr_type=onnx.AttributeProto.INTS if isinstance(value, list) and not value else None
+            )
+        )
+    graph = helper.make_graph([node], "test", [], [onnx.ValueInfoProto(name=name) for name in results], stored)
+    imports = [
+        helper.make_opsetid("", 18 if domain else opset),
+        *([helper.make_opsetid(domain, opset)] if domain else []),
+    ]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
+
+
+def optimized(model, **options):
+    """`onnxfold.optimize`, where a bug that users would only see as a remark fails the test."""
+    result = onnxfold.optimize(model, **options)
+    assert not [remark for remark in result.report.remarks if remark.reason == Reason.INTERNAL_ERROR]
+    return result
+
+
+def folded(model, **options):
+    """The outputs of a model without inputs as onnxfold stores them, or the reason that a node stayed."""
+    result = optimized(model, **{"max_growth": 1 << 26, **options})
+    graph = result.model.graph
+    if graph.node:
+        return next(remark.reason for remark in result.report.remarks if remark.status == Status.NOT_CHANGED)
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    return [stored[output.name] for output in graph.output]
+
+
+def assert_folds_like_runtime(model, tolerance=0.0):
+    answer = folded(model)
+    assert isinstance(answer, list), f"refused: {answer}"
+    assert_same(answer, run(model), tolerance)
+
+
+def random_feeds(model, sizes, seed=0):
+    """Inputs for a model. `sizes` maps the names of dynamic axes to sizes, or is one size for all of them."""
+    rng, feeds = np.random.default_rng(seed), {}
+    stored = {tensor.name for tensor in model.graph.initializer}
+    for info in model.graph.input:
+        if info.name not in stored:
+            tensor = info.type.tensor_type
+            shape = [
+                d.dim_value if d.HasField("dim_value") else sizes[d.dim_param] if isinstance(sizes, dict) else sizes
+                for d in tensor.shape.dim
+            ]
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            values = (
+                rng.standard_normal(shape)
+                if dtype.kind == "f"
+                else rng.integers(0, 2 if dtype.kind == "b" else 4, shape)
+            )
+            feeds[info.name] = np.asarray(values).astype(dtype)
+    return feeds
+
+
+def op_types(model):
+    """Of all nodes but Constant, in order, those in subgraphs and functions too."""
+
+    def walk(nodes):
+        for node in nodes:
+            yield node.op_type
+            for attribute in node.attribute:
+                yield from walk(attribute.g.node)
+
+    return [op for body in (model.graph, *model.functions) for op in walk(body.node) if op != "Constant"]
+
+
+def is_valid(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **options):
+    """Optimize a model and hold the result to the whole promise. Feeds that the original rejects are passed over."""
+    before = model.SerializeToString()
+    result = optimized(model, **options)
+    after = result.model
+    assert model.SerializeToString() == before
+    if is_valid(model):
+        onnx.checker.check_model(after, full_check=True)
+    if not {"input_shape", "dim", "freeze_initializers"} & options.keys() and model.ir_version >= 4:
+        assert after.graph.input == model.graph.input
+    assert [output.name for output in after.graph.output] == [output.name for output in model.graph.output]
+    assert after.opset_import == model.opset_import
+    if not {"max_growth", "fold_quantized", "write_shapes"} & options.keys():
+        assert after.ByteSize() <= len(before) + max(len(before) // 100, 4096)
+    assert optimized(model, **options).model == after
+    again = optimized(after, **{name: value for name, value in options.items() if name != "dim"})
+    assert (again.status, again.model) == (Status.NOT_CHANGED, after)
+
+    original, new, compared = session(model), session(after), 0
+    for each in feeds or [random_feeds(after, size) for size in sizes]:
+        try:
+            want = original.run(None, each)
+        except RUNTIME_ERRORS:
+            continue
+        assert_same(new.run(None, each), want, 0.0 if options.get("exact") else tolerance)
+        compared += 1
+    assert compared, "the original accepts none of the feeds"
+    return result
