@@ -12,7 +12,7 @@ from folding import limits, loops
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
 from folding.facts import Fact
 from folding.graph.functions import specialised
-from folding.graph.ir import Graph, Node, callee_of
+from folding.graph.ir import Graph, Node, callee_of, input_facts
 
 if TYPE_CHECKING:
     from folding.sweep import Outcome, Sweep
@@ -35,8 +35,9 @@ class Control:
 
     def outcome(self, node: Node) -> Outcome:
         sweep = self.sweep
-        inputs = [value and value.fact for value in node.inputs]
+        inputs = input_facts(node)
         outer, sweep.impure = sweep.impure, None
+        facts: Sequence[Fact]
         if branch := self._decided(node, inputs):
             self.taken[node] = branch
             facts = sweep.graph(branch, [])
@@ -103,7 +104,7 @@ class Control:
             except Exception as error:
                 refusal = refusal_from(error)
         # This comes last, as the body must be left with facts that hold in every step.
-        key = (node.operation, self._loop_depth, *(value and value.fact for value in node.inputs))
+        key = (node.operation, self._loop_depth, *input_facts(node))
         state = [fact.opaque() if self._loop_depth <= _SPECULATION_DEPTH else Fact(fact.dtype) for fact in loop.state]
         for attempt in range(3):
             given = loop.any_step(state)

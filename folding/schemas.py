@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     outputs: Sequence[Parameter]
     input_counts: range
     output_counts: range
-    attributes: Mapping[str, Attribute]
+    attributes: Mapping[str, Attribute] | None  # None takes any
     random: bool = False
 
     def check_inputs(self, dtypes: Sequence[int | None]) -> None:
@@ -67,11 +67,12 @@ class Signature(NamedTuple):
         for proto in attributes:
             name = proto.name
             require(not proto.ref_attr_name, Reason.RUNTIME_INPUT, "each caller sets its attribute {}", name)
-            require(name in self.attributes, Reason.BAD_ATTRIBUTE, "has no attribute {} at this opset", name)
-            require(proto.type == self.attributes[name].type, Reason.BAD_ATTRIBUTE, "{} has the wrong type", name)
+            formal = Attribute(proto.type) if self.attributes is None else self.attributes.get(name)
+            require(formal, Reason.BAD_ATTRIBUTE, "has no attribute {} at this opset", name)
+            require(formal and proto.type == formal.type != 0, Reason.BAD_ATTRIBUTE, "{} has the wrong type", name)
             require(name not in values, Reason.BAD_ATTRIBUTE, "{} is given twice", name)
             values[name] = attribute_value(proto)
-        for name, (_, required, default) in self.attributes.items():
+        for name, (_, required, default) in (self.attributes or {}).items():
             require(name in values or not required, Reason.BAD_ATTRIBUTE, "{} is missing", name)
             if default is not None:
                 values.setdefault(name, default)
@@ -98,8 +99,8 @@ def standard_signature(domain: str, op_type: str, opset: int) -> Signature:
 @cache
 def _signature(domain: str, op_type: str, opset: int) -> Signature:
     try:
-        schema = defs.get_schema(op_type, max(opset, 0), domain)
-    except defs.SchemaError:
+        schema: Any = defs.get_schema(op_type, max(opset, 0), domain)
+    except (defs.SchemaError, TypeError):  # the second for a name that is not UTF-8
         raise NotChanged(Reason.UNKNOWN_OP, f"opset {opset} has no op {op_type}") from None
     require(not schema.deprecated, Reason.UNSUPPORTED_OPSET, "{} is deprecated at opset {}", op_type, opset)
     attributes = {

@@ -14,7 +14,7 @@ from folding.evaluation import Constant, Evaluator
 from folding.facts import Fact, FactTable
 from folding.graph.annotations import believed, input_fact
 from folding.graph.indexing import Indexer
-from folding.graph.ir import UNSWEPT, Graph, Node, Value
+from folding.graph.ir import UNSWEPT, Graph, Node, Value, input_facts
 from folding.kernels.checks import Terms
 from folding.operations import Operation
 from folding.shapes.dims import independent_atoms
@@ -105,7 +105,7 @@ class Sweep:
 
     def key(self, node: Node) -> tuple[Operation, *tuple[Fact | None, ...]]:
         """What numbers a node's results."""
-        operation, inputs = node.operation, [value and value.fact for value in node.inputs]
+        operation, inputs = node.operation, input_facts(node)
         if node.kind == "CastLike" and len(inputs) == 2 and inputs[1] and inputs[1].dtype in NUMPY:
             return node.graph.operations.standard("Cast", operation.given() | {"to": inputs[1].dtype}), inputs[0]
         return operation, *inputs
@@ -126,7 +126,7 @@ class Sweep:
             start = perf_counter()
             outcome = self.numbers[key] = self._apply(key[0], key[1:])
             self.seconds[operation.op_type] += perf_counter() - start
-        if self.policy.terms.exact and key[0].kind == "Cast" and _skips_rounding(node, key[1], outcome[0][0]):
+        if self.policy.terms.exact and key[0].kind == "Cast" and _skips_rounding(node, outcome[0][0]):
             detail = "runtimes that widen float16 skip this rounding before the next node"
             return [outcome[0][0].opaque()], NotChanged(Reason.INEXACT, detail)
         return outcome
@@ -137,7 +137,7 @@ class Sweep:
             try:
                 allowed = self.policy.fold_quantized or operation.kind not in QUANTIZERS
                 require(allowed, Reason.QUANTIZED, "runtimes pick their integer kernels by this node")
-                results = self.evaluator.evaluate(operation, [fact and _constant(fact) for fact in inputs])
+                results = self.evaluator.evaluate(operation, [_constant(fact) if fact else None for fact in inputs])
                 return [self._fact(result) for result in results], None
             except Exception as error:
                 refusal = refusal_from(error)
@@ -184,8 +184,9 @@ def _variable(value: Value) -> Fact:
     return Fact(proto.data_type, tuple(proto.dims)) if isinstance(proto, TensorProto) else Fact()
 
 
-def _skips_rounding(node: Node, source: Fact | None, result: Fact) -> bool:
+def _skips_rounding(node: Node, result: Fact) -> bool:
     """Whether a Cast rounds a constant to float16 for a node that may get the unrounded value instead."""
+    source = input_facts(node)[0] if node.inputs else None
     if result.dtype != FLOAT16 or not (result.tensor and source and source.tensor and node.outputs[0]):
         return False
     feeds_node = any(reader.kind for reader in node.outputs[0].uses)

@@ -1,10 +1,22 @@
 """A constant-folding optimizer for ONNX models that explains every refusal."""
 
-from folding.errors import OnnxFoldError, Reason
-from onnxfold.api import Result, fold_constants, optimize
-from onnxfold.report import Remark, Report, Status
-from passes.options import Options
+from folding.errors import NotChanged, OnnxFoldError, Reason
+from onnxfold.api import Result, check, fold_constants, optimize
+from onnxfold.extension import register_kernel
+from onnxfold.report import Status
+from onnxfold.switching import simplify
 
 __version__ = "0.1.0"
 
-__all__ = ["OnnxFoldError", "Options", "Reason", "Remark", "Report", "Result", "Status", "fold_constants", "optimize"]
+__all__ = [
+    "NotChanged",
+    "OnnxFoldError",
+    "Reason",
+    "Result",
+    "Status",
+    "check",
+    "fold_constants",
+    "optimize",
+    "register_kernel",
+    "simplify",
+]

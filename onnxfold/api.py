@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from folding.graph.indexing import count_nodes
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.writing import Layout, Progress, check_target, lay_out, write_files
+from onnxfold.checking.verdict import Verdict
 from onnxfold.explain import explain_model, explain_node, ranked_causes
 from onnxfold.report import Report, Status, refusals, success_remark, successes
 from passes.causes import Causes
@@ -68,6 +70,18 @@ class Outcome:
         if layout.overflowed:
             logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
 
+    def save_report(self, path: Path) -> None:
+        if path.suffix.lower() in (".html", ".htm"):
+            from onnxfold.page import render_page
+
+            text = render_page(self)
+        else:
+            import json
+
+            text = json.dumps(self.report().to_dict(), indent=1) + "\n"
+        check_target(path, self.model)
+        write_files({path: [text.encode()]})
+
 
 class Result:
     """An optimized model, and the report on it."""
@@ -93,9 +107,13 @@ class Result:
         return self._outcome.explain(name)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
-        """Write the model, whole or not at all, in the form that the extension names. Edits to `model` are not in it."""
+        """Write the model, whole or not at all, in the form its extension names. Edits to `model` are ignored."""
         self._outcome.save(Path(path), external_data)
         self.__dict__.pop("report", None)  # it holds the size
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the report: a self-contained page for the extension .html, and else JSON."""
+        self._outcome.save_report(Path(path))
 
     def __repr__(self) -> str:
         return f"<onnxfold.Result {self.status}>"
@@ -121,6 +139,20 @@ def optimize(model: ModelProto | PathLike, **options: Any) -> Result:
     """Run every pass on a model, which is never modified. The keywords are the fields of `Options`."""
     chosen = options_from(options)
     return Result(Outcome(load(model), chosen))
+
+
+def check(
+    original: ModelProto | PathLike,
+    result: Result | ModelProto | PathLike,
+    inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Verdict:
+    """Run both models in onnxruntime, in child processes, on these inputs or on generated ones, and compare."""
+    from onnxfold.checking.check import compare
+
+    return compare(original, result._outcome if isinstance(result, Result) else result, inputs, rtol, atol)
 
 
 def fold_constants(model: ModelProto | PathLike, **options: Any) -> Result:

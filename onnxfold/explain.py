@@ -65,7 +65,7 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
     if refusal := own_refusal(node):
         return refusal.reason, refusal.detail, advice
     formal = node.operation.signature.inputs if node.operation.signature and not node.subgraphs else ()
-    needs = []
+    needs: list[str] = []
     for position, value in enumerate(node.inputs if formal else node.reads()):
         own = (bits if node.kind in ("Shape", "Size") else causes.of_value.get(value, 0)) if value else 0
         if own and value and len(needs) < 4:

@@ -1,4 +1,4 @@
-"""Why is a node still there? Trace every value of the result back to the root causes that keep it from being constant."""
+"""Trace every value of the result back to the root causes that keep it from being constant."""
 
 from collections.abc import Iterator
 from shlex import quote

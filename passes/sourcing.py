@@ -62,8 +62,8 @@ def shorten(run: Run) -> None:
 
 def _shorten(run: Run, graph: Graph, outer: _Catalogue | None) -> None:
     catalogue = _Catalogue(outer)
-    for value in graph.inputs:
-        catalogue.add(value)
+    for given in graph.inputs:
+        catalogue.add(given)
     for node in graph:
         for subgraph in node.subgraphs.values():
             _shorten(run, subgraph, catalogue)

@@ -1,6 +1,7 @@
 """Write the index back into the protos: settle names, order, initializers and annotations."""
 
 from collections import ChainMap
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
@@ -9,7 +10,7 @@ from folding.graph.annotations import correct
 from folding.graph.indexing import constant_tensor
 from folding.graph.ir import Graph, Module, Node, Value
 from folding.kernels.registry import OWN_DOMAINS
-from folding.storage.model import nodes_of
+from folding.storage.model import bodies_of, nodes_of
 
 
 class Style(NamedTuple):
@@ -28,15 +29,15 @@ def commit(module: Module, style: Style) -> None:
         del model.functions[:]
         model.functions.extend(function for function in functions if isinstance(function, FunctionProto))
     model.ir_version = max(model.ir_version, 4)
-    for owner in (*model.functions, model):
-        _drop_own_imports(owner)
+    for function in model.functions:
+        _drop_own_imports(function, [function.node])
+    _drop_own_imports(model, bodies_of(model))
 
 
-def _drop_own_imports(owner: ModelProto | FunctionProto) -> None:
+def _drop_own_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]]) -> None:
     """No runtime knows the `onnxfold.*` domains, so an import goes with its last node."""
     imports = owner.opset_import
     if any(entry.domain in OWN_DOMAINS for entry in imports):
-        bodies = [owner.node] if isinstance(owner, FunctionProto) else [b.node for b in (owner.graph, *owner.functions)]
         used = {node.domain for body in bodies for node in nodes_of(body)}
         kept = [entry for entry in imports if entry.domain in used or entry.domain not in OWN_DOMAINS]
         del imports[:]

@@ -180,8 +180,8 @@ class Editor:
             if node is None:
                 if value.graph.stored.pop(value, True) is None:
                     self._record(value, -1)
-            elif node.alive and not any(v.uses or v.pinned for v in node.outputs if v):
-                if _is_removable(node) or (forced and not isinstance(node.frozen, Kept)):
+            elif node.alive and (_is_removable(node) or (forced and not isinstance(node.frozen, Kept))):
+                if not any(output.uses or output.pinned for output in node.outputs if output):
                     self.remove(node)
 
     def freed_by(self, values: Sequence[Value], keeping: Sequence[Value] = ()) -> list[Node | Value]:

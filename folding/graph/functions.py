@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from folding.errors import OnnxFoldError
-from folding.storage.model import nodes_of, subgraphs_of
+from folding.storage.model import bodies_of, nodes_of, subgraphs_of
 
 
 def specialised(function: FunctionProto, attributes: Iterable[AttributeProto], given: Iterable[bool]) -> FunctionProto:
@@ -45,8 +45,8 @@ def inlined(model: ModelProto) -> ModelProto:
     from onnx import inliner
 
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
-    for body in (model.graph, *model.functions):
-        for node in nodes_of(body.node):  # the inliner does not look at a function's default attributes
+    for body in bodies_of(model):
+        for node in nodes_of(body):  # the inliner does not look at a function's default attributes
             given = {attribute.name for attribute in node.attribute}
             own = defaults.get((node.domain, node.op_type, node.overload), ())
             node.attribute.extend(attribute for attribute in own if attribute.name not in given)

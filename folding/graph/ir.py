@@ -161,6 +161,10 @@ class Module:
         return name
 
 
+def input_facts(node: Node) -> list[Fact | None]:
+    return [value.fact if value else None for value in node.inputs]
+
+
 def callee_of(node: Node) -> FunctionKey:
     return node.operation.domain, node.operation.op_type, node.proto.overload if node.proto else ""
 

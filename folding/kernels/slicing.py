@@ -1,6 +1,7 @@
 """Slice, and the ops that read elements by index."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ Window = Sequence[range]  # for each axis, the positions that are taken
 
 def take(data: Array, window: Window) -> Array:
     """The elements in a window, as a view."""
-    return data[(*map(as_slice, window), ...)]
+    index: Any = (*map(as_slice, window), ...)  # the ellipsis keeps a result of rank 0 an array
+    return np.asarray(data[index])
 
 
 def as_slice(positions: range) -> slice:
@@ -109,7 +111,7 @@ def element_coordinates(shape: tuple[int, ...], indices: Array, axis: int) -> tu
     axis = checked_axis(axis, rank)
     fits = all(have <= size for i, (have, size) in enumerate(zip(indices.shape, shape)) if i != axis)
     require(fits, Reason.SHAPE_MISMATCH, "indices {} are larger than data {}", list(indices.shape), list(shape))
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = checked_indices(indices, shape[axis])
     return tuple(coordinates)
 
@@ -135,7 +137,8 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(data.shape[batch_dims:], indices)
     require(coordinates, Reason.BAD_ARGUMENT, "the index tuples are empty")
     reserve(indices.shape[:-1] + data.shape[batch_dims + len(coordinates) :], data.dtype)
-    return data[(*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *coordinates, ...)]
+    index: Any = (*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *coordinates, ...)
+    return np.asarray(data[index])
 
 
 @kernel("Compress")

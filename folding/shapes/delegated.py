@@ -11,9 +11,9 @@ from folding.facts import Fact
 from folding.shapes.dims import Dim
 from folding.shapes.registry import Answer, Site, known, shape_rule
 
-DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT Det GRU GridSample HammingWindow HannWindow
-    LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot RNN RandomNormal
-    RandomUniform RoiAlign SoftmaxCrossEntropyLoss Unique""".split()  # noqa: SIM905
+DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT Det GRU GridSample HammingWindow
+    HannWindow LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot RNN
+    RandomNormal RandomUniform RoiAlign SoftmaxCrossEntropyLoss Unique""".split()  # noqa: SIM905
 
 
 @shape_rule(*DELEGATED)

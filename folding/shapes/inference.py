@@ -19,7 +19,7 @@ def infer(
     """A fact for each output, and the reason if the rule gave up."""
     dtypes: Sequence[int] = (0,) * len(operation.outputs)
     try:
-        dtypes = operation.output_dtypes(tuple([fact and fact.dtype for fact in inputs]))
+        dtypes = operation.output_dtypes(tuple([fact.dtype if fact else None for fact in inputs]))
         if operation.domain.startswith("onnxfold."):
             import_module("folding.shapes.frameworks")
         rule = SHAPE_RULES.get(operation.kind)

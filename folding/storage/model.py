@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from copy import copy
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -75,10 +76,16 @@ class StoredModel:
         else:
             proto.raw_data = tensor.tobytes()
 
-    def whole(self, skeleton: ModelProto | None = None) -> ModelProto:
+    def with_proto(self, proto: ModelProto) -> "StoredModel":
+        """A variant of the model that shares its payloads."""
+        variant = copy(self)
+        variant.proto = proto
+        return variant
+
+    def whole(self) -> ModelProto:
         """An ordinary ModelProto, with the payloads in place of the tokens."""
         model = ModelProto()
-        model.CopyFrom(self.proto if skeleton is None else skeleton)
+        model.CopyFrom(self.proto)
         for proto in tensors_of(model) if self.entries else ():
             entry = self.entry(proto.raw_data)
             if entry and entry.field == RAW_DATA:
@@ -114,10 +121,15 @@ def nodes_of(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from nodes_of(graph.node)
 
 
+def bodies_of(model: ModelProto) -> list[Iterable[NodeProto]]:
+    """The nodes of the main graph, and those of each function."""
+    return [model.graph.node, *(function.node for function in model.functions)]
+
+
 def tensors_of(model: ModelProto, initializers_only: bool = False) -> Iterator[TensorProto]:
     """Every tensor of a model, wherever it sits, in a fixed order."""
     graphs = [model.graph, *(g for info in model.training_info for g in (info.initialization, info.algorithm))]
-    bodies = [*(graph.node for graph in graphs), *(function.node for function in model.functions)]
+    bodies = [*bodies_of(model), *(graph.node for graph in graphs[1:])]
     attributes = [attribute for body in bodies for node in nodes_of(body) for attribute in node.attribute]
     attributes += [attribute for function in model.functions for attribute in function.attribute_proto]
     graphs += subgraphs_of(attributes)

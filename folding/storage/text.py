@@ -33,4 +33,4 @@ def parse_text(path: Path, form: str) -> ModelProto:
 
 
 def render_text(model: ModelProto, form: str) -> bytes:
-    return onnx.serialization.registry.get(form).serialize_proto(model)
+    return bytes(onnx.serialization.registry.get(form).serialize_proto(model))

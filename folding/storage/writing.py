@@ -37,7 +37,7 @@ def lay_out(model: StoredModel, path: Path, external_data: bool = False) -> Layo
     form = text_format_of(path)
 
     def encode(proto: ModelProto) -> list[Chunk]:
-        return [render_text(model.whole(proto), form)] if form else _chunks(model, proto)
+        return [render_text(model.with_proto(proto).whole(), form)] if form else _chunks(model, proto)
 
     def with_data_file(everything: bool) -> dict[Path, list[Chunk]]:
         data_path = _free_data_path(model, path)

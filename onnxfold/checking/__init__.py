@@ -1,0 +1,1 @@
+"""Compare a result with its original in onnxruntime."""

@@ -1,0 +1,178 @@
+"""Inputs for a check: the user's, or seeded ones that real models accept."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from onnx import GraphProto, TypeProto, ValueInfoProto
+
+from folding.dtypes import NUMPY, Array, is_float
+from folding.errors import OnnxFoldError, listing, nearest
+from folding.graph.annotations import axis_name, fixed_size
+from onnxfold.checking.runtime import Feeds
+
+_MOST_ELEMENTS = 1 << 26  # of one generated input
+_CACHE = re.compile("(?i)past|cache|prev")
+_BATCH = re.compile("(?i)batch|^[bn]$")
+
+
+class Unfeedable(Exception):
+    """No input can be made up for this model."""
+
+
+class Sizes(NamedTuple):
+    batch: int
+    length: int  # of any other axis
+    past: int  # of a cache
+    spread: int = 0  # by how much each further axis is longer than the one before
+
+
+# In the order of trying. Few text models take long inputs, and few image or audio models take short or odd ones.
+_SIZES = [Sizes(1, 5, 3, 2), Sizes(2, 8, 0, 1), Sizes(3, 1, 4), Sizes(2, 64, 9), Sizes(1, 32, 1, 64), Sizes(1, 8, 8)]
+_SIZES += [Sizes(1, 224, 2), Sizes(1, 512, 1), Sizes(2, 512, 1), Sizes(1, 3, 3), Sizes(2, 2, 2), Sizes(1, 1, 1)]
+
+
+def _fed(graph: GraphProto) -> list[ValueInfoProto]:
+    stored = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [info for info in graph.input if info.name not in stored]
+
+
+def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
+    """From a mapping, a list of mappings, or an .npz file. There, keys like `0/x` and `1/x` make several sets."""
+    known = {info.name: info.type.tensor_type.elem_type for info in graph.input}
+    if isinstance(given, Path):
+        try:
+            with np.load(given) as archive:
+                arrays = dict(archive)
+        except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
+            raise OnnxFoldError(
+                f"{given}: {getattr(error, 'strerror', None) or 'is not an .npz file of arrays'}"
+            ) from None
+        grouped: dict[str, Feeds] = {}
+        for key, array in arrays.items():
+            group, name = key.split("/", 1) if key not in known and "/" in key else ("", key)
+            grouped.setdefault(group, {})[name] = array
+        given = list(grouped.values()) or [{}]
+    feed_sets = [dict(feeds) for feeds in ([given] if isinstance(given, Mapping) else given)]
+    for feeds in feed_sets:
+        for name, value in feeds.items():
+            if name not in known:
+                raise OnnxFoldError(f'the model has no input "{name}"{nearest(name, known)}; it has: {listing(known)}')
+            if known[name] in NUMPY:  # NumPy makes float64 and int64 unless told otherwise
+                array, dtype = np.asarray(value), NUMPY[known[name]]
+                feeds[name] = array.astype(dtype) if np.can_cast(array.dtype, dtype, "same_kind") else array
+        if missing := [info.name for info in _fed(graph) if info.name not in feeds]:
+            raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}")
+    return feed_sets
+
+
+def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> Iterator[Feeds]:
+    """Sets of inputs at several sizes, the likeliest first. The model will not accept them all."""
+    inputs, tables = _fed(graph), _table_sizes(graph)
+    seen: list[list[tuple[int, ...]]] = []
+    for seed, sizes in enumerate(_SIZES):
+        chosen = _shapes(inputs, sizes)
+        chosen = [tuple(shapes.get(info.name) or shapes.get("") or shape) for info, shape in zip(inputs, chosen)]
+        if (
+            seen.count(chosen) < (2 if not seen or seen[0] == chosen else 1)
+            and max(map(prod, chosen), default=0) <= _MOST_ELEMENTS
+        ):
+            seen.append(chosen)
+            rng = np.random.default_rng(seed)
+            length = next((shape[-1] for shape in chosen if len(shape) > 1), 1)
+            yield {
+                info.name: _value(info.type, shape, _Hints(info.name.lower(), tables.get(info.name, 2), length), rng)
+                for info, shape in zip(inputs, chosen)
+            }
+
+
+def _tensor_of(kind: TypeProto) -> TypeProto.Tensor:
+    for wrapper in ("sequence_type", "optional_type"):
+        if kind.HasField(wrapper):
+            return _tensor_of(getattr(kind, wrapper).elem_type)
+    return kind.tensor_type
+
+
+def _shapes(inputs: Sequence[ValueInfoProto], sizes: Sizes) -> list[tuple[int, ...]]:
+    named: dict[str, int] = {}
+    lengths: list[int] = []
+    shapes = {}
+    cached = False
+    # Masks come last: beside a cache, an axis that only they have covers both the cache and the new tokens.
+    for info in sorted(inputs, key=lambda info: "mask" in info.name.lower()):
+        shape = []
+        dims = _tensor_of(info.type).shape.dim
+        for axis, dim in enumerate(dims):
+            name, size = axis_name(dim), fixed_size(dim)
+            if size is None and name in named:
+                size = named[name]
+            elif size is None and (
+                _BATCH.search(name) or (axis == 0 and len(dims) > 1) or ("state" in info.name and not name)
+            ):
+                size = sizes.batch
+            elif size is None and "mask" in info.name.lower() and cached and lengths:
+                size = sizes.past + lengths[0]
+            elif size is None and _CACHE.search(f"{name} {info.name}"):
+                size, cached = sizes.past, True
+            elif size is None:
+                size = sizes.length + sizes.spread * len(lengths) * bool(name)
+                lengths.append(size)
+            if name:
+                named[name] = size
+            shape.append(size)
+        shapes[info.name] = tuple(shape)
+    return [shapes[info.name] for info in inputs]
+
+
+def _table_sizes(graph: GraphProto) -> dict[str, int]:
+    """For each value that indexes a stored table, directly or after a reshape, the rows of the shortest one."""
+    rows = {tensor.name: tensor.dims for tensor in graph.initializer}
+    sizes: dict[str, int] = {}
+    for node in reversed(graph.node):
+        name, size = "", 0
+        if node.op_type == "Gather" and len(node.input) == 2 and rows.get(node.input[0]):
+            name, size = node.input[1], 0 if any(a.i for a in node.attribute) else rows[node.input[0]][0]
+        elif node.op_type in ("Reshape", "Cast", "Identity", "Unsqueeze", "Squeeze", "Flatten") and node.input:
+            name, size = node.input[0], sizes.get(next(iter(node.output), ""), 0)
+        if size:
+            sizes[name] = min(size, sizes.get(name, size))
+    return sizes
+
+
+class _Hints(NamedTuple):
+    name: str
+    rows: int  # ids stay below this
+    length: int  # of the first input that has one
+
+
+def _value(kind: TypeProto, shape: tuple[int, ...], hints: _Hints, rng: np.random.Generator) -> Any:
+    if kind.HasField("sequence_type"):
+        return [_value(kind.sequence_type.elem_type, shape, hints, rng) for _ in range(2)]
+    if _tensor_of(kind).elem_type not in NUMPY:
+        raise Unfeedable(f'no value can be generated for the type of the input "{hints.name}"')
+    dtype = NUMPY[_tensor_of(kind).elem_type]
+    if dtype.kind == "O":
+        return np.array(["one", "two words", ""], object)[rng.integers(0, 3, shape), ...]
+    return np.asarray(_numbers(shape, is_float(dtype), dtype.kind == "b", hints, rng)).astype(dtype)
+
+
+def _numbers(shape: tuple[int, ...], real: bool, boolean: bool, hints: _Hints, rng: np.random.Generator) -> Array:
+    words = set(re.split("[^a-z]+", hints.name))
+    if "mask" in hints.name:
+        mask = np.ones(shape)
+        if len(shape) > 1 and shape[-1] > 1:
+            mask[1:, ..., -1] = 0  # all rows but the first are padded
+        return mask
+    if real:  # a few numbers are more likely a speed or a scale than data, and must then be positive
+        return rng.uniform(0.5, 1.5, shape) if len(shape) <= 1 and prod(shape) <= 4 else rng.standard_normal(shape)
+    if boolean:
+        return rng.integers(0, 2, shape)
+    if words & {"position", "positions"} and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape)
+    if words & {"length", "lengths", "len", "lens"}:
+        return np.full(shape, hints.length)
+    return np.full(shape, 16000) if words & {"sr", "rate"} else rng.integers(0, hints.rows, shape)

@@ -1,0 +1,113 @@
+"""The command's summary and its progress bar. Both are plain text unless they go to a terminal."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from typing import Any, TextIO
+
+from folding.errors import Reason, printable
+from folding.graph.indexing import count_nodes
+from folding.storage.writing import Progress
+from onnxfold.api import Outcome
+from onnxfold.report import refusals, successes
+from onnxfold.typed import format_size
+
+_MOST_OPS = 10
+_PROGRESS_AFTER = 1.0  # seconds
+
+Row = tuple[str, str, str, str]
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _row(label: str, before: int, after: int) -> Row:
+    return printable(label)[:30], f"{before:,}", f"{after:,}", f"{after - before:+,}" if after != before else ""
+
+
+def _table(outcome: Outcome) -> list[Row]:
+    """The ops whose count changed most, then the totals."""
+    before, after = Counter(outcome.run.module.node_counts), Counter(count_nodes(outcome.run.module))
+    changed = sorted(
+        (op for op in before | after if before[op] != after[op]), key=lambda op: -abs(after[op] - before[op])
+    )
+    shown = changed[:_MOST_OPS]
+    rows = [_row(op, before[op], after[op]) for op in shown]
+    rest = [sum(count for op, count in counts.items() if op not in shown) for counts in (before, after)]
+    rows += [_row("other ops", *rest)] if shown and any(rest) else []
+    size, new_size = outcome.model.size, outcome.size
+    sizes = (
+        "bytes",
+        format_size(size),
+        format_size(new_size),
+        f"{new_size / size - 1:+.1%}" if new_size != size else "",
+    )
+    return [*rows, _row("nodes", before.total(), after.total()), sizes]
+
+
+def _tally(label: str, counts: Counter[str]) -> list[str]:
+    parts = [f"{name} {count:,}" for name, count in counts.most_common(5)]
+    rest = sum(count for _, count in counts.most_common()[5:])
+    return [f"{label:<13}{', '.join(parts + [f'others {rest:,}'] * bool(rest))}"] if counts else []
+
+
+def _notes(outcome: Outcome, check: str) -> list[str]:
+    changes = list(successes(outcome.run))
+    refused = list(refusals(outcome.causes))
+    lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
+    lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))
+    lines += _tally("not changed", Counter(remark.reason or "" for remark in refused))
+    routine = (Reason.RUNTIME_INPUT, Reason.DYNAMIC_AXIS, Reason.BLOCKED_INPUT, Reason.EXCLUDED, Reason.QUANTIZED)
+    notable = {remark.reason: remark for remark in reversed(refused) if remark.reason not in routine}
+    lines += [f'{"":13}{r.op_type} "{r.node}": {r.detail}' for r in list(notable.values())[:2]]
+    lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
+    lines.append(f"{'check':<13}{check}")
+    written = [str(path) for path in reversed(outcome.layout.files)] if outcome.layout else ["nothing"]
+    lines.append(f"{'wrote':<13}{' and '.join(written)}")
+    return [*map(printable, lines), f"{'status':<13}{outcome.status}"]
+
+
+def print_summary(outcome: Outcome, check: str) -> None:
+    rows = [("", "before", "after", "change"), *_table(outcome)]
+    width = max(12, *(len(row[0]) for row in rows))
+    lines = [f"{label:<{width}} {before:>10} {after:>10} {change:>9}".rstrip() for label, before, after, change in rows]
+    notes = _notes(outcome, check)
+    if not _is_terminal(sys.stdout) or os.environ.get("NO_COLOR"):
+        print("\n".join([*lines, "", *notes]))
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    texts = [Text(line) for line in (*lines, "", *notes)]
+    texts[0].stylize("underline")
+    for text, row in zip(texts[1:], rows[1:]):
+        text.stylize("green" if row[3].startswith("-") else "yellow", len(text) - len(row[3]))
+    for text in texts[len(rows) - 2 : len(rows)]:
+        text.stylize("bold")
+    for text in texts[len(rows) :]:
+        text.stylize("cyan", 0, 13)
+    Console(soft_wrap=True).print(Text("\n").join(texts))
+
+
+@contextmanager
+def progress_bar(wanted: bool) -> Iterator[Progress | None]:
+    """A bar on standard error that appears once the work has taken a second."""
+    start = monotonic()
+    shown: list[Any] = []
+
+    def update(doing: str, done: int, total: int) -> None:
+        if not shown and monotonic() - start > _PROGRESS_AFTER:
+            from rich.console import Console
+            from rich.progress import Progress as Bar
+
+            bar = stack.enter_context(Bar(console=Console(stderr=True), transient=True))
+            shown.extend((bar, bar.add_task(doing)))
+        if shown:
+            shown[0].update(shown[1], description=doing, completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield update if wanted and _is_terminal(sys.stderr) else None
