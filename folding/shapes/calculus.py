@@ -32,19 +32,26 @@ def _non_negative(dim: Dim, depth: int) -> bool:
 
 
 def _by_substitution(dim: Expr, depth: int) -> bool:
-    """Replace the newest atom that has a definition by what bounds it."""
+    """Replace an atom that has a definition by what bounds it.
+
+    Case splits come first, since the argument that serves as a bound for another atom may differ from case to case.
+    """
     algebra = dim.algebra
-    for monomial, factor in reversed(dim.terms.items()):
-        atom = algebra.atoms[monomial[0]] if len(monomial) == 1 else None
-        if atom is None or atom.kind not in ("min", "max", "div"):
-            continue
-        rest = algebra.polynomial({m: c for m, c in dim.terms.items() if m != monomial})
-        if atom.kind == "div":
-            numerator, divisor = atom.arguments
-            return _non_negative(rest * divisor + (numerator - (divisor - 1) * (factor > 0)) * factor, depth)
-        cases = (_non_negative(rest + argument * factor, depth) for argument in atom.arguments)
-        return all(cases) if (atom.kind == "min") == (factor > 0) else any(cases)
-    return False
+    linear = ((algebra.atoms[monomial[0]], factor) for monomial, factor in dim.terms.items() if len(monomial) == 1)
+    defined = [
+        (atom.kind != "div" and (atom.kind == "min") == (factor > 0), atom.number, factor)
+        for atom, factor in linear
+        if atom.kind in ("min", "max", "div")
+    ]
+    if not defined:
+        return False
+    splits, number, factor = max(defined)
+    atom, rest = algebra.atoms[number], algebra.polynomial(dim.terms | {(number,): 0})
+    if atom.kind == "div":
+        numerator, divisor = atom.arguments
+        return _non_negative(rest * divisor + (numerator - (divisor - 1) * (factor > 0)) * factor, depth)
+    cases = (_non_negative(rest + argument * factor, depth) for argument in atom.arguments)
+    return all(cases) if splits else any(cases)
 
 
 def _members(kind: str, dims: Iterable[Dim]) -> list[Dim]:
@@ -85,7 +92,10 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return _extreme("max", a, b)
+    result = _extreme("max", a, b)
+    if isinstance(result, Expr) and low(result) < (floor := max(low(a), low(b))):  # it took a proof, so keep that
+        result.algebra.raise_floor(result, floor)
+    return result
 
 
 def floor_div(dim: Dim, divisor: int) -> Dim:
@@ -148,15 +158,19 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     for member in members:
         if not isinstance(member, Expr) or low(member) > 1:
             return member
-    members = [member for member in members if not any(_is_capped(member, other) for other in members)]
+    for member in members[::-1]:
+        if any(other != member and _gives_way(member, other) for other in members):
+            members.remove(member)
     if len(members) == 1:
         return members[0]
     kind = "broadcast" if len(members) <= limits.EXPRESSION_SIZE else "large"
     return algebra_of(a, b).atom(kind, tuple(members), min(map(low, members)), max(map(high, members)))
 
 
-def _is_capped(dim: Dim, whole: Dim) -> bool:
-    """Whether dim is min(whole, n) for an n above 1: it broadcasts with `whole` only by being equal to it."""
+def _gives_way(dim: Dim, whole: Dim) -> bool:
+    """Whether broadcasting the two can only give `whole`: dim is from 1 to whole, or min(whole, n) for an n above 1."""
+    if low(dim) > 0 and at_most(dim, whole):
+        return True
     atom = dim.atom if isinstance(dim, Expr) else None
     if atom is None or atom.kind != "min" or whole not in atom.arguments:
         return False

@@ -80,7 +80,7 @@ class Expr:
                     corners = (a * atom.low, a * atom.high, b * atom.low, b * atom.high)
                     a, b = min(corners), max(corners)
                 low, high = low + a, high + b
-            self._bounds = (max(low, 1) if self in algebra.positive else low, high)
+            self._bounds = (max(low, algebra.floors.get(self, low)), high)
             self._epoch = algebra.epoch
         return self._bounds
 
@@ -97,7 +97,7 @@ class Algebra:
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
-        self.positive: set[Expr] = set()
+        self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
@@ -135,14 +135,22 @@ class Algebra:
     def fresh(self) -> Expr:
         return self.size("unknown", key=next(self._numbers))
 
+    def raise_floor(self, dim: Expr, floor: int) -> None:
+        self.floors[dim] = floor
+        if dim.atom:
+            dim.atom.low = floor
+        self.epoch += 1
+
     def learn_positive(self, size: Dim) -> None:
         """Record that the model fails unless this size is at least 1."""
-        if isinstance(size, Expr) and low(size) < 1:
-            self.positive.add(size)
-            if len(size.terms) == 1 and all(atom.low >= 0 for atom in size.atoms()):
-                for atom in size.atoms():
-                    atom.low = max(atom.low, 1)
-            self.epoch += 1
+        pending = [size]
+        while pending:
+            if isinstance(dim := pending.pop(), Expr) and low(dim) < 1:
+                self.raise_floor(dim, 1)
+                if dim.atom and dim.atom.kind in ("broadcast", "min"):
+                    pending += dim.atom.arguments
+                elif not dim.atom and len(dim.terms) == 1 and all(atom.low >= 0 for atom in dim.atoms()):
+                    pending += (self.polynomial({(atom.number,): 1}) for atom in dim.atoms())
 
 
 def terms_of(dim: Dim) -> Terms:

@@ -5,7 +5,7 @@ from collections import deque
 
 from folding.errors import NotChanged, refusal_from
 from folding.graph.ir import Node, Value
-from passes.rules import algebra, layout, lowering, slices, structure, targets, weights  # noqa: F401 (they register)
+from passes.rules import algebra, gemm, layout, lowering, slices, structure, targets, weights  # noqa: F401 (they register)
 from passes.rules.rewriter import RULES, Rewriter, Rule, is_open, result
 from passes.run import Change, Run
 

@@ -22,9 +22,12 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def reshaped(edit: Rewriter, data: Value, shape: Shape) -> Value | None:
-    """The data in this shape by at most one node with constant arguments, if that can be done for every size."""
-    source = data.fact.shape
+def reshaped(edit: Rewriter, data: Value, shape: Shape, source: Shape | None = None) -> Value | None:
+    """The data in this shape by at most one node with constant arguments, if that can be done for every size.
+
+    A value that has just been emitted has no fact yet, so its shape is given as `source`.
+    """
+    source = data.fact.shape if source is None else source
     if source == shape:
         return data
     if source is not None:
@@ -56,7 +59,7 @@ def reshape_chain(node: Node, edit: Rewriter) -> Value | None:
     return None
 
 
-def _perm(node: Node) -> list[int]:
+def perm_of(node: Node) -> list[int]:
     return list_of(node, 1, "perm") or list(reversed(range(len(known(operand(node).fact.shape)))))
 
 
@@ -70,8 +73,8 @@ def transpose_chain(node: Node, edit: Rewriter) -> Value | None:
     inner = edit.source(operand(node), "Transpose")
     if inner is None:
         return None
-    first = _perm(inner)
-    perm = [first[axis] for axis in _perm(node)]
+    first = perm_of(inner)
+    perm = [first[axis] for axis in perm_of(node)]
     if perm != sorted(perm) and not edit.sole_source(operand(node), "Transpose"):
         return None
     return _transposed(edit, operand(inner), perm)
@@ -82,7 +85,7 @@ def transpose_of_ones(node: Node, edit: Rewriter) -> Value | None:
     """Transpose(x) that only moves axes of size 1 -> Reshape(x)"""
     data = operand(node)
     shape = known(data.fact.shape)
-    moved = [axis for axis in _perm(node) if shape[axis] != 1]
+    moved = [axis for axis in perm_of(node) if shape[axis] != 1]
     return reshaped(edit, data, known(result(node).fact.shape)) if moved == sorted(moved) else None
 
 
@@ -113,17 +116,5 @@ def transpose_between_reshapes(node: Node, edit: Rewriter) -> Value | None:
     data = operand(inner)
     shape = known(data.fact.shape)
     runs = known(_runs(shape, known(result(inner).fact.shape)))
-    perm = [axis for merged in _perm(middle) for axis in runs[merged]]
+    perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
     return _transposed(edit, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
-
-
-@rule("movement", "Gemm", exact=False)
-def transpose_into_gemm(node: Node, edit: Rewriter) -> Value | None:
-    """Gemm(Transpose(a), b) -> Gemm(a, b) with transA, and so for b"""
-    for position, flag in enumerate(("transA", "transB")):
-        inner = edit.sole_source(operand(node, position), "Transpose")
-        if inner and _perm(inner) == [1, 0]:
-            inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
-            flipped = {flag: int(not node.operation.attributes[flag])}
-            return edit.emit("Gemm", *inputs, **node.operation.given() | flipped)
-    return None

@@ -14,6 +14,7 @@ from folding.kernels.rounding import wide
 from folding.shapes.registry import known
 from folding.storage.tensors import ArrayTensor, StreamedTensor, Tensor
 from folding.sweep import QUANTIZERS
+from passes.rules.layout import RESHAPES
 from passes.rules.rewriter import Rewriter, constant_of, list_of, operand, optional, rule
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -92,13 +93,17 @@ def _own(value: Value | None, reader: Node) -> bool:
     return value is None or (list(value.uses) == [reader] and not value.pinned) or known(value.tensor).nbytes < _SMALL
 
 
+def _freed_bytes(*values: Value | None) -> int:
+    return sum(value.tensor.nbytes for value in values if value and value.tensor and len(value.uses) == 1)
+
+
 def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array | None) -> Value | None:
     """The layer that gives `its result * scale + shift`."""
     node, dtype = layer.node, layer.weights.dtype
     op_type, attributes = node.kind, node.operation.given()
     weights, bias = operand(node, 1), optional(node, 2)
     if op_type == "MatMul" and shift is not None:
-        require(layer.rank == 2 and _has_gemm(dtype), Reason.RANK_MISMATCH, "only Gemm has a bias")
+        require(layer.rank == 2 and has_gemm(dtype), Reason.RANK_MISMATCH, "only Gemm has a bias")
         op_type = "Gemm"
     if (scale is not None and (len(weights.uses) > 1 or weights.pinned)) or not _own(bias, node):
         return None
@@ -110,12 +115,7 @@ def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array |
         offset = old * (1 if scale is None else scale) + (0 if shift is None else shift)
     attributes.pop("beta", None)
     new_bias = None if offset is None else ArrayTensor(_narrowed(offset, dtype))
-    freed = [
-        known(value.tensor).nbytes
-        for value in (bias, *edit.root.inputs)
-        if value and value.tensor and len(value.uses) == 1
-    ]
-    if new_bias and not edit.run.affords(new_bias.nbytes - sum(freed)):
+    if new_bias and not edit.run.affords(new_bias.nbytes - _freed_bytes(bias, *edit.root.inputs)):
         return None
     if scale is not None:
         require(np.isfinite(scale).all(), Reason.UNDEFINED_RESULT, "the scale is not finite")
@@ -124,7 +124,7 @@ def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array |
     return edit.inheriting(node, edit.emit(op_type, *inputs, **attributes))
 
 
-def _has_gemm(dtype: int) -> bool:
+def has_gemm(dtype: int) -> bool:
     """onnxruntime has a MatMul for integers, but no Gemm."""
     return dtype in (FLOAT, DOUBLE, FLOAT16)
 
@@ -144,7 +144,7 @@ def batch_norm_into_weights(node: Node, edit: Rewriter) -> Value | None:
     return _absorbed(edit, layer, scale, beta - mean * scale)
 
 
-def _with_constant(node: Node) -> tuple[Value, Value] | None:
+def with_constant(node: Node) -> tuple[Value, Value] | None:
     """The run-time operand and the constant one, where the order of the two allows absorbing it."""
     a, b = operand(node), operand(node, 1)
     if b.fact.tensor:
@@ -154,41 +154,46 @@ def _with_constant(node: Node) -> tuple[Value, Value] | None:
 
 @rule("weights", "Mul", "Div", exact=False)
 def scale_into_weights(node: Node, edit: Rewriter) -> Value | None:
-    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul"""
-    pair = _with_constant(node)
-    if pair is None or not edit.source(pair[0], *_LAYERS):
+    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
+
+    A MatMul's bias may lie in between, and for a scalar so may reshapes and transposes.
+    """
+    pair = with_constant(node)
+    if pair is None:
         return None
-    layer = _layer(edit, pair[0])
-    factors = _per_channel(layer, pair[1])
-    return _absorbed(edit, layer, factors if node.kind == "Mul" else 1 / factors, None)
+    value, factor = pair
+    moves: list[Node] = []
+    while factor.fact.shape in ((), (1,)) and (move := edit.sole_source(value, "Transpose", *RESHAPES)):
+        moves.append(move)
+        value = operand(move)
+    add = edit.sole_source(value, "Add")
+    value, bias = (add and with_constant(add)) or (value, None)
+    if not edit.source(value, *(("MatMul",) if bias else _LAYERS)) or pair[0].fact.shape == ():
+        return None
+    layer = _layer(edit, value)
+    scale = _per_channel(layer, factor) ** (1 if node.kind == "Mul" else -1)
+    if add and bias and not _own(bias, add):
+        return None
+    scaled_bias = ArrayTensor(_narrowed(_per_channel(layer, bias) * scale, layer.weights.dtype)) if bias else None
+    if bias and scaled_bias and not edit.run.affords(scaled_bias.nbytes - _freed_bytes(bias)):
+        return None
+    new = known(_absorbed(edit, layer, scale, None))
+    if add and scaled_bias:
+        new = edit.inheriting(add, edit.emit("Add", new, edit.constant(scaled_bias, "bias")))
+    for move in reversed(moves):
+        new = edit.inheriting(move, edit.emit(move.kind, new, *move.inputs[1:], **move.operation.given()))
+    return new
 
 
 @rule("weights", "Add", "Sub", exact=False)
 def bias_into_weights(node: Node, edit: Rewriter) -> Value | None:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose and Gemm"""
-    pair = _with_constant(node)
+    pair = with_constant(node)
     if pair is None or not edit.source(pair[0], "Conv", "ConvTranspose", "Gemm"):
         return None
     layer = _layer(edit, pair[0])
     terms = _per_channel(layer, pair[1])
     return _absorbed(edit, layer, None, terms if node.kind == "Add" else -terms)
-
-
-@rule("weights", "Add", exact=False)
-def matmul_add_to_gemm(node: Node, edit: Rewriter) -> Value | None:
-    """MatMul(a, b) + constant -> Gemm(a, b, constant), for matrices"""
-    pair = _with_constant(node)
-    inner = pair and edit.sole_source(pair[0], "MatMul")
-    if not pair or not inner or not _has_gemm(pair[0].fact.dtype):
-        return None
-    factors = [operand(inner), operand(inner, 1)]
-    if any(len(f.fact.shape or ()) != 2 or (f.producer and f.producer.kind in QUANTIZERS) for f in factors):
-        return None
-    # Gemm only stretches C. An axis of the product that may be 1 could itself be stretched by the Add.
-    sizes, own = known(pair[0].fact.shape), known(pair[1].fact.shape)
-    if len(own) > 2 or any(size not in (1, whole) for size, whole in zip(own[::-1], sizes[::-1])):
-        return None
-    return edit.inheriting(inner, edit.emit("Gemm", *factors, pair[1]))
 
 
 @rule("weights", "Conv", exact=False)

@@ -1,0 +1,1 @@
+"""Random valid graphs, and the checks that hold the whole pipeline to its promises. `make fuzz` runs them at length."""
