@@ -31,6 +31,7 @@ class Control:
 
     def reset(self) -> None:
         self.taken.clear()
+        self._bodies.clear()
         self.spent = 0
 
     def outcome(self, node: Node) -> Outcome:
@@ -98,7 +99,7 @@ class Control:
         sweep = self.sweep
         results, refusal = None, None
         self._loop_depth += 1
-        if not node.frozen and all(value.fact.constant for value in node.reads()):
+        if not node.frozen and all(value.fact.constant for value in node.inputs if value):
             try:
                 results = loops.run(loop, self)
             except Exception as error:

@@ -15,7 +15,7 @@ from folding.dtypes import BOOL, INT64, Array
 from folding.errors import NotChanged, Reason, require
 from folding.facts import Fact, FactTable
 from folding.graph.annotations import declared_dims
-from folding.graph.ir import Graph, Node
+from folding.graph.ir import Graph, Node, label_of
 from folding.kernels.checks import checked_axis
 from folding.kernels.movement import joined
 from folding.shapes.dims import Algebra
@@ -144,8 +144,16 @@ def _values(fact: Fact) -> Array:
     return fact.tensor.array()
 
 
+def _obstacle(body: Graph, step: int) -> NotChanged:
+    """Why a step gave no constants."""
+    for node in body.walk():
+        if node.refusal and all(value.fact.constant for value in node.reads()):
+            return NotChanged(node.refusal.reason, f'in step {step}, "{label_of(node)}" stays: {node.refusal.detail}')
+    return NotChanged(Reason.RUNTIME_INPUT, "its body reads a value that is known only at run time")
+
+
 def run(loop: Loop, control: Control) -> list[Fact]:
-    """The outputs of a loop that reads only constants."""
+    """The outputs of a loop whose inputs are constant."""
     facts = control.sweep.facts
     state, outputs = loop.state, list[Fact]()
     rows: list[list[Fact]] = []
@@ -156,8 +164,7 @@ def run(loop: Loop, control: Control) -> list[Fact]:
         require(step < limits.LOOP_STEPS, Reason.TOO_MUCH_WORK, "it runs for more than {:,} steps", limits.LOOP_STEPS)
         outputs = control.step(loop.body, inputs)
         if not all(fact.constant for fact in outputs):
-            inner = next((node.refusal for node in loop.body.walk() if node.refusal), None)
-            raise NotChanged(inner.reason if inner else Reason.NO_KERNEL, f"in step {step} of its body: {inner}")
+            raise _obstacle(loop.body, step)
         state = loop.state_after(outputs)
         rows.append(outputs[loop.skipped + len(state) :])
     scans = len(loop.body.sink.inputs) - loop.skipped - len(state)

@@ -90,17 +90,19 @@ class Sweep:
             return True
         key, atoms = self.key(node), len(self.facts.algebra.atoms)
         repeats = key in self.numbers
-        facts, refusal = self.outcome(node)
-        node.refusal = node.refusal if refusal is None and facts[0].constant else refusal
-        news = False
+        facts, node.refusal = self.outcome(node)
+        news = any(fact.constant for fact in facts)
         for value, fact in zip(node.outputs, facts):
             if value and value.fact is UNSWEPT:
                 value.fact = fact
-                news |= repeats or fact.constant or fact in key
+                news |= repeats or fact in key
             elif value and value.fact is not fact:
                 news |= repeats or fact in key or _says_more(fact, value.fact, atoms)
         if key in self.numbers:
-            self.numbers[key] = [value.fact if value else fact for value, fact in zip(node.outputs, facts)], refusal
+            self.numbers[key] = (
+                [value.fact if value else fact for value, fact in zip(node.outputs, facts)],
+                node.refusal,
+            )
         return news
 
     def key(self, node: Node) -> tuple[Operation, *tuple[Fact | None, ...]]:
@@ -163,7 +165,7 @@ class Sweep:
 
 def _says_more(new: Fact, old: Fact, atoms: int) -> bool:
     """Whether a second inference found what the first did not. An unknown that it has just made up is no find."""
-    if new.constant or new.symbols or (new.dtype and not old.dtype):
+    if new.symbols or (new.dtype and not old.dtype):
         return True
     if new.shape is None or old.shape is None:
         return new.shape is not None

@@ -85,7 +85,7 @@ class _Frontier:
         return Price(price - granted, len(nodes), granted)
 
     def _is_fair(self, price: Price) -> bool:
-        return self.run.options.max_growth is not None or price.bytes <= BYTES_PER_NODE * price.nodes
+        return self.run.options.max_growth is not None or price.bytes <= BYTES_PER_NODE * max(price.nodes, 1)
 
     def _groups(self, values: Sequence[Value]) -> list[tuple[list[Value], list[Node]]]:
         """Values that share a source, each group with the open nodes above it."""

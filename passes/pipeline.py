@@ -8,7 +8,7 @@ import numpy as np
 from folding import limits
 from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph import interface
-from folding.graph.committing import Style, commit
+from folding.graph.committing import Style, commit, commit_functions
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
 from folding.kernels.checks import TERMS, Terms
@@ -83,7 +83,7 @@ def _simplify(run: Run) -> None:
 
     step("prune", pruning.prune)
     for _ in range(_MOST_ROUNDS):
-        run.unsettled = False
+        run.unsettled, start = False, run.editor.edits
         step("sweep", lambda run: run.sweep.run())
         step("branches", branches.inline_branches)
         step("share", pruning.share_constants)
@@ -97,6 +97,9 @@ def _simplify(run: Run) -> None:
             if run.editor.edits == settled:
                 break
         step("functions", pruning.drop_unused_functions)
+        if run.module.functions and run.editor.edits != start:  # a simpler body may tell more of its calls
+            commit_functions(run.module, Style())
+            run.unsettled = True
         # A fold that was too dear may be cheap now that a rule has removed the other reader of its source.
         if not run.unsettled and (run.editor.edits == folded or not frontier.has_refusals(run)):
             break

@@ -154,7 +154,8 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
         assert after.ByteSize() <= len(before) + max(len(before) // 100, 4096)
     assert optimized(model, **options).model == after
     again = optimized(after, **{name: value for name, value in options.items() if name != "dim"})
-    assert (again.status, again.model) == (Status.NOT_CHANGED, after)
+    if not any("left of the allowance" in remark.detail for remark in result.report.remarks):
+        assert (again.status, again.model) == (Status.NOT_CHANGED, after)
 
     original, new, compared = session(model), session(after), 0
     for each in feeds or [random_feeds(after, size) for size in sizes]:

@@ -20,10 +20,9 @@ class Style(NamedTuple):
 
 
 def commit(module: Module, style: Style) -> None:
-    """Afterwards the index no longer matches the protos, so this is done once, at the end."""
     model = module.model.proto
-    for root in module.roots():
-        _Writer(module, style).graph(root, ChainMap())
+    _Writer(module, style).graph(module.graph, ChainMap())
+    commit_functions(module, style)
     functions = [root.proto for root in module.functions.values()]
     if len(functions) != len(model.functions):
         del model.functions[:]
@@ -32,6 +31,12 @@ def commit(module: Module, style: Style) -> None:
     for function in model.functions:
         _drop_own_imports(function, [function.node])
     _drop_own_imports(model, bodies_of(model))
+
+
+def commit_functions(module: Module, style: Style) -> None:
+    """Calls are looked into by way of the functions' protos, so these are also brought up to date between sweeps."""
+    for body in module.functions.values():
+        _Writer(module, style).graph(body, ChainMap())
 
 
 def _drop_own_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]]) -> None:

@@ -64,7 +64,7 @@ class Editor:
         """Let the node just added for `new` define `old` instead, and inherit the name and notes of its producer."""
         node, former = new.producer, old.producer
         assert node and not new.uses
-        if former and not node.template:
+        if former and not node.template and len(former.outputs) == 1:
             self.inherit(node, former)
         self._disown(old)
         node.outputs[node.outputs.index(new)], old.producer = old, node
@@ -100,10 +100,13 @@ class Editor:
         self._move_uses(old, new)
         return True
 
-    def _copy(self, target: Value, source: Value, before: Node) -> None:
-        copy = self.add_node(before, target.graph.operations.standard("Identity", {}), [source], target.name).outputs[0]
+    def _copy(self, target: Value, source: Value, after: Node) -> None:
+        copy = self.add_node(
+            after.next, target.graph.operations.standard("Identity", {}), [source], target.name
+        ).outputs[0]
         assert copy
         self.redefine(target, copy)
+        self.rewired.append(after.next)
 
     def _move_uses(self, old: Value, new: Value) -> None:
         for node in old.uses:

@@ -99,7 +99,15 @@ def joined_shape(site: Site, shapes: list[Shape | None], axis: int) -> Shape:
     require(len(set(map(len, ranked))) == 1, Reason.RANK_MISMATCH, "the ranks are unknown or differ")
     axis = checked_axis(axis, len(ranked[0]))
     total = sum(shape[axis] for shape in ranked) if len(ranked) == len(shapes) else site.algebra.fresh()
-    return with_size(tuple(map(simplest, zip(*ranked))), axis, total)
+    # The other sizes must be equal, but onnxruntime does not check those of an empty input, and ignores them.
+    filled = [shape for shape in ranked if all(low(size) > 0 for size in shape)]
+
+    def common(position: int, sizes: Shape) -> Dim:
+        if filled:
+            return simplest(shape[position] for shape in filled)
+        return sizes[0] if len(set(sizes)) == 1 and len(ranked) == len(shapes) else site.algebra.fresh()
+
+    return tuple(total if position == axis else common(position, sizes) for position, sizes in enumerate(zip(*ranked)))
 
 
 @shape_rule("Concat")

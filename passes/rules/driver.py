@@ -63,6 +63,8 @@ def settle(edit: Rewriter, name: str) -> list[Node]:
     for node in touched:
         if node is not node.graph.sink:
             run.unsettled |= run.sweep.revisit(node)
+    # What is known of a node with subgraphs comes from sweeping them whole.
+    run.unsettled |= any(node.graph.owner for node in (edit.root, *touched))
     touched += (next(iter(value.uses)) for value in editor.relieved if len(value.uses) == 1)
     editor.rewired.clear()
     editor.relieved.clear()

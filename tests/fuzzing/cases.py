@@ -1,7 +1,9 @@
 """One seed, one model, held to the five promises."""
 
+from contextlib import suppress
+
 import numpy as np
-from onnx import helper
+from onnx import ModelProto, helper
 
 import oracle
 from fuzzing.builder import Builder, info_of
@@ -50,12 +52,46 @@ def _as_function(model):
     return model
 
 
+def _guard_concats(nodes):
+    """Beside each Concat, put one of non-empty tensors: onnxruntime does not check the shapes of empty ones."""
+    result = []
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _guard_concats(attribute.g.node)
+        result.append(node)
+        if node.op_type == "Concat":
+            stem = f"{node.output[0]}_guard"
+            result.append(helper.make_node("Constant", [], [stem], value=helper.make_tensor("", 7, [], [1])))
+            for i, name in enumerate(node.input):
+                result.append(helper.make_node("Shape", [name], [f"{stem}_shape{i}"]))
+                result.append(helper.make_node("Add", [f"{stem}_shape{i}", stem], [f"{stem}_larger{i}"]))
+                result.append(helper.make_node("ConstantOfShape", [f"{stem}_larger{i}"], [f"{stem}_{i}"]))
+            parts = [f"{stem}_{i}" for i in range(len(node.input))]
+            result.append(helper.make_node("Concat", parts, [f"{stem}_all"], axis=node.attribute[0].i))
+    del nodes[:]
+    nodes.extend(result)
+
+
+def valid_feeds(model, feed_sets):
+    strict = ModelProto.FromString(model.SerializeToString())
+    for body in (strict.graph, *strict.functions):
+        _guard_concats(body.node)
+    valid = []
+    with suppress(*oracle.RUNTIME_ERRORS):
+        session = oracle.session(strict)
+        for feeds in feed_sets:
+            with suppress(*oracle.RUNTIME_ERRORS):
+                session.run(None, feeds)
+                valid.append(feeds)
+    return valid
+
+
 def check_seed(seed):
     """Gives the rules that fired, or None if onnxruntime rejects the model as a whole."""
     model, feeds, options = random_case(seed)
-    try:
-        oracle.run(model, feeds[0])
-    except oracle.RUNTIME_ERRORS:
+    feeds = valid_feeds(model, feeds)
+    if not feeds:
         return None
     assert_sound(model, feeds)
     return {remark.rule for remark in oracle.keeps_promises(model, feeds, **options).report.remarks if remark.rule}

@@ -365,15 +365,15 @@ def where(b):
 def sequence(b):
     x = b.pick(ranks=range(1, 5))
     axis = axis_of(b, x)
+    split = b.choice([None, None, 2, [1, x.shape[axis] - 1]])
     if b.chance(0.6):
-        split = b.choice([None, None, 2, [1, x.shape[axis] - 1]])
         keepdims = b.between(0, 1) if split is None else 1
         items = b.add("SplitToSequence", x, *([] if split is None else [b.ints(split)]), axis=axis, keepdims=keepdims)
     else:
         items = b.add("SequenceConstruct", x, b.add("Neg", x))
         items = b.add("SequenceInsert", items, x) if b.chance(0.3) else items
     if b.chance(0.3):
-        b.add("ConcatFromSequence", items, axis=axis, new_axis=b.between(0, 1))
+        b.add("ConcatFromSequence", items, axis=axis, new_axis=int(split is None and b.chance()))
     for _ in range(b.between(0, 3)):
         b.add("SequenceAt", items, b.ints(b.between(-1, 1)))
 
