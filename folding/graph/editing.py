@@ -16,6 +16,7 @@ class Editor:
         self.module = module
         self.edits = 0
         self.removed: list[Node] = []
+        self.dropped: list[Value] = []  # stored values
         self.rewired: list[Node] = []  # nodes that got another input; a pass that cares takes them out
         self.relieved: list[Value] = []  # values that lost a reader, likewise
         self._suspects: list[Value] = []  # values that may have lost their last reader
@@ -182,6 +183,7 @@ class Editor:
             node = value.producer
             if node is None:
                 if value.graph.stored.pop(value, True) is None:
+                    self.dropped.append(value)
                     self._record(value, -1)
             elif node.alive and (_is_removable(node) or (forced and not isinstance(node.frozen, Kept))):
                 if not any(output.uses or output.pinned for output in node.outputs if output):

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SEED ?= 0
+COUNT ?= 20000
+
+.PHONY: demo test lint fuzz bench
+
+demo: $(VENV)/.product
+	mkdir -p build
+	$(BIN)/onnxfold models/demo.onnxtxt build/demo.onnx
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+fuzz: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m fuzzing $(SEED) $(COUNT)
+
+# All tools share one environment, and onnxfold is installed into it as a user would have it.
+bench: build/bench-env/.peers
+	build/bench-env/bin/pip install -q --force-reinstall --no-deps .
+	build/bench-env/bin/python -P benchmarks/run.py $(MODELS) $(FLAGS)
+
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ $(VENV)/.product
+
+build/bench-env/.peers: pyproject.toml
+	$(PYTHON) -m venv build/bench-env
+	build/bench-env/bin/pip install -q '.[check]' onnxsim onnxslim onnxscript huggingface_hub
+	touch $@
