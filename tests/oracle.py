@@ -1,5 +1,8 @@
 """What the tests compare with: onnxruntime, with its optimizations off."""
 
+import contextlib
+import re
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -167,3 +170,34 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
         compared += 1
     assert compared, "the original accepts none of the feeds"
     return result
+
+
+def sketch(inputs, constants, body, opset=18):
+    """A model from parts in the text syntax, with one node after each `;`.
+
+    A constant's values may be `?` for random positive ones. The values whose names start with `y` are the outputs.
+    """
+    rng = np.random.default_rng(0)
+
+    def filled(match):
+        count = np.prod([int(size) for size in match[2].split(",")])
+        return f"{match[1]} = {{{', '.join(str(n / 64) for n in rng.integers(32, 128, count))}}}"
+
+    constants = re.sub(r"(\[([\d, ]+)\] \w+) = \?", filled, constants)
+    model = parse(f"sketch ({inputs}) => () {constants and f'<{constants}>'} {{ {body.replace(';', ' ')} }}", opset)
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=n) for node in model.graph.node for n in node.output if n[:1] == "y"
+    )
+    for size in (2, 4, 1):
+        with contextlib.suppress(*RUNTIME_ERRORS):
+            for info, array in zip(model.graph.output, run(model, random_feeds(model, size))):
+                info.type.CopyFrom(
+                    helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
+                )
+            break
+    return model
+
+
+def reasons(result):
+    """For each op type that was refused, why."""
+    return {remark.op_type: remark.reason for remark in result.report.remarks if remark.reason}

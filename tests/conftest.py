@@ -1,0 +1,54 @@
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cli
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("oracle", "fuzzing")
+
+ROOT = Path(__file__).parents[1]
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command in this process."""
+    return lambda *words: Ran(cli.main([str(word) for word in words]), *capsys.readouterr())
+
+
+@pytest.fixture
+def process():
+    """Run the command as a process of its own, optionally under resource limits."""
+
+    def run(*words, **limits):
+        def limit():
+            import resource
+
+            for name, value in limits.items():
+                resource.setrlimit(getattr(resource, name), (value, value))
+
+        arguments = [sys.executable, ROOT / "cli.py", *words]
+        done = subprocess.run(
+            arguments, capture_output=True, text=True, timeout=120, preexec_fn=limit if limits else None
+        )
+        return Ran(done.returncode, done.stdout, done.stderr)
+
+    return run

@@ -1,0 +1,278 @@
+"""Each rule where it fires, and under each condition where it must not. All run against onnxruntime."""
+
+import pytest
+
+from oracle import keeps_promises, op_types, optimized, sketch
+from passes.pipeline import REWRITING_PASSES
+from passes.rules.rewriter import RULES
+
+INTS = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"
+N = "s = Shape(x); n = Gather(s, i0); m = Gather(s, i1)"
+CONV = "float[2,2,3] w = ?, float[2] b = ?, float[2] g = ?, float[2] v = ?, float[2,1] c = ?"
+NORM = "y = BatchNormalization(a, g, b, b, v)"
+DENSE = "float[3,2] w = ?, float[2] b = ?, float[2] g = ?, float[2] v = ?, float two = {2}"
+QUANTIZED = "q = QuantizeLinear(x, step); d = DequantizeLinear(q, step)"
+
+# For each rule: inputs, constants, nodes, and the ops that are left, or None where the rule must not fire.
+CASES = {
+    "reshape_target": [
+        ("float[n,m,4] x", INTS, f"{N}; t = Concat<axis=0>(n, m, i2, i2); y = Reshape(x, t)", "Reshape"),
+        ("float[n,m,4] x", INTS, f"{N}; p = Mul(n, m); t = Concat<axis=0>(p, i4); y = Reshape(x, t)", "Reshape"),
+        ("float[n,m,4] x", INTS, f"{N}; t = Concat<axis=0>(n, m, m1, i2); y = Reshape<allowzero=1>(x, t)", "Reshape"),
+        ("float[n,m,4] x", INTS, f"{N}; t = Concat<axis=0>(m, n, i4); y = Reshape<allowzero=1>(x, t)", None),
+        # [0, 4, -1] would fail for n = 0.
+        ("float[n,m,4] x", INTS, f"{N}; t = Concat<axis=0>(n, i4, m); y = Reshape<allowzero=1>(x, t)", None),
+    ],
+    "expand_target": [
+        ("float[n,1] x", INTS, f"{N}; t = Concat<axis=0>(n, i3); y = Expand(x, t)", "Expand"),
+        ("float[n,1] x", INTS, f"{N}; t = Concat<axis=0>(n, n); y = Expand(x, t)", None),
+    ],
+    "slice_bounds": [
+        ("float[n,m] x", INTS, f"{N}; y = Slice(x, i1, n)", "Slice"),
+        ("float[n,m] x", INTS, f"{N}; y = Slice(x, i1, m)", None),
+        ("float[n,m] x", INTS, f"{N}; e = Sub(n, i2); y = Slice(x, e, end)", None),  # n - 2 may be negative
+        ("float[n,m] x", INTS, f"{N}; y = Slice(x, m1, n, i0, m1)", None),
+    ],
+    "cast_like": [
+        ("float[n] x, int32[n] k", "", "y = CastLike(x, k)", "Cast"),
+        ("float[n] x, int64[n] k", "", "s = SequenceConstruct(x, x, x, x); j = ReduceSum<keepdims=0>(k); l = Sign(j); e = SequenceAt(s, l); y = CastLike(k, e)", None),
+    ],
+    "reshape_chain": [
+        ("float[n,4] x", f"{INTS}, int64[3] t = {{0,2,2}}", "a = Reshape(x, t); b = Unsqueeze(a, i3); y = Flatten(b)", "Identity"),
+        ("float[n,m] x", INTS, "a = Unsqueeze(x, i0); y = Unsqueeze(a, i2)", "Unsqueeze"),
+        ("float[n,m,k] x", "int64[3] t = {0,0,1}", "a = Flatten<axis=2>(x); y = Reshape(a, t)", None),
+    ],
+    "transpose_chain": [
+        ("float[n,2,3] x", "", "a = Transpose<perm=[1,2,0]>(x); y = Transpose<perm=[0,2,1]>(a)", "Transpose"),
+        ("float[n,3] x", "", "y1 = Transpose(x); a = Transpose(y1); y2 = Neg(a)", "Transpose Neg"),
+        ("float[n,2,3] x", "", "y1 = Transpose<perm=[1,2,0]>(x); y2 = Transpose<perm=[0,2,1]>(y1)", None),
+    ],
+    "transpose_of_ones": [
+        ("float[n,1,3] x", "", "y = Transpose<perm=[1,0,2]>(x)", "Reshape"),
+        ("float[n,2,3] x", "", "y = Transpose<perm=[1,0,2]>(x)", None),
+        ("float[1,n,m] x", "", "y = Transpose<perm=[1,2,0]>(x)", None),  # no constant target fits every size
+    ],
+    "transpose_between_reshapes": [
+        ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {2,3,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", "Transpose"),
+        ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {3,2,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
+        ("float[2,3,4,5] x", "int64[3] t = {6,5,4}, int64[4] u = {2,3,4,5}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
+        ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {2,3,5,4}", "a = Reshape(x, t); y1 = Transpose<perm=[0,2,1]>(a); y = Reshape(y1, u)", None),
+    ],
+    "slice_chain": [
+        ("float[n,5] x", INTS, "a = Slice(x, i1, end, i0); y = Slice(a, i1, i3, i1)", "Slice"),
+        ("float[n,9] x", INTS, "a = Slice(x, i1, end, i1, i2); y = Slice(a, i1, m1, i1)", "Slice"),
+        ("float[n] x", INTS, "a = Slice(x, i1, end); y = Slice(a, i0, m1)", "Slice"),
+        ("float[n] x", INTS, "a = Slice(x, i0, i2); y = Slice(a, i0, m1)", None),
+        ("float[n] x", INTS, "a = Slice(x, m1, end); y = Slice(a, i1, end)", None),
+        ("float[5] x", INTS, "a = Slice(x, i3, i0, i0, m1); y = Slice(a, i1, end)", None),
+        ("float[5] x", INTS, "y1 = Slice(x, i1, end); y2 = Slice(y1, i1, end)", None),
+    ],
+    "slice_of_concat": [
+        ("float[2] x, float[n] z", INTS, "a = Concat<axis=0>(x, z); b = Slice(a, i2, end); y = Neg(b)", "Neg"),
+        ("float[3] x, float[n] z", INTS, "a = Concat<axis=0>(x, z); y = Slice(a, i1, i3)", "Slice"),
+        ("float[1] x, float[2] z", INTS, "a = Concat<axis=0>(x, z, x); y = Slice(a, i1, end)", "Concat"),
+        ("float[2] x, float[2] z", INTS, "a = Concat<axis=0>(x, z); y = Slice(a, i1, i3)", None),
+        ("float[n] x, float[2] z", INTS, "a = Concat<axis=0>(x, z); y = Slice(a, i0, i2)", None),
+        ("float[3] x, float[2] z", INTS, "a = Concat<axis=0>(x, z); y = Slice(a, i2, i0, i0, m1)", None),
+        ("float[2,3] x", INTS, "a = Concat<axis=0>(x, x); y = Slice(a, i0, i2, i1)", None),
+    ],
+    "slices_to_split": [
+        ("float[n,4] x", INTS, "y2 = Slice(x, i1, end, i1); y3 = Neg(y2); y1 = Slice(x, i0, i1, m1)", "Split Neg"),
+        ("float[n,4] x", INTS, "y1 = Slice(x, i0, i1, i1); y2 = Slice(x, i2, end, i1)", None),
+        ("float[n,4] x", INTS, "y1 = Slice(x, i0, i2, i1); y2 = Slice(x, i1, end, i1)", None),
+        ("float[n,4] x", INTS, "y1 = Slice(x, i0, i2, i1); y2 = Slice(x, i2, i3, i1)", None),
+        ("float[n,4] x", INTS, "y1 = Slice(x, i0, i2, i1, i2); y2 = Slice(x, i2, end, i1)", None),
+        ("float[n,4] x", INTS, "y1 = Slice(x, i0, i2, i0); y2 = Slice(x, i2, end, i0)", None),
+    ],
+    "scatter_of_nothing": [
+        ("float[n] x", "int64[0] at = {}, float[0] u = {}", "a = ScatterElements(x, at, u); y = Neg(a)", "Neg"),
+        ("float[4] x, int64[n] at, float[n] u", "", 'y = ScatterElements<reduction="add">(x, at, u)', None),
+    ],
+    "scatter_of_everything": [
+        ("float[2,n] x, float[2,n] u", "int64[2,1] at = {0,-1}", "a = ScatterND(x, at, u); y = Neg(a)", "Neg"),
+        ("float[1,2] x, float[1,2] u", "int64[1,2] at = {0,1}", "a = ScatterElements<axis=1>(x, at, u); y = Neg(a)", "Neg"),
+        ("float[2,n] x, float[2,n] u", "int64[2,1] at = {1,0}", "y = ScatterND(x, at, u)", None),
+        ("float[3,n] x, float[2,n] u", "int64[2,1] at = {0,1}", "y = ScatterND(x, at, u)", None),
+        ("float[n] x, float[2] u", "int64[2,1] at = {0,1}", "y = ScatterND(x, at, u)", None),
+        ("float[2] x, float[2] u", "int64[2,1] at = {0,1}", 'y = ScatterND<reduction="add">(x, at, u)', None),
+    ],
+    "concat_chain": [
+        ("float[n,2] x", "float[0,2] e = {}", "a = Concat<axis=0>(x, e, x); y = Concat<axis=-2>(x, a)", "Concat"),
+        ("float[2,2] x, float[4,1] z", "", "a = Concat<axis=0>(x, x); y = Concat<axis=1>(a, z)", None),
+        ("float[n] x", "", "y1 = Concat<axis=0>(x, x); y2 = Concat<axis=0>(y1, x)", None),
+    ],
+    "concat_of_split": [
+        ("float[4] x", "", "a, b = Split<num_outputs=2>(x); c = Concat<axis=0>(a, b); y = Neg(c)", "Neg"),
+        ("float[4] x", "", "a, b = Split<num_outputs=2>(x); y = Concat<axis=0>(b, a)", None),
+        ("float[4,1] x", "", "a, b = Split<num_outputs=2>(x); y = Concat<axis=1>(a, b)", None),
+    ],
+    "cast_chain": [
+        ("float[n] x", "", "a = Cast<to=11>(x); b = Cast<to=1>(a); y = Neg(b)", "Neg"),
+        ("bool[n] x", "", "a = Cast<to=7>(x); y = Cast<to=1>(a)", "Cast"),
+        ("float[n] x", "", "a = Cast<to=6>(x); y = Cast<to=1>(a)", None),
+        ("int32[n] x", "", "a = Cast<to=1>(x); y = Cast<to=6>(a)", None),
+        ("int32[n] x", "", "a = Cast<to=11>(x); y = Cast<to=3>(a)", None),
+        ("int32[n] x", "", "a = Cast<to=11>(x); y = Cast<to=8>(a)", None),
+    ],
+    "needless_expand": [
+        ("float[1,3] x, float[2,3] z", "int64[2] t = {2,3}", "a = Expand(x, t); y = Add(a, z)", "Add"),
+        ("float[1,3] x, float[3] z", "int64[2] t = {2,3}", "a = Expand(x, t); y = Add(a, z)", None),
+        ("float[1,3] x, float[n,3] z", "int64[2] t = {2,3}", "a = Expand(x, t); y = Add(a, z)", None),
+    ],
+    "sequence_to_split": [
+        ("float[9] x", "int64 k = {4}, int64 a = {0}, int64 b = {-1}", "s = SplitToSequence(x, k); y1 = SequenceAt(s, a); y2 = SequenceAt(s, b)", "Split"),
+        ("float[n,2] x", "int64 a = {1}", "s = SplitToSequence<keepdims=0>(x); y = SequenceAt(s, a)", "Gather"),
+        ("float[n] x", "int64 k = {2}, int64 a = {0}", "s = SplitToSequence(x, k); y = SequenceAt(s, a)", None),
+        ("float[4] x, int64 a", "", "s = SplitToSequence(x); y = SequenceAt(s, a)", None),
+        ("float[4] x", "int64 a = {0}", "s = SplitToSequence(x); y1 = SequenceAt(s, a); y2 = ConcatFromSequence<axis=0>(s)", None),
+    ],
+    "sequence_to_concat": [
+        ("float[n] x", "", "s = SequenceConstruct(x, x); y = ConcatFromSequence<axis=0>(s)", "Concat"),
+        ("float[n] x", "", "s = SequenceConstruct(x, x); y = ConcatFromSequence<axis=0, new_axis=1>(s)", None),
+    ],
+    "inference_dropout": [
+        ("float[n] x", "float r = {0.5}, bool t = {0}", "a = Dropout(x, r, t); y = Neg(a)", "Neg"),
+        ("float[n] x", "float r = {0}, bool t = {1}", "y = Dropout(x, r, t)", None),
+        ("float[n] x, bool t", "float r = {0}", "y = Dropout(x, r, t)", None),
+        ("float[n] x", "", "y1, y2 = Dropout(x)", None),
+    ],
+    "times_one": [
+        ("float[n,2] x", "float[2] one = {1,1}", "a = Mul(one, x); b = Div(a, one); y = Neg(b)", "Neg"),
+        ("float[n] x", "float[2] one = {1,1}", "y = Mul(x, one)", None),
+        ("float[n] x", "float one = {1}", "y = Div(one, x)", None),
+        ("float[n] x", "float near = {0.999995}", "y = Mul(x, near)", None),
+    ],
+    "plus_zero": [
+        ("int32[n] x", "int32 zero = {0}", "a = Add(zero, x); b = Sub(a, zero); y = Neg(b)", "Neg"),
+        ("float[n] x", "float zero = {0}", "y = Add(x, zero)", None),
+        ("int32[n] x", "int32 zero = {0}", "y = Sub(zero, x)", None),
+        ("int32[n] x", "int32[1,1] zero = {0}", "y = Add(x, zero)", None),
+    ],
+    "constant_logic": [
+        ("bool[n] x", "bool t = {1}, bool f = {0}", "a = And(x, t); b = Or(f, a); y = Not(b)", "Not"),
+        ("bool[3] x", "bool f = {0}", "y = And(x, f)", ""),
+        ("bool[n] x", "bool f = {0}", "y = And(x, f)", None),
+        ("bool[n] x", "bool[2] t = {1,1}", "y = And(x, t)", None),
+        ("bool[2] x", "bool[2] t = {1,0}", "y = And(x, t)", None),
+    ],
+    "constant_where": [
+        ("float[n] x, float z", "bool f = {0}", "a = Where(f, z, x); y = Neg(a)", "Neg"),
+        ("float[n] x, float z", "bool t = {1}", "y = Where(t, z, x)", None),
+        ("float[2] x, float[2] z", "bool[2] t = {1,0}", "y = Where(t, z, x)", None),
+    ],
+    "where_not": [
+        ("bool[n] c, float[n] x, float z", "", "a = Not(c); y = Where(a, x, z)", "Where"),
+        ("bool[n] c, float[n] x, float z", "", "y1 = Not(c); y2 = Where(y1, x, z)", None),
+    ],
+    "batch_norm_into_weights": [
+        ("float[n,2,5] x", CONV, f"a = Conv(x, w); {NORM}", "Conv"),
+        ("float[n,2,5] x", CONV.replace("2,2,3", "2,1,3"), f"a = ConvTranspose<group=2>(x, w, b); {NORM}", "ConvTranspose"),
+        ("float[n,3] x", DENSE, f"a = MatMul(x, w); {NORM}", "Gemm"),
+        ("float[n,2,3] x", DENSE, f"a = MatMul(x, w); {NORM}", None),
+        ("float[n,2,5] x", CONV, f"a = Conv(x, w); {NORM}; y2 = Neg(a)", None),
+        ("float[n,2,5] x", CONV, f"a = Conv(x, w); {NORM}; y2 = Conv(x, w, b)", None),
+        ("float[n,2,5] x, float[2,2,3] u", CONV, f"a = Conv(x, u); {NORM}", None),
+        ("float[n,2,5] x", f"{CONV}, float step = {{0.1}}", f"{QUANTIZED}; a = Conv(d, w); {NORM}", None),
+        ("float[3,2,5] x", CONV, "a = Conv(x, w); y, y2, y3 = BatchNormalization<training_mode=1>(a, g, b, b, v)", None),
+    ],
+    "scale_into_weights": [
+        ("float[n,2,5] x", CONV, "a = Conv(x, w, b); y = Mul(c, a)", "Conv"),
+        ("float[n,3] x", DENSE.replace("3,2", "2,3"), "a = Gemm<transB=1, alpha=2.0, beta=0.5>(x, w, b); y = Div(a, g)", "Gemm"),
+        ("float[n,4,3] x", DENSE, "a = MatMul(x, w); c = Add(b, a); t = Transpose(c); y = Mul(t, two)", "MatMul Add Transpose"),
+        ("float[2,4,3] x", DENSE, "a = MatMul(x, w); t = Transpose(a); y = Mul(t, g)", None),
+        ("float[n,2,4] x", CONV, "a = Conv(x, w); y = Mul(a, g)", None),
+        ("float[n,3] x", DENSE, "a = MatMul(x, w); y = Div(g, a)", None),
+        ("float[n,3] x", f"{DENSE}, float[1,1,2] deep = ?", "a = MatMul(x, w); y = Mul(a, deep)", None),
+        ("float[n,3] x", f"{DENSE}, float zero = {{0}}", "a = MatMul(x, w); y = Div(a, zero)", None),
+        ("float[n,1] x", "float[1,1] w = {1e30}, float c = {1e30}", "a = MatMul(x, w); y = Mul(a, c)", None),
+        ("float16[n,1] x", "float16[1,1] w = {23552}, float16 c = {23552}", "a = MatMul(x, w); y = Mul(a, c)", None),  # 256
+        ("float16[n,1] x", "float16[1,1] w = {5120}, float16 c = {5120}", "a = MatMul(x, w); y = Mul(a, c)", None),  # 2^-10
+        ("int32[n,1] x", "int32[1,1] w = {3}, int32 c = {2}", "a = MatMul(x, w); y = Div(a, c)", None),
+    ],
+    "bias_into_weights": [
+        ("float[n,2,5] x", CONV, "a = Conv(x, w); d = Add(a, c); y = Sub(d, c)", "Conv"),
+        ("float[n,2,5] x", CONV, "a = Conv(x, w); y = Sub(c, a)", None),
+        ("float[n,2,4] x", CONV, "a = Conv(x, w); y = Add(a, b)", None),
+        ("float[n,2,5] x, float[2] u", CONV, "a = Conv(x, w, u); y = Add(a, c)", None),
+    ],
+    "pad_into_conv": [
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,1,0,0,2}}", "a = Pad(x, p); y = Conv<pads=[1,0]>(a, w)", "Conv"),
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,1,0,0,2}}", 'a = Pad<mode="edge">(x, p); y = Conv(a, w)', None),
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,1,0,0,2}}, float k = {{1}}", "a = Pad(x, p, k); y = Conv(a, w)", None),
+        ("float[n,1,5] x", f"{CONV}, int64[6] p = {{0,1,0,0,0,0}}", "a = Pad(x, p); y = Conv(a, w)", None),
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,-1,0,0,2}}", "a = Pad(x, p); y = Conv(a, w)", None),
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,1,0,0,2}}", 'a = Pad(x, p); y = Conv<auto_pad="SAME_UPPER">(a, w)', None),
+        ("float[n,2,5] x", f"{CONV}, int64[6] p = {{0,0,1,0,0,2}}, float step = {{0.1}}", f"{QUANTIZED}; a = Pad(d, p); y = Conv(a, w)", None),
+    ],
+    "matmul_add_to_gemm": [
+        ("float[n,3] x", DENSE, "a = MatMul(x, w); y = Add(b, a)", "Gemm"),
+        ("float[n,4,3] x", DENSE, "a = MatMul(x, w); y = Add(b, a)", None),
+        ("float[n,3] x", f"{DENSE}, float[2,2] c = ?", "a = MatMul(x, w); y = Add(a, c)", None),
+        ("float[n,3] x", DENSE, "y1 = MatMul(x, w); y2 = Add(b, y1)", None),
+        ("int32[n,1] x", "int32[1,1] w = {3}, int32 c = {2}", "a = MatMul(x, w); y = Add(a, c)", None),
+        ("float[n,3] x", f"{DENSE}, float step = {{0.1}}", f"{QUANTIZED}; a = MatMul(d, w); y = Add(a, b)", None),
+    ],
+    "gemm_between_reshapes": [
+        ("float[24] x", f"{DENSE}, int64[3] t = {{2,4,3}}, int64[2] u = {{4,4}}", "r = Reshape(x, t); a = MatMul(r, w); c = Add(a, b); y = Reshape(c, u)", "Reshape Gemm Reshape"),
+        ("float[24] x", f"{DENSE}, int64[3] t = {{2,4,3}}", "r = Reshape(x, t); a = MatMul(r, w); y = Add(a, b)", None),
+        ("float[24] x", f"{DENSE}, int64[3] t = {{2,4,3}}, int64[2] u = {{4,4}}", "y1 = Reshape(x, t); a = MatMul(y1, w); c = Add(a, b); y = Reshape(c, u)", None),
+        ("float[n,m,3,1] x", f"{DENSE}, {INTS}", "r = Squeeze(x, i3); a = MatMul(r, w); c = Add(a, b); y = Unsqueeze(c, i0)", None),
+    ],
+    "transpose_into_gemm": [
+        ("float[3,n] x", DENSE, "t = Transpose(x); y = Gemm(t, w, b)", "Gemm"),
+        ("float[3,n] x", DENSE, "y1 = Transpose(x); y2 = Gemm(y1, w, b)", None),
+    ],
+    "sources": [
+        ("float[n,m,4] x", INTS, f"{N}; y = Concat<axis=0>(m, n)", "Shape Gather"),
+        ("float[n,m] x", INTS, f"{N}; p = Add(n, m); y = Concat<axis=0>(p, n)", None),
+    ],
+    "no_op": [
+        ("float[n,2] x", f"{INTS}, int64[4] p = {{0,0,0,0}}", "s = Shape(x); a = Cast<to=1>(x); b = Reshape(a, s); c = Expand(b, s); d = Slice(c, i0, end); e = Pad(d, p); f = Concat<axis=0>(e); g = CastLike(f, x); h = Identity(g); y = Neg(h)", "Neg"),
+        ("float[n] x", INTS, "y = Expand(x, i2)", None),
+        ("float[3] x", f"{INTS}, int64[1] far = {{-9}}", "y = Slice(x, m1, far, i0, m1)", None),
+    ],
+    "repeat": [
+        ("float[n] x", "", "a = Softmax(x); b = Softmax<axis=-1>(x); y = Add(a, b)", "Softmax Add"),
+        ("float[n] x", "", "a = LeakyRelu(x); b = LeakyRelu<alpha=0.5>(x); y = Add(a, b)", None),
+        ("float[9] x", "", "a = RandomUniformLike(x); b = RandomUniformLike(x); y = Equal(a, b)", None),
+    ],
+}  # fmt: skip
+
+
+def fired(result):
+    return {remark.rule for remark in result.report.remarks}
+
+
+@pytest.mark.parametrize(
+    ("rule", "case"), [pytest.param(r, case, id=f"{r}-{i}") for r in CASES for i, case in enumerate(CASES[r])]
+)
+def test_rule(rule, case):
+    *parts, left = case
+    model = sketch(*parts)
+    sizes = [2, 4, 1, 0, {"n": 0, "m": 3, "k": 2}, {"n": 3, "m": 0, "k": 1}, {"n": 3, "m": 5, "k": 2}]
+    result = keeps_promises(model, sizes=sizes)
+    assert (rule in fired(result)) == (left is not None)
+    if left is not None:
+        assert op_types(result.model) == left.split()
+        assert rule not in fired(optimized(model, skip_passes=[rule]))
+        is_exact = all(each.exact for each in RULES if each.name == rule)
+        assert (rule in fired(keeps_promises(model, sizes=sizes, exact=True))) == is_exact
+
+
+def test_every_rule_has_cases_of_both_kinds():
+    names = {name for family, rules in REWRITING_PASSES.items() if family != "lower" for name in rules}
+    assert names <= CASES.keys()
+    assert all({case[-1] is None for case in cases} == {True, False} for cases in CASES.values())
+
+
+def test_old_opsets_get_attributes_instead_of_inputs():
+    body = "a = Slice<starts=[0], ends=[2], axes=[1]>(x); y2 = Slice<starts=[2], ends=[9], axes=[1]>(x)"
+    model = sketch("float[n,4] x", "", f"{body}; b = Unsqueeze<axes=[0]>(a); y1 = Unsqueeze<axes=[0]>(b)", opset=9)
+    assert op_types(keeps_promises(model).model) == ["Split", "Unsqueeze"]
+
+
+def test_work_does_not_move_into_a_loop():
+    body = "turned = Transpose<perm=[0,2,1]>(outer); go = Identity(going)"
+    loop = f"y = Loop<body = g(int64 i, bool going) => (bool go, float[?,?,?] turned) {{ {body} }}>(count, yes)"
+    model = sketch("float[2,3,4] x", "int64 count = {2}, bool yes = {1}", f"outer = Transpose<perm=[1,0,2]>(x); {loop}")
+    assert op_types(keeps_promises(model).model).count("Transpose") == 2
