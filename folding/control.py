@@ -74,11 +74,11 @@ class Control:
             return self._loop(node, loop)
         for graph in node.subgraphs.values():
             self.sweep.graph(graph, [Fact() for _ in graph.inputs])
-        facts = None if node.subgraphs else self._call(node, inputs)
-        if facts is None:
-            detail = f"onnxfold cannot evaluate this {node.operation.op_type}"
-            self.sweep.impure = self.sweep.impure or node.operation.fault or NotChanged(Reason.NO_KERNEL, detail)
-        return facts or [Fact() for _ in node.outputs], None
+        if not node.subgraphs and (outcome := self._call(node, inputs)):
+            return outcome
+        detail = f"onnxfold cannot evaluate this {node.operation.op_type}"
+        self.sweep.impure = self.sweep.impure or node.operation.fault or NotChanged(Reason.NO_KERNEL, detail)
+        return [Fact() for _ in node.outputs], None
 
     def _numbered(self, key: Hashable, facts: Sequence[Fact]) -> Sequence[Fact]:
         return self.sweep.numbers.setdefault(key, (facts, None))[0]
@@ -140,7 +140,7 @@ class Control:
         self.spent = self.sweep.visits - before + 1
         return outputs
 
-    def _call(self, node: Node, inputs: Sequence[Fact | None]) -> list[Fact] | None:
+    def _call(self, node: Node, inputs: Sequence[Fact | None]) -> Outcome | None:
         """The facts that a function's body gives for these arguments."""
         function = self.sweep.indexer.module.functions.get(callee_of(node))
         attributes = node.operation.protos
@@ -160,7 +160,8 @@ class Control:
             return None
         self._active.append(function)
         try:
-            return self.step(body, [fact for fact in inputs if fact])
+            facts = self.step(body, [fact for fact in inputs if fact])
+            return facts, None if all(fact.constant for fact in facts) else loops.obstacle(body)
         except NotChanged as refusal:
             self.sweep.impure = refusal_from(refusal)
             return None

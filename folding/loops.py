@@ -144,11 +144,11 @@ def _values(fact: Fact) -> Array:
     return fact.tensor.array()
 
 
-def _obstacle(body: Graph, step: int) -> NotChanged:
-    """Why a step gave no constants."""
+def obstacle(body: Graph) -> NotChanged:
+    """Why the last sweep of a body gave no constants."""
     for node in body.walk():
         if node.refusal and all(value.fact.constant for value in node.reads()):
-            return NotChanged(node.refusal.reason, f'in step {step}, "{label_of(node)}" stays: {node.refusal.detail}')
+            return NotChanged(node.refusal.reason, f'"{label_of(node)}" in its body stays: {node.refusal.detail}')
     return NotChanged(Reason.RUNTIME_INPUT, "its body reads a value that is known only at run time")
 
 
@@ -164,7 +164,7 @@ def run(loop: Loop, control: Control) -> list[Fact]:
         require(step < limits.LOOP_STEPS, Reason.TOO_MUCH_WORK, "it runs for more than {:,} steps", limits.LOOP_STEPS)
         outputs = control.step(loop.body, inputs)
         if not all(fact.constant for fact in outputs):
-            raise _obstacle(loop.body, step)
+            raise obstacle(loop.body)
         state = loop.state_after(outputs)
         rows.append(outputs[loop.skipped + len(state) :])
     scans = len(loop.body.sink.inputs) - loop.skipped - len(state)

@@ -46,7 +46,9 @@ def own_refusal(node: Node) -> NotChanged | None:
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
     if refusal is None and all(value.fact.constant for value in node.reads()):
-        return NotChanged(Reason.EXCLUDED, "the pass that folds it is in --skip-passes")
+        if all(value.fact.constant for value in node.outputs if value):
+            return NotChanged(Reason.EXCLUDED, "the pass that folds it is in --skip-passes")
+        return NotChanged(Reason.NO_KERNEL, f"onnxfold cannot evaluate this {node.operation.op_type}")
     return refusal
 
 

@@ -14,6 +14,7 @@ from passes.pool import is_tied
 from passes.run import Run
 
 BYTES_PER_NODE = 4096  # the most that a fold may cost for each node that it removes, by default
+_TRIFLE = 256  # bytes that any fold may cost: one output of several removes no node by itself
 _SHARED_FROM = 64  # bytes; folds that only share a smaller constant, such as an axis, are priced apart
 
 
@@ -85,7 +86,7 @@ class _Frontier:
         return Price(price - granted, len(nodes), granted)
 
     def _is_fair(self, price: Price) -> bool:
-        return self.run.options.max_growth is not None or price.bytes <= BYTES_PER_NODE * max(price.nodes, 1)
+        return self.run.options.max_growth is not None or price.bytes <= max(BYTES_PER_NODE * price.nodes, _TRIFLE)
 
     def _groups(self, values: Sequence[Value]) -> list[tuple[list[Value], list[Node]]]:
         """Values that share a source, each group with the open nodes above it."""

@@ -1,0 +1,96 @@
+"""Run onnxfold beside its peers, each as a whole process, and write the table and the chart.
+
+This process imports nothing large: a child's peak memory starts at that of its parent.
+"""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+HERE = Path(__file__).parent
+TOOLS = ("copy", "onnxfold", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
+EXACT = ("kokoro",)  # it amplifies any change in rounding
+_REPEATED_BELOW = 15  # seconds; a slower run is made once
+
+
+def command_for(tool: str, source: Path, target: Path) -> list[str | Path]:
+    if tool in ("onnxfold", "onnxsim", "onnxslim"):
+        flags = ["--exact"] if tool == "onnxfold" and source.stem in EXACT else []
+        return [Path(sys.executable).with_name(tool), source, target, *flags]
+    return [sys.executable, "-P", HERE / "tools.py", tool, source, target]
+
+
+def timed(command: list[str | Path], limit: float) -> tuple[int, float, float, str]:
+    """Exit code, seconds, peak megabytes and output."""
+
+    def stop() -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+    with tempfile.TemporaryFile("w+") as output:
+        start = perf_counter()
+        child = subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL, process_group=0)
+        watchdog = threading.Timer(limit, stop)
+        watchdog.start()
+        try:
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds = perf_counter() - start
+        finally:
+            watchdog.cancel()
+            stop()
+        output.seek(0)
+        return status, seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output.read()
+
+
+def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
+    samples: list[tuple[float, float]] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch, "result.onnx")
+        while len(samples) < runs and not (samples and samples[0][0] > _REPEATED_BELOW):
+            for old in Path(scratch).iterdir():
+                old.unlink()
+            status, seconds, peak, _ = timed(command_for(tool, source, target), limit)
+            if status or not target.exists():
+                return {"failure": f"over {limit:.0f} s" if seconds >= limit else "failed"}
+            samples.append((seconds, peak))
+        row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
+        for line in timed([sys.executable, "-P", HERE / "examine.py", source, target], limit)[3].splitlines():
+            row |= json.loads(line)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="of .onnx files; inputs may lie beside each, as NAME.npz")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--limit", type=float, default=90, help="seconds for one process")
+    parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
+    args = parser.parse_args()
+    folder = args.folder or Path("build/models")
+    if not args.folder:
+        subprocess.run([sys.executable, "-P", HERE / "subjects.py", folder], check=True)
+    sources = sorted(folder.glob("*.onnx"))
+    if not sources:
+        parser.error(f"there is no .onnx file in {folder}")
+    results: dict[str, dict[str, dict[str, Any]]] = {}
+    for source in sources:
+        for tool in TOOLS:
+            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit)
+            print(source.stem, tool, json.dumps(row), flush=True)
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    subprocess.run([sys.executable, "-P", HERE / "render.py", args.out], check=True)
+
+
+if __name__ == "__main__":
+    main()

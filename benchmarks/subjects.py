@@ -1,0 +1,97 @@
+"""The default models: published ones, and generated ones that are large in bytes or in nodes.
+
+`python subjects.py FOLDER` puts those that are missing there.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+
+
+def _stack(width: int, blocks: int) -> ModelProto:
+    """A model without nodes, from `h0` to the result of the last block."""
+    first, last = (helper.make_tensor_value_info(f"h{i}", TensorProto.FLOAT, ["batch", width]) for i in (0, blocks))
+    graph = helper.make_graph([], "stack", [first], [last])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
+def _add(graph: GraphProto, text: str, block: int) -> None:
+    """Nodes in the text syntax, where `#` is the number of the block."""
+    text = text.replace("#+", str(block + 1)).replace("#", str(block))
+    graph.node.extend(onnx.parser.parse_graph(f"block () => () {{ {text} }}").node)
+
+
+def _long(path: Path, nodes: int) -> None:
+    """Small blocks, each with a constant Slice and ScatterElements, and shape glue."""
+    block = """
+        from# = Constant<value = int64[1] {1}>()  to# = Constant<value = int64[1] {5}>()
+        place# = Constant<value = int64[1] {2}>()  first# = Constant<value = int64[1] {0}>()
+        rest# = Constant<value = int64[1] {-1}>()  gain# = Constant<value = float[1] {0.5}>()
+        part# = Slice(table#, from#, to#)  offset# = ScatterElements(part#, place#, gain#)
+        moved# = Add(h#, offset#)  size# = Shape(moved#)  rows# = Gather(size#, first#)
+        layout# = Concat<axis = 0>(rows#, rest#)  same# = Reshape(moved#, layout#)
+        copy# = Identity(same#)  typed# = CastLike(copy#, gain#)  h#+ = Tanh(typed#)"""
+    model, rng = _stack(4, nodes // 16), np.random.default_rng(0)
+    graph = model.graph
+    for index in range(nodes // 16):
+        graph.initializer.append(numpy_helper.from_array(rng.standard_normal(6, np.float32), f"table{index}"))
+        _add(graph, block, index)
+    onnx.save(model, path)
+
+
+def _heavy(path: Path, blocks: int, external: bool) -> None:
+    """67 MB a block: a fused weight that is split and half transposed, and two that are only read."""
+    block = """
+        gate#, lying# = Split<num_outputs = 2>(both#)  standing# = Transpose(lying#)
+        a# = MatMul(h#, gate#)  b# = MatMul(h#, standing#)  c# = Mul(a#, b#)
+        d# = MatMul(c#, wide#)  e# = MatMul(d#, narrow#)  h#+ = Tanh(e#)"""
+    width = 2048
+    model, rng = _stack(width, blocks), np.random.default_rng(0)
+    graph = model.graph
+    for index in range(blocks):
+        for name, rows in (("both", 2 * width), ("wide", width), ("narrow", width)):
+            weight = rng.standard_normal((rows, width), np.float32) / np.float32(width**0.5)
+            graph.initializer.append(numpy_helper.from_array(weight, f"{name}{index}"))
+        _add(graph, block, index)
+    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
+
+
+GENERATED: dict[str, Callable[[Path], None]] = {
+    "long_20k": lambda path: _long(path, 20_000),
+    "long_200k": lambda path: _long(path, 200_000),
+    "heavy_600mb": lambda path: _heavy(path, 9, external=False),
+    "heavy_3gb": lambda path: _heavy(path, 45, external=True),
+}
+
+
+def fetch(folder: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (*PUBLISHED, *GENERATED):
+        path = folder / f"{name}.onnx"
+        if path.exists():
+            continue
+        if name in PUBLISHED:
+            shutil.copyfile(hf_hub_download(*PUBLISHED[name]), path)
+        else:
+            GENERATED[name](path)
+    # Piper draws noise, unless the scales say not to; only then can its outputs be compared.
+    tokens = np.arange(1, 41, dtype=np.int64)[None]
+    np.savez(folder / "piper.npz", input=tokens, input_lengths=np.array([40]), scales=np.array([0, 1, 0], np.float32))
+
+
+if __name__ == "__main__":
+    fetch(Path(sys.argv[1]))
