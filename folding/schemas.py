@@ -128,7 +128,7 @@ def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
 def _spelled(counts: range) -> str:
     if counts.stop > _UNBOUNDED:
         return f"at least {counts.start}"
-    return str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts[-1]}"
+    return " or ".join(map(str, counts)) if len(counts) <= 2 else f"{counts.start} to {counts[-1]}"
 
 
 def standard_op_types() -> set[str]:

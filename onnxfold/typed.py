@@ -26,7 +26,8 @@ def parse_size(text: str) -> int:
         )
         raise OnnxFoldError(f'"{text}" is not a size: {hint}')
     power = " kmgt".index((match["prefix"] or " ").lower())
-    return round(float(match["number"] + (match["exponent"] or "")) * (1024 if match["binary"] else 1000) ** power)
+    unit: int = (1024 if match["binary"] else 1000) ** power
+    return round(float(match["number"] + (match["exponent"] or "")) * unit)
 
 
 def format_size(size: int) -> str:

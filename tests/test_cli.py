@@ -62,10 +62,9 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(root):
     done = subprocess.run(
         [sys.executable, "-c", program, root / "models/demo.onnxtxt"], cwd=root, capture_output=True, text=True
     )
-    assert "folding.sweep" in done.stdout.split()
-    assert not {"rich", "onnxruntime", "onnx.reference", "onnx_ir", "onnxfold.page", "difflib"} & set(
-        done.stdout.split()
-    )
+    modules = set(done.stdout.splitlines()[-1].split())
+    assert "folding.sweep" in modules
+    assert not {"rich", "onnxruntime", "onnx.reference", "onnx_ir", "onnxfold.page", "difflib"} & modules
 
 
 @pytest.mark.parametrize(

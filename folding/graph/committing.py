@@ -139,7 +139,8 @@ class _Writer:
                 info = ValueInfoProto()
             if info is not None:
                 info.name = value.name
-                correct(info, value.fact, complete, inner=True)
+                # ONNX's inference takes an initializer's annotation for all there is to know, even one without a shape.
+                correct(info, value.fact, complete or isinstance(value.proto, NodeProto), inner=True)
                 infos.append(info)
         del graph.proto.value_info[:]
         graph.proto.value_info.extend(infos)

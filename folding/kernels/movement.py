@@ -166,3 +166,17 @@ def space_to_depth(data: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     blocks = data.reshape(n, channels, height, blocksize, width, blocksize)
     blocks = blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return blocks.reshape(n, channels * blocksize**2, height, width)
+
+
+@kernel("ReverseSequence")
+def reverse_sequence(data: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
+    require({batch_axis, time_axis} == {0, 1}, Reason.BAD_ATTRIBUTE, "batch_axis and time_axis must be 0 and 1")
+    require(data.ndim >= 2, Reason.RANK_MISMATCH, "data has rank {}", data.ndim)
+    require(lengths.shape == (data.shape[batch_axis],), Reason.SHAPE_MISMATCH, "the lengths do not fit the batch")
+    steps = np.arange(data.shape[time_axis])[:, None]
+    require(
+        ((lengths >= 0) & (lengths <= len(steps))).all(), Reason.OUT_OF_BOUNDS, "a length does not fit the time axis"
+    )
+    require(lengths.all(), Reason.RUNTIMES_DISAGREE, "runtimes copy or clear a sequence of length 0")
+    sources = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return data.swapaxes(0, time_axis)[sources, np.arange(len(lengths))].swapaxes(0, time_axis)

@@ -64,3 +64,17 @@ def pad(
     reserve(shape, data.dtype)
     how: Any = mode
     return np.asarray(np.pad(data, widths, how))
+
+
+@kernel("CenterCropPad")
+def center_crop_pad(data: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
+    listed = range(data.ndim) if axes is None else checked_axes(axes, data.ndim)
+    sizes = integers(shape, "shape")
+    require(len(sizes) == len(listed), Reason.SHAPE_MISMATCH, "{} sizes for {} axes", len(sizes), len(listed))
+    require(min(sizes, default=0) >= 0, Reason.BAD_ARGUMENT, "{} is not a valid shape", sizes)
+    target = [dict(zip(listed, sizes)).get(axis, size) for axis, size in enumerate(data.shape)]
+
+    def middle(outer: int, inner: int) -> range:
+        return range(outer)[max(outer - inner, 0) // 2 :][:inner]
+
+    return embed(take(data, list(map(middle, data.shape, target))), target, list(map(middle, target, data.shape)))

@@ -29,6 +29,16 @@ FAMILIES = (
     "linear",
     "sequences",
     "padding",
+    "activations",
+    "normalization",
+    "resizing",
+    "convolution",
+    "pooling",
+    "ordering",
+    "quantization",
+    "strings",
+    "signals",
+    "referenced",
 )
 OWN_DOMAINS = ("onnxfold.ge", "onnxfold.caffe2", "onnxfold.paddle", "onnxfold.oneflow")
 
@@ -90,4 +100,6 @@ def own_signature(domain: str, op_type: str, opset: int) -> Signature | None:
 def all_kernels() -> dict[str, list[Kernel]]:
     for family in FAMILIES:
         import_module(f"folding.kernels.{family}")
+    for domain in OWN_DOMAINS:
+        own_signature(domain, "", 0)
     return _kernels

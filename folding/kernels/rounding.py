@@ -36,3 +36,11 @@ def approximate(result: Array, dtype: DType, what: str) -> Array:
     """Round a float64 result whose last bits differ between runtimes in any type."""
     inexact(what)
     return rounded(result, dtype)
+
+
+def finite(array: Array) -> Array:
+    """`wide`, for a formula through which each runtime carries inf and NaN in its own way."""
+    require(is_float(array.dtype), Reason.UNDEFINED_RESULT, "the spec does not say how the result rounds to integers")
+    values = wide(array)
+    require(np.isfinite(values).all(), Reason.RUNTIMES_DISAGREE, "runtimes differ on inf and NaN here")
+    return values

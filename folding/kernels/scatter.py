@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from folding.dtypes import Array, is_float
+from folding.dtypes import Array, DType, is_float
 from folding.errors import Reason, require
-from folding.kernels.checks import inexact, no_nan, reserve
+from folding.kernels.checks import checked_axis, inexact, no_nan, reserve
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import is_half, wide
 from folding.kernels.slicing import element_coordinates, tuple_coordinates
@@ -23,7 +23,9 @@ def scatter(data: Array, coordinates: tuple[Array, ...], updates: Array, reducti
     """
     reserve(data.shape, data.dtype)
     if reduction != "none":
-        _check_reduction(data, reduction)
+        check_reduction(data.dtype, reduction)
+        if data.dtype.kind == "c":
+            inexact("complex arithmetic")
     if not updates.size:
         return data
     depth = len(coordinates)
@@ -55,14 +57,11 @@ def scatter(data: Array, coordinates: tuple[Array, ...], updates: Array, reducti
     return result.reshape(data.shape)
 
 
-def _check_reduction(data: Array, reduction: str) -> None:
-    dtype = data.dtype
+def check_reduction(dtype: DType, reduction: str) -> None:
     meaningless = dtype.kind in "bO" or (dtype.kind == "c" and reduction not in ("add", "mul"))
     require(not meaningless, Reason.UNDEFINED_RESULT, "the spec gives {} no meaning for {}", reduction, dtype)
     rounds = is_half(dtype) and reduction in ("add", "mul")
     require(not rounds, Reason.RUNTIMES_DISAGREE, "runtimes round or reject {} on {}", reduction, dtype)
-    if dtype.kind == "c":
-        inexact("complex arithmetic")
 
 
 def _means(data: Array, targets: Array, updates: Array, hit: Array) -> Array:
@@ -107,3 +106,20 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     rounds = is_half(data.dtype) and reduction in ("min", "max")
     require(not rounds, Reason.RUNTIMES_DISAGREE, "onnxruntime rejects {} on {}", reduction, data.dtype)
     return scatter(data, coordinates, updates, reduction)
+
+
+@kernel("TensorScatter")
+def tensor_scatter(cache: Array, update: Array, starts: Array | None = None, *, axis: int, mode: str) -> Array:
+    require(mode in ("linear", "circular"), Reason.BAD_ATTRIBUTE, 'there is no mode "{}"', mode)
+    axis = checked_axis(axis, cache.ndim)
+    require(axis, Reason.BAD_AXIS, "the axis is that of the batch")
+    starts = np.zeros(len(cache), np.int64) if starts is None else starts
+    others = [shape[:axis] + shape[axis + 1 :] for shape in (cache.shape, update.shape)]
+    fits = update.ndim == cache.ndim and others[0] == others[1] and starts.shape == cache.shape[:1]
+    require(
+        fits and update.shape[axis] <= cache.shape[axis], Reason.SHAPE_MISMATCH, "the update does not fit the cache"
+    )
+    room = cache.shape[axis] - update.shape[axis] if mode == "linear" else 2**62
+    require(((starts >= 0) & (starts <= room)).all(), Reason.OUT_OF_BOUNDS, "the update lies outside the cache")
+    *leading, steps = list[Array](np.indices(update.shape[: axis + 1], sparse=True))
+    return scatter(cache, (*leading, (starts[leading[0]] + steps) % max(cache.shape[axis], 1)), update, "none")

@@ -1,7 +1,7 @@
 """Slice, and the ops that read elements by index."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from folding.kernels.checks import checked_axes, checked_axis, checked_indices, 
 from folding.kernels.registry import kernel
 
 Window = Sequence[range]  # for each axis, the positions that are taken
+
+
+class Cut(NamedTuple):
+    """What ONNX's Slice is told about one axis. Unlike a window, it has a meaning on an axis of any size."""
+
+    start: int
+    end: int
+    step: int = 1
 
 
 def take(data: Array, window: Window) -> Array:

@@ -4,6 +4,7 @@ from folding.dtypes import BOOL, FLOAT, NUMPY
 from folding.errors import Reason, require
 from folding.facts import Fact
 from folding.kernels.checks import checked_axis
+from folding.kernels.linear import einsum_labels
 from folding.kernels.reductions import reduced_axes
 from folding.shapes.calculus import broadcast, broadcast_shapes
 from folding.shapes.dims import Dim, Shape
@@ -127,21 +128,10 @@ def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> Answer:
 @shape_rule("Einsum")
 def einsum(site: Site, *operands: Fact) -> Answer:
     """ONNX's own inference takes a label's first size, though a 1 there may broadcast."""
-    left, arrow, right = site.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
-    terms = left.split(",")
-    require(len(terms) == len(operands), Reason.BAD_ATTRIBUTE, "the equation does not fit the inputs")
+    shapes = [known(operand.shape) for operand in operands]
+    labels, kept = einsum_labels(site.attributes["equation"], list(map(len, shapes)))
     sizes: dict[str, Dim] = {}
-    ellipsis: Shape = ()
-    for term, operand in zip(terms, operands):
-        shape = known(operand.shape)
-        head, dots, tail = term.partition(".")
-        fits = len(head + tail) <= len(shape) if dots else len(head) == len(shape)
-        require(fits and "." not in tail, Reason.RANK_MISMATCH, "the equation does not fit the inputs")
-        ellipsis = broadcast_shapes(ellipsis, shape[len(head) : len(shape) - len(tail)])
-        for label, size in zip(head + tail, shape[: len(head)] + shape[len(shape) - len(tail) :]):
+    for own, shape in zip(labels, shapes):
+        for label, size in zip(own, shape):
             sizes[label] = broadcast(sizes.get(label, 1), size)
-    if not arrow:
-        require(left == left.lower(), Reason.RUNTIMES_DISAGREE, "runtimes order upper and lower case differently")
-        right = "." + "".join(sorted(label for label in sizes if left.count(label) == 1))
-    require(set(right) <= {*sizes, "."}, Reason.BAD_ATTRIBUTE, "the output has a label that no input has")
-    return tuple(size for label in right for size in (ellipsis if label == "." else (sizes[label],)))
+    return tuple(sizes[label] for label in kept)

@@ -34,7 +34,7 @@ def position(bound: Dim, size: Dim, lowest: int = 0, margin: int = 0) -> Dim | N
     return minimum(maximum(bound + size, lowest), size - margin) if at_most(bound, -1) else None
 
 
-def _slice_length(site: Site, start: Dim, end: Dim, step: Dim, size: Dim, axis: int) -> Dim:
+def slice_length(site: Site, start: Dim, end: Dim, step: Dim, size: Dim, axis: int) -> Dim:
     if isinstance(step, int):
         check_step(end, step, axis)
         if isinstance(start, int) and isinstance(end, int) and isinstance(size, int):
@@ -68,7 +68,7 @@ def slice_(
     last = site.elements(ends) if ends else site.attributes["ends"]
     strides = site.elements(steps) if steps else (1,) * len(first)
     for i, axis in enumerate(sliced_axes(len(shape), [*map(len, (first, last, strides))], site.integers("axes", axes))):
-        shape = with_size(shape, axis, _slice_length(site, first[i], last[i], strides[i], shape[axis], axis))
+        shape = with_size(shape, axis, slice_length(site, first[i], last[i], strides[i], shape[axis], axis))
     return data if shape == data.shape and all(low(step) > 0 for step in strides) else shape
 
 

@@ -7,20 +7,14 @@ import numpy as np
 from folding.errors import Reason, require
 from folding.facts import Fact, static_shape
 from folding.kernels.checks import checked_axes
+from folding.kernels.sliding import slides
 from folding.shapes.calculus import at_most, ceil_div, floor_div, maximum
 from folding.shapes.dims import Dim, Shape
 from folding.shapes.registry import Answer, Site, known, shape_rule
 
 
 def _geometry(site: Site, kernel: Sequence[int]) -> list[tuple[int, int, int, int]]:
-    """For each spatial axis: the window's reach, the stride, and the padding before and after."""
-    rank, get = len(kernel), site.attributes.get
-    strides, dilations = get("strides") or (1,) * rank, get("dilations") or (1,) * rank
-    pads = get("pads") or (0,) * (2 * rank)
-    fits = len(strides) == len(dilations) == rank and len(pads) == 2 * rank
-    require(fits and min((*kernel, *strides, *dilations), default=0) > 0, Reason.BAD_ATTRIBUTE, "an invalid window")
-    require(get("auto_pad", "NOTSET") == "NOTSET" or not any(pads), Reason.BAD_ATTRIBUTE, "has both pads and auto_pad")
-    return [((k - 1) * d + 1, s, a, b) for k, d, s, a, b in zip(kernel, dilations, strides, pads, pads[rank:])]
+    return [(slide.reach, slide.stride, slide.before, slide.after) for slide in slides(site.attributes, kernel)]
 
 
 def _positions(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:

@@ -5,6 +5,7 @@ from collections import deque
 
 from folding.errors import NotChanged, refusal_from
 from folding.graph.ir import Node, Value
+from folding.kernels.registry import OWN_DOMAINS
 from passes.rules import algebra, gemm, layout, lowering, slices, structure, targets, weights  # noqa: F401 (they register)
 from passes.rules.rewriter import RULES, Rewriter, Rule, is_open, result
 from passes.run import Change, Run
@@ -32,12 +33,17 @@ def apply_rules(run: Run) -> None:
         worklist = deque(node for node in run.module.nodes() if node.kind in by_root)
         while worklist:
             node = worklist.popleft()
-            if node.alive and is_open(node) and node.outputs[0] and node.graph.opset >= _OLDEST_OPSET:
+            if node.alive and is_open(node) and node.outputs[0] and _is_modern(node):
                 edit = Rewriter(run, node)
                 for rule in by_root.get(node.kind, ()):
                     if _fires(rule, node, edit):
                         worklist.extendleft(reversed(settle(edit, rule.name)))
                         break
+
+
+def _is_modern(node: Node) -> bool:
+    """The rules that lower a node look at the opset themselves."""
+    return node.graph.opset >= _OLDEST_OPSET or node.operation.domain in OWN_DOMAINS
 
 
 def _fires(rule: Rule, node: Node, edit: Rewriter) -> bool:

@@ -1,1 +1,159 @@
-"""Lower the operators of the `onnxfold.*` domains to standard ones."""
+"""Lower the `onnxfold.*` operators on run-time data to standard ops of the model's opset.
+
+The conventions are imported only when a model has such a node.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+
+import numpy as np
+from onnx import numpy_helper
+
+from folding.dtypes import INT64, NAMES, NUMPY
+from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.facts import static_shape
+from folding.graph.ir import Node, Value, input_facts
+from folding.kernels.registry import OWN_DOMAINS
+from folding.kernels.slicing import Cut
+from folding.schemas import standard_signature
+from folding.shapes.dims import Shape
+from folding.shapes.indexing import position
+from folding.shapes.registry import known
+from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
+from passes.rules.slices import sliced
+
+Lowering = Callable[[Node, Rewriter], Value]
+
+_NODE_BYTES = 96  # the most that a new node takes in the file, and for each axis the lists that it reads
+_AXIS_BYTES = 32
+
+
+def _lowering(*kinds: str) -> Callable[[Lowering], object]:
+    """No runtime knows these nodes, so unlike with other rules the reason that one stays is recorded."""
+
+    def register(function: Lowering) -> object:
+        @wraps(function)
+        def attempt(node: Node, edit: Rewriter) -> Value | None:
+            try:
+                return function(node, edit)
+            except NotChanged as refusal:
+                node.refusal = refusal_from(refusal)
+                return None
+
+        return rule("lower", *kinds)(attempt)
+
+    return register
+
+
+def _needs(edit: Rewriter, op_type: str, dtype: int, since: int = 1) -> None:
+    require(edit.opset >= since, Reason.UNSUPPORTED_OPSET, "it needs {} of opset {} or later", op_type, since)
+    signature = standard_signature("", op_type, edit.opset)
+    allowed = (signature.outputs if op_type == "ConstantOfShape" else signature.inputs)[0].dtypes
+    detail = "{} of opset {} does not take {}"
+    fits = dtype in allowed if dtype else edit.opset >= 13
+    require(fits, Reason.UNSUPPORTED_OPSET, detail, op_type, edit.opset, NAMES[dtype] if dtype else "every dtype")
+
+
+def _afford(edit: Rewriter, nodes: int, rank: int) -> None:
+    price = nodes * (_NODE_BYTES + rank * _AXIS_BYTES) - edit.editor.bytes_of(edit.root)
+    detail = "lowering it may add {:,} bytes, more than is left of the allowance"
+    require(edit.run.affords(price), Reason.GROWTH, detail, price)
+
+
+def _shape(value: Value) -> Shape:
+    require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, 'the rank of "{}" is not known', value.name)
+    return known(value.fact.shape)
+
+
+@_lowering(*(f"{domain}::Slice" for domain in OWN_DOMAINS))
+def lower_slice(node: Node, edit: Rewriter) -> Value:
+    """A framework's Slice(x) -> Slice(x), and for a partial sum a Pad around it"""
+    from folding.shapes.frameworks import selection_of
+
+    x = operand(node)
+    cuts, margins = selection_of(node.operation, x.fact, input_facts(node)[1:])
+    sizes = dict(enumerate(x.fact.shape or ()))
+    cuts = {
+        axis: cut
+        for axis, cut in cuts.items()
+        if (cut.start, cut.step) != (0, 1) or axis not in sizes or position(cut.end, sizes[axis]) != sizes[axis]
+    }
+    _needs(edit, "Slice", x.fact.dtype, 10 if any(cut.step != 1 for cut in cuts.values()) else 1)
+    if margins:
+        _needs(edit, "Pad", x.fact.dtype, 2)
+    _afford(edit, 1 + bool(margins), len(sizes or cuts))
+    part = sliced(edit, x, cuts)
+    pads = [margins.get(axis, (0, 0))[side] for side in (0, 1) for axis in sizes]
+    return edit.emit_with_lists("Pad", part, pads=pads) if margins else part
+
+
+@_lowering("onnxfold.caffe2::SliceGradient")
+def lower_slice_gradient(node: Node, edit: Rewriter) -> Value:
+    """SliceGradient(x, dy) -> Pad(dy)"""
+    from folding.shapes.frameworks import selection_of
+
+    x, dy = operand(node), operand(node, -1)
+    shape, listed = _shape(x), selection_of(node.operation, x.fact, input_facts(node)[1:-1]).cuts
+    cuts = [listed.get(axis, Cut(0, 2**62)) for axis in range(len(shape))]
+    starts = [known(position(cut.start, size)) for cut, size in zip(cuts, shape)]
+    pads = static_shape((*starts, *(size - known(position(cut.end, size)) for cut, size in zip(cuts, shape))))
+    if pads is not None:
+        _needs(edit, "Pad", result(node).fact.dtype, 2)
+        _afford(edit, 1, len(shape))
+        return edit.emit_with_lists("Pad", dy, pads=pads) if any(pads) else dy
+    _needs(edit, "Pad", result(node).fact.dtype, 11)
+    _needs(edit, "Min", INT64, 12)
+    _afford(edit, 9, 1)
+    sizes, offsets = edit.emit("Shape", x), edit.integers([cut.start for cut in cuts])
+    if any(cut.start < 0 for cut in cuts):
+        offsets = edit.emit("Add", offsets, edit.emit("Mul", sizes, edit.integers([cut.start < 0 for cut in cuts])))
+    before = edit.emit("Min", sizes, offsets)
+    after = edit.emit("Sub", edit.emit("Sub", sizes, before), edit.emit("Shape", dy))
+    return edit.emit("Pad", dy, edit.emit("Concat", before, after, axis=0))
+
+
+@_lowering("onnxfold.oneflow::DimScatter")
+def lower_dim_scatter(node: Node, edit: Rewriter) -> Value:
+    """DimScatter(input, index, src) -> ScatterElements(input or zeros, index, src cut or repeated to fit index)"""
+    from folding.kernels.frameworks.oneflow import REDUCTIONS
+    from folding.kernels.scatter import check_reduction
+
+    data, index, src = (operand(node, i) for i in range(3))
+    shape, places, given = map(_shape, (data, index, src))
+    attributes, dtype = node.operation.attributes, result(node).fact.dtype
+    reduction, op_type = REDUCTIONS[attributes["reduction"]], "ScatterElements" if edit.opset >= 11 else "Scatter"
+    _needs(edit, op_type, dtype, 9 if reduction == "none" else 16)
+    if reduction == "none":
+        _check_unique(index, attributes["dim"])
+    elif dtype:
+        check_reduction(NUMPY[dtype], reduction)
+    if attributes["like"]:
+        require(dtype, Reason.DTYPE_MISMATCH, "the dtype of its zeros is not known")
+        _needs(edit, "ConstantOfShape", dtype)
+    trims = bool(given) and given != (places or (1,))
+    if trims:
+        _needs(edit, "Slice", dtype, 10 if static_shape(places) is None else 1)
+    _afford(edit, 1 + 2 * (attributes["like"] + (trims or not given) + (not shape)) + (not places), 1)
+
+    if attributes["like"]:
+        zero = numpy_helper.from_array(np.zeros(1, NUMPY[dtype]))
+        data = edit.emit("ConstantOfShape", edit.emit("Shape", data), value=zero)
+    data, index = (
+        v if own else edit.emit("Reshape", v, edit.integers([1])) for v, own in ((data, shape), (index, places))
+    )
+    if not given:
+        src = edit.emit("Expand", src, edit.emit("Shape", index))
+    elif trims and (sizes := static_shape(places or (1,))):
+        src = sliced(edit, src, {axis: Cut(0, size) for axis, size in enumerate(sizes) if size != given[axis]})
+    elif trims:
+        src = edit.emit("Slice", src, edit.integers([0] * len(places)), edit.emit("Shape", index))
+    how = {} if reduction == "none" else {"reduction": reduction}
+    scattered = edit.emit(op_type, data, index, src, axis=attributes["dim"], **how)
+    return scattered if shape else edit.emit("Reshape", scattered, edit.integers([]))
+
+
+def _check_unique(index: Value, dim: int) -> None:
+    if tensor := constant_of(index):
+        ordered = np.sort(np.atleast_1d(tensor.array()), dim)
+        detail = "two updates have the same target, which ScatterElements forbids"
+        require(np.diff(ordered, axis=dim).all(), Reason.DUPLICATE_INDICES, detail)

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from folding.errors import NotChanged
 from folding.facts import static_shape
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
-from folding.kernels.slicing import check_step, element_coordinates, sliced_axes, tuple_coordinates
+from folding.kernels.slicing import Cut, check_step, element_coordinates, sliced_axes, tuple_coordinates
 from folding.shapes.calculus import at_most
 from folding.shapes.dims import Dim
 from folding.shapes.indexing import position
@@ -22,12 +21,6 @@ from passes.rules.layout import reshaped
 from passes.rules.rewriter import Rewriter, constant_of, is_open, list_of, operand, result, rule
 
 _SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
-
-
-class Cut(NamedTuple):
-    start: int
-    end: int
-    step: int
 
 
 def cuts_of(node: Node) -> dict[int, Cut]:
