@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from onnx import FunctionProto
+from onnx import FunctionProto, GraphProto
 
 from folding import limits, loops
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
@@ -64,7 +64,7 @@ class Control:
     def _decided(self, node: Node, inputs: Sequence[Fact | None]) -> Graph | None:
         if not _is_well_formed_if(node) or node.frozen or not self.sweep.policy.decide_branches or not inputs[0]:
             return None
-        condition = loops.flag_of(inputs[0])
+        condition = None if _needs_missing_copy(node) else loops.flag_of(inputs[0])
         return None if condition is None else node.subgraphs["then_branch" if condition else "else_branch"]
 
     def _enter(self, node: Node, inputs: Sequence[Fact | None]) -> Outcome:
@@ -167,6 +167,17 @@ class Control:
             return None
         finally:
             self._active.pop()
+
+
+def _needs_missing_copy(node: Node) -> bool:
+    """At opset 13 an If can give one sequence under two names, but Identity cannot yet."""
+    for branch in node.subgraphs.values() if node.graph.opset == 13 else ():
+        assert isinstance(branch.proto, GraphProto)
+        for info, value in zip(branch.proto.output, branch.sink.inputs):
+            own = value and value.producer and value.graph is branch and branch.sink.inputs.count(value) == 1
+            if not own and info.type.HasField("sequence_type"):
+                return True
+    return False
 
 
 def _is_well_formed_if(node: Node) -> bool:

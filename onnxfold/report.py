@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from folding.errors import Reason
+from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
 from onnxfold.explain import RootCause, describe_change, why
 from passes.causes import Causes, own_refusal
@@ -93,8 +93,9 @@ def refusals(causes: Causes) -> Iterator[Remark]:
     """For each node that stays though it needs no input's values, and each Slice or scatter that stays."""
     for node, bits in causes.of_node.items():
         always = node.operation.op_type in _ALWAYS_REMARKED
-        refusal = node.refusal
-        if not always and bits & causes.run_time and not (refusal and refusal.reason == Reason.INTERNAL_ERROR):
+        reason = node.refusal and node.refusal.reason
+        surprising = reason == Reason.INTERNAL_ERROR or (isinstance(node.frozen, Kept) and reason != Reason.EXCLUDED)
+        if not always and bits & causes.run_time and not surprising:
             continue
         reason, detail, advice = why(node, causes)
         if always or reason != Reason.BLOCKED_INPUT or own_refusal(node):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import storage_bytes
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Node, Value, computed_constants
+from passes.exposure import kept_from_inference
 from passes.pool import is_tied
 from passes.run import Run
 
@@ -28,17 +29,14 @@ def fold(run: Run) -> None:
     _Frontier(run).decide()
 
 
-def _computed_constants(values: Sequence[Value | None]) -> list[Value]:
-    return [value for value in values if value and value.producer and value.fact.constant]
-
-
 class _Frontier:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.open: dict[Node, int] = {}  # nodes that may yet go, with their position
-        constants = []
-        for position, node in enumerate(run.module.nodes()):
-            if own := _computed_constants(node.outputs):
+        constants, nodes = [], list(run.module.nodes())
+        self.unseen = unseen = kept_from_inference(nodes)
+        for position, node in enumerate(nodes):
+            if node not in unseen and (own := computed_constants(node.outputs)):
                 constants += own
                 if all(value in own or not (value.uses or value.pinned) for value in node.outputs if value):
                     self.open[node] = position
@@ -122,11 +120,13 @@ class _Frontier:
     def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Price, list[Value]]]:
         """What of a group is worth buying now. The rest is refused, or waits to be priced again."""
         price = self._price(group)
-        if self._is_fair(price) and (len(group) == 1 or self.run.affords(price.bytes)):
+        if self._is_fair(price) and (len(group) == 1 or self.run.editor.affords(price.bytes)):
             return [(price, group)]
         prices = {value: self._price([value]) for value in group} if len(group) > 1 else {group[0]: price}
         dear = [
-            value for value in group if not (self._is_fair(prices[value]) and self.run.affords(prices[value].bytes))
+            value
+            for value in group
+            if not (self._is_fair(prices[value]) and self.run.editor.affords(prices[value].bytes))
         ]
         swollen = self._swollen(group, cone)
         refused = [value for value in dear if value in swollen] or (dear if len(dear) == len(group) else [])
@@ -150,7 +150,7 @@ class _Frontier:
     def _buy(self, values: list[Value]) -> None:
         values = [value for value in values if _is_live(value)]
         price = self._price(values)
-        if self.run.affords(price.bytes):
+        if self.run.editor.affords(price.bytes):
             self._store(values, price)
         elif len(values) == 1:
             self._refuse_size(values[0], price)
@@ -159,14 +159,14 @@ class _Frontier:
 
     def _store(self, values: Sequence[Value], price: Price | None = None) -> None:
         if self.run.options.fold_quantized:
-            self.run.allowance += (price or self._price(values)).granted
+            self.run.editor.allowance += (price or self._price(values)).granted
         for value in values:
             self.run.pool.place(value)
         self.run.collect("unused")
 
     def _refuse_size(self, value: Value, price: Price) -> None:
         if self._is_fair(price):
-            left = max(self.run.allowance - self.run.editor.growth(), 0)
+            left = max(self.run.editor.allowance - self.run.editor.growth(), 0)
             detail = f"storing its result would add {price.bytes:,} bytes, and {left:,} are left of the allowance"
         else:
             nodes = f"{price.nodes} node{'s' * (price.nodes != 1)}"
@@ -178,7 +178,7 @@ class _Frontier:
         assert node
         node.refusal = NotChanged(reason, detail)
         if self.open.pop(node, None) is not None:
-            self.waiting.update(dict.fromkeys(_computed_constants(node.inputs)))
+            self.waiting.update((v, None) for v in computed_constants(node.inputs) if v.producer not in self.unseen)
 
 
 def _is_live(value: Value) -> bool:

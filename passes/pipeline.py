@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from onnx import ModelProto
 
 from folding import limits
-from folding.errors import OnnxFoldError, listing, nearest
+from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph import interface
 from folding.graph.committing import Style, commit, commit_functions
 from folding.graph.functions import inlined
@@ -17,7 +18,7 @@ from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, lay_out
 from folding.sweep import Policy, Sweep
-from passes import branches, frontier, merging, pruning, sourcing
+from passes import branches, exposure, frontier, merging, pruning, sourcing
 from passes.options import Options
 from passes.rules import driver
 from passes.run import Run
@@ -42,15 +43,27 @@ def run_passes(
     size = model.size if is_binary_file else lay_out(model, Path("model.onnx")).size
     model.size = model.size or size
     reshaped = _apply_interface(model, options)
-    filtered = options.keep or options.skip_ops or options.only_ops is not None
-    indexer = Indexer(model, options.guard if filtered else None)
-    counts = Indexer(model).index().node_counts if options.inline_functions else None
+    counts = Indexer(model).index().node_counts if options.inline_functions else {}
     if options.inline_functions and model.proto.functions:
         model.proto, reshaped = inlined(model.proto), True
-    module = indexer.index()
-    module.node_counts = counts or module.node_counts
-    _check_op_types(options, set(module.node_counts))
+    original = model.proto.SerializeToString()
+    filtered = options.keep or options.skip_ops or options.only_ops is not None
+    run, changed = _attempt(Indexer(model, options.guard if filtered else None), options, skipped, size, progress)
+    if changed and (objection := exposure.new_objection(run.module, original)):
+        refusal = NotChanged(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
+        model.proto = ModelProto.FromString(original)
+        run, changed = _attempt(Indexer(model, lambda *_: refusal), options, skipped, size, progress)
+    run.module.node_counts = counts or run.module.node_counts
+    if reshaped and not (changed or options.write_shapes):
+        _commit(run)
+    return run, changed or reshaped
 
+
+def _attempt(
+    indexer: Indexer, options: Options, skipped: frozenset[str], size: int, progress: Progress | None
+) -> tuple[Run, bool]:
+    module = indexer.index()
+    _check_op_types(options, set(module.node_counts))
     terms = Terms(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
     policy = Policy(
         terms, options.fold_quantized, "branches" not in skipped, options.trust_shapes, options.distinct_dims
@@ -65,14 +78,19 @@ def run_passes(
     finally:
         TERMS.reset(token)
 
-    changed = bool(run.editor.edits) or module.reordered or reshaped
+    changed = bool(run.editor.edits) or module.reordered
     if changed or options.write_shapes:
-        before = b"" if changed else model.proto.SerializeToString()
-        fixed = bool(options.input_shape or options.dim or options.outputs)
-        with run.timed("commit"):
-            commit(module, Style(options.allows("Constant"), options.write_shapes, fixed))
-        changed = changed or model.proto.SerializeToString() != before
+        before = b"" if changed else module.model.proto.SerializeToString()
+        _commit(run)
+        changed = changed or module.model.proto.SerializeToString() != before
     return run, changed
+
+
+def _commit(run: Run) -> None:
+    options = run.options
+    fixed = bool(options.input_shape or options.dim or options.outputs)
+    with run.timed("commit"):
+        commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed))
 
 
 def _simplify(run: Run) -> None:

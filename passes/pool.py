@@ -41,9 +41,8 @@ class Pool:
 
     def place(self, value: Value) -> None:
         """Store a computed constant, or give its readers an equal one."""
-        if not is_tied(value) and self.holder(value.fact, value.graph):
-            self._editor.forward(value, self.get(value.fact, value.graph, value.name))
-        else:
+        shares = not is_tied(value) and self.holder(value.fact, value.graph)
+        if not (shares and self._editor.forward(value, self.get(value.fact, value.graph, value.name))):
             self._editor.store(value)
             self.add(value)
 

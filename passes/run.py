@@ -24,21 +24,13 @@ class Run:
         self.options = options
         self.sweep = sweep
         self.module = sweep.indexer.module
-        self.editor = Editor(self.module)
+        self.editor = Editor(self.module, _allowance(options, size, bool(self.module.model.data_files)))
         self.pool = Pool(self.editor)
         self.skipped = skipped  # passes and rules
         self.changes: list[Change] = []
         self.seconds: dict[str, float] = {}  # by pass
         self.unsettled = False  # whether a rewrite uncovered something that only another sweep can use
-        self.allowance = options.max_growth or 0  # for growth, in bytes
-        if options.max_growth is None:
-            padding = size // 200 if self.module.model.data_files else 0  # for the alignment of external tensors
-            self.allowance = max(size // 100, 4096) - padding - _SLACK
         self._credited: dict[Node, str] = {}
-
-    def affords(self, price: int) -> bool:
-        """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
-        return price <= 0 or self.editor.growth() + price <= self.allowance
 
     def credit(self, node: Node, rule: str) -> None:
         """Name the rule to report, should this node go."""
@@ -57,3 +49,10 @@ class Run:
         start = perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0) + perf_counter() - start
+
+
+def _allowance(options: Options, size: int, external: bool) -> int:
+    if options.max_growth is not None:
+        return options.max_growth
+    reserved = size // 200 + 1024 if external else 0  # for aligning external tensors, and for longer references to them
+    return max(size // 100, 4096) - reserved - _SLACK

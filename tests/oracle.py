@@ -48,6 +48,9 @@ def assert_same(got, want, tolerance=0.0):
         for pair in zip(got, want):
             assert_same(*pair, tolerance)
         return
+    if isinstance(want, dict):
+        assert got == want
+        return
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     if "float" not in want.dtype.name:
         assert got.tolist() == want.tolist()

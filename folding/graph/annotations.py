@@ -88,7 +88,7 @@ def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> No
     for dim, size in zip(dims, fact.shape):
         fixed = fixed_size(dim)
         if isinstance(size, int):
-            if fixed != size and (complete or fixed is not None):
+            if fixed != size and (complete or dim.HasField("dim_value")):
                 dim.dim_value = size
         elif inner and fixed is not None and size.atom and size.atom.kind == "axis":
             dim.ClearField("dim_value")

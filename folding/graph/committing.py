@@ -90,8 +90,11 @@ class _Writer:
         values = [*graph.inputs, *graph.stored, *results]
         interface = [] if graph.owner else [*graph.inputs, *filter(None, graph.sink.inputs)]
         names = {value.name: value for value in (*(value for value in values if value.pinned), *interface)}
+        inner = (node for owner in graph for subgraph in owner.subgraphs.values() for node in subgraph.walk())
+        for value in (value for node in inner for value in node.outputs if value and value.pinned):
+            names.setdefault(value.name, value)
         for value in values:
-            hides = graph.owner and not value.pinned and value.name in outer
+            hides = graph.owner and outer.get(value.name, value) is not value and (value.producer or not value.pinned)
             if hides or names.setdefault(value.name, value) is not value:
                 value.name = self.module.fresh_name(value.name)
                 names[value.name] = value
@@ -106,6 +109,8 @@ class _Writer:
             del proto.sparse_initializer[:]
         for value in graph.stored:
             source = value.proto
+            if isinstance(source, SparseTensorProto):
+                source.values.name = value.name
             if isinstance(source, NodeProto) and (in_function or value.pinned or not self.style.hoist_constants):
                 source.output[0] = value.name
                 constants.append(source)
@@ -115,7 +120,12 @@ class _Writer:
                 constants.append(NodeProto(op_type="Constant", output=[value.name]))
                 constants[-1].attribute.add(name="sparse_value", type="SPARSE_TENSOR", sparse_tensor=source)
             elif isinstance(proto, GraphProto) and (isinstance(source, TensorProto) or not in_function):
-                self._fill(proto.initializer.add(), value).name = value.name
+                tensor = self._fill(proto.initializer.add(), value)
+                tensor.name = value.name
+                if isinstance(source, NodeProto) and (source.doc_string or source.metadata_props):
+                    tensor.MergeFrom(
+                        TensorProto(doc_string=source.doc_string or None, metadata_props=source.metadata_props)
+                    )
             else:
                 constants.append(NodeProto(op_type="Constant", output=[value.name]))
                 self._fill(constants[-1].attribute.add(name="value", type="TENSOR").t, value)

@@ -12,8 +12,9 @@ from folding.operations import Operation
 
 
 class Editor:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, allowance: int) -> None:
         self.module = module
+        self.allowance = allowance  # for growth, in bytes
         self.edits = 0
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
@@ -56,6 +57,7 @@ class Editor:
     def set_input(self, node: Node, position: int, value: Value) -> None:
         old, node.inputs[position] = node.inputs[position], value
         value.uses[node] = None
+        self._growth += max(len(value.name.encode()) - len(old.name.encode() if old else ""), 0)
         if old and old not in node.inputs:
             self._release(old, node)
         self.rewired.append(node)
@@ -82,19 +84,34 @@ class Editor:
         if old.pinned or old is new:
             return False
         if not old.is_output:
+            if not self._pays_for_name(new.name, old):
+                return False
             self._move_uses(old, new)
             return True
         if self._take_over(old, new):
             return True
-        producer = old.producer
-        if producer is None or producer.kind == "Identity" or not (new.fact.dtype or old.graph.opset >= 16):
+        producer, opset = old.producer, old.graph.opset
+        copies = opset >= 14 if new.fact.items else opset and new.fact.dtype  # Identity takes no maps
+        if producer is None or producer.kind == "Identity" or not copies:
             return False
         self._copy(old, new, producer)
+        return True
+
+    def _pays_for_name(self, name: str, value: Value) -> bool:
+        """Book what the readers of a value grow by under this name, if the allowance has room for it."""
+        longer = len(name.encode()) - len(value.name.encode())
+        if longer > 0:
+            price = longer * sum(reader.inputs.count(value) for reader in value.uses)
+            if price > 2 * len(value.name) and not self.affords(price):  # so much goes with the old name's producer
+                return False
+            self._growth += price
         return True
 
     def _take_over(self, old: Value, new: Value) -> bool:
         """Give `new` the name and the readers of `old`, if it is free to be renamed."""
         if not new.producer or new.graph is not old.graph or new.pinned or new.is_output:
+            return False
+        if not self._pays_for_name(old.name, new):
             return False
         new.name, new.info, new.pinned = old.name, old.info, old.pinned
         old.name, old.pinned = self.module.fresh_name(old.name), False
@@ -216,6 +233,10 @@ class Editor:
     def _record(self, item: Node | Value, sign: int) -> None:
         self._ledger.append((item, sign))
         self.edits += 1
+
+    def affords(self, price: int) -> bool:
+        """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
+        return price <= 0 or self.growth() + price <= self.allowance
 
     def growth(self) -> int:
         """By how many bytes the edits so far have grown the model, or a little more."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from folding.errors import OnnxFoldError
-from folding.storage.model import bodies_of, nodes_of, subgraphs_of
+from folding.storage.model import nodes_of, subgraphs_of
 
 
 def specialised(function: FunctionProto, attributes: Iterable[AttributeProto], given: Iterable[bool]) -> FunctionProto:
@@ -41,16 +41,25 @@ def _omit(nodes: Iterable[NodeProto], omitted: set[str]) -> None:
 
 
 def inlined(model: ModelProto) -> ModelProto:
-    """The model with every call of a local function replaced by the function's body."""
+    """The model with every call of a local function replaced by the function's body.
+
+    ONNX's inliner does not look at a function's default attributes. So they are added to the calls, and callers go
+    first: only then is it known which attributes they pass on.
+    """
     from onnx import inliner
 
-    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
-    for body in bodies_of(model):
-        for node in nodes_of(body):  # the inliner does not look at a function's default attributes
+    while count := len(model.functions):
+        defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+        for node in nodes_of(model.graph.node):
             given = {attribute.name for attribute in node.attribute}
             own = defaults.get((node.domain, node.op_type, node.overload), ())
             node.attribute.extend(attribute for attribute in own if attribute.name not in given)
-    try:
-        return inliner.inline_local_functions(model)
-    except Exception as error:  # the inliner's own classes are not exported
-        raise OnnxFoldError(f"the functions cannot be inlined: {error}") from None
+        called = {(node.domain, node.op_type) for function in model.functions for node in nodes_of(function.node)}
+        outermost = [key[:2] for key in defaults if key[:2] not in called]
+        try:
+            model = inliner.inline_selected_functions(model, outermost, exclude=not outermost)
+        except Exception as error:  # the inliner's own classes are not exported
+            raise OnnxFoldError(f"the functions cannot be inlined: {error}") from None
+        if len(model.functions) == count:
+            break
+    return model

@@ -9,13 +9,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from folding import limits
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason, listing
 from folding.graph.ir import Graph, Module, Node, Value, label_of
+from folding.graph.protection import protect, protect_shadowed, protect_statistics
 from folding.operations import Operations
-from folding.storage.model import StoredModel, nodes_of
+from folding.storage.model import StoredModel, tensors_in
 from folding.storage.tensors import Tensor
 
 KEEP_KEY = "onnxfold.keep"
 
 Guard = Callable[[str, str], NotChanged | None]  # from a node's op type and name to why it may not be touched
+
+_PLAIN_TYPES = frozenset(map(AttributeProto.AttributeType.Value, ("INT", "INTS", "FLOAT", "FLOATS", "STRING")))
 
 # For each plain attribute of Constant: its field, and the dtype and field of the tensor that holds the same.
 _PLAIN_CONSTANTS = {
@@ -86,7 +89,7 @@ class Indexer:
         module.graph = self._graph(proto.graph, self._operations(opsets), None, None)
         module.functions = {(f.domain, f.name, f.overload): self.function(f) for f in proto.functions}
         module.node_counts = count_nodes(module)
-        self._pin_trained(module.graph)
+        protect(module)
         return module
 
     def function(self, proto: FunctionProto) -> Graph:
@@ -157,7 +160,7 @@ class Indexer:
         if op_type == "Constant" and (constant := self._constant(proto, scope)):
             return constant
         names, attributes = list(proto.output), proto.attribute
-        plain = [_without_graphs(attribute) for attribute in attributes] if attributes else ()
+        plain = [self._plain(attribute) for attribute in attributes] if attributes else ()
         operation = graph.operations.get(proto.domain, op_type, plain, tuple(map(bool, names)))
         node = Node(operation, graph, proto.name, proto)
         node.outputs = [scope.define(name, node) if name else None for name in names]
@@ -197,26 +200,23 @@ class Indexer:
             protos = {f"{a.name}[{i}]": g for a in node.proto.attribute for i, g in enumerate(a.graphs)}
             protos |= {a.name: a.g for a in node.proto.attribute if a.HasField("g")}
             node.subgraphs = {name: self._graph(g, scope.graph.operations, node, scope) for name, g in protos.items()}
+            protect_shadowed(node)
+        elif node.kind == "BatchNormalization":
+            protect_statistics(node)
         if isinstance(node.frozen, Kept):
             for value in filter(None, node.outputs + node.inputs * (node.frozen.reason == Reason.MULTI_DEVICE)):
                 value.pinned = True
 
-    def _pin_trained(self, graph: Graph) -> None:
-        """Training reads values of the main graph by name, and overwrites initializers."""
-        named: set[str] = set()
-        for info in self.module.model.proto.training_info:
-            named.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
-            named.update(name for node in nodes_of(info.algorithm.node) for name in node.input)
-        for value in (*graph.stored, *(v for node in graph for v in node.outputs if v)) if named else ():
-            if value.name in named:
-                value.pinned = True
-                value.tensor = value.tensor if isinstance(value.proto, NodeProto) else None
-
-
-def _without_graphs(attribute: AttributeProto) -> AttributeProto:
-    if attribute.HasField("g") or attribute.type == AttributeProto.GRAPHS:
-        return AttributeProto(name=attribute.name, type=attribute.type or AttributeProto.GRAPH)
-    return attribute
+    def _plain(self, attribute: AttributeProto) -> AttributeProto:
+        """The attribute as kernels need it: without its subgraphs, and with the bytes of its tensor."""
+        if attribute.type in _PLAIN_TYPES:
+            return attribute
+        if attribute.HasField("g") or attribute.type == AttributeProto.GRAPHS:
+            return AttributeProto(name=attribute.name, type=attribute.type or AttributeProto.GRAPH)
+        whole = AttributeProto()
+        whole.CopyFrom(attribute)
+        self.module.model.restore(tensors_in([whole]))
+        return whole
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
@@ -163,6 +163,10 @@ class Module:
 
 def input_facts(node: Node) -> list[Fact | None]:
     return [value.fact if value else None for value in node.inputs]
+
+
+def computed_constants(values: Sequence[Value | None]) -> list[Value]:
+    return [value for value in values if value and value.producer and value.fact.constant]
 
 
 def callee_of(node: Node) -> FunctionKey:

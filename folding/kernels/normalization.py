@@ -38,28 +38,12 @@ def _trailing_axes(x: Array, axis: int, stash_type: int, *parameters: Array | No
 
 @kernel("BatchNormalization", since=7)
 def batch_normalization(
-    x: Array,
-    scale: Array,
-    bias: Array,
-    mean: Array,
-    variance: Array,
-    *,
-    epsilon: float,
-    momentum: float,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> tuple[Array, ...]:
+    x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, epsilon: float, spatial: int = 1
+) -> Array:
+    """In training mode it is never evaluated: its statistics are no constants."""
     require(spatial, Reason.NO_KERNEL, "spatial is 0")
-    gain, offset, centre, spread = _by_channel(x, scale, bias, mean, variance)
-    running = []
-    if training_mode:
-        centre, spread = _moments(x, [0, *range(2, x.ndim)])
-        running = [
-            approximate(wide(old) * momentum + new.ravel() * (1 - momentum), old.dtype, _WHAT)
-            for old, new in ((mean, centre), (variance, spread))
-        ]
-    result = (finite(x) - centre) / np.sqrt(spread + epsilon) * gain + offset
-    return approximate(finite(result), x.dtype, _WHAT), *running
+    scale, bias, mean, variance = _by_channel(x, scale, bias, mean, variance)
+    return approximate(finite((finite(x) - mean) / np.sqrt(variance + epsilon) * scale + bias), x.dtype, _WHAT)
 
 
 def _by_group(x: Array, scale: Array, bias: Array, groups: int, epsilon: float) -> Array:

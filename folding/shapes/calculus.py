@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from math import gcd
 
 from folding import limits
+from folding.errors import Reason, require
 from folding.shapes.dims import Algebra, Dim, Expr, Shape, Terms, high, low, terms_of
 
 _PROOF_DEPTH = 4
@@ -154,6 +155,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
+    require(Expr in (type(a), type(b)), Reason.SHAPE_MISMATCH, "the sizes {} and {} do not broadcast", a, b)
     members = [member for member in _members("broadcast", (a, b)) if member != 1]
     for member in members:
         if not isinstance(member, Expr) or low(member) > 1:

@@ -20,7 +20,7 @@ BROADCASTING = frozenset(
     Mod Mul Or Pow StringConcat Sub Sum Where Xor""".split()  # noqa: SIM905
 )
 _SHAPED_LIKE_FIRST = """BatchNormalization CastLike Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization
-    LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization PRelu RMSNormalization
+    LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization
     RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND Softmax TensorScatter
     Trilu""".split()  # noqa: SIM905
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
@@ -31,11 +31,11 @@ def like_first(site: Site, data: Fact, *others: Fact | None) -> Answer:
     return data.shape
 
 
-@shape_rule(*BROADCASTING)
+@shape_rule(*BROADCASTING, "PRelu")  # onnxruntime also stretches X to fit the slope
 def broadcasting(site: Site, first: Fact, *others: Fact) -> Answer:
     shape = first.shape
-    if "broadcast" in site.attributes:  # before opset 7 only the second input is stretched
-        return shape
+    if "broadcast" in site.attributes or (site.operation.kind == "PRelu" and site.version < 7):
+        return shape  # before opset 7 only the second input is stretched
     for other in others:
         shape = None if shape is None or other.shape is None else broadcast_shapes(shape, other.shape)
     return shape

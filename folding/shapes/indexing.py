@@ -103,6 +103,8 @@ def joined_shape(site: Site, shapes: list[Shape | None], axis: int) -> Shape:
     filled = [shape for shape in ranked if all(low(size) > 0 for size in shape)]
 
     def common(position: int, sizes: Shape) -> Dim:
+        fits = len({size for size in sizes if isinstance(size, int)}) <= 1
+        require(fits, Reason.RUNTIMES_DISAGREE, "the inputs differ in size on axis {}", position)
         if filled:
             return simplest(shape[position] for shape in filled)
         return sizes[0] if len(set(sizes)) == 1 and len(ranked) == len(shapes) else site.algebra.fresh()

@@ -84,11 +84,12 @@ def global_pool(site: Site, data: Fact) -> Answer:
 def _scaled(site: Site, size: Dim, scale: float) -> Dim:
     require(0 < scale < 2**31, Reason.BAD_ARGUMENT, "a scale is {}", scale)
     if isinstance(size, int):
-        if int(size * scale) == int(np.float32(size) * np.float32(scale)):  # runtimes multiply in either type
-            return int(size * scale)
-    elif scale.is_integer():
+        same = int(size * scale) == int(np.float32(size) * np.float32(scale))  # runtimes multiply in either type
+        require(same, Reason.RUNTIMES_DISAGREE, "rounding decides what a size of {} is scaled to", size)
+        return int(size * scale)
+    if scale.is_integer():
         return size * int(scale)
-    elif (1 / scale).is_integer() and int(1 / scale).bit_count() == 1:
+    if (1 / scale).is_integer() and int(1 / scale).bit_count() == 1:
         return floor_div(size, int(1 / scale))
     return site.algebra.size("scaled", size, key=scale)
 

@@ -18,6 +18,7 @@ def attach_external_data(model: StoredModel, path: Path) -> None:
     """Check every reference to a data file and turn it into a token. No weight is read."""
     folders = (path.parent.resolve(), path.resolve().parent)  # the second is a Hugging Face cache's blobs
     sources: dict[str, Source] = {}
+    spans: set[Span] = set()
     for proto in tensors_of(model.proto):
         if proto.data_location != TensorProto.EXTERNAL:
             continue
@@ -29,9 +30,11 @@ def attach_external_data(model: StoredModel, path: Path) -> None:
             model.size += source.size * (source.path not in model.data_files)
             model.data_files.add(source.path)
         span = _span(proto, reference, sources[location], subject)
+        (model.tied if span in spans else spans).add(span)
+        reference_bytes = sum(entry.ByteSize() + 2 for entry in proto.external_data)
         proto.ClearField("external_data")
         proto.ClearField("data_location")
-        proto.raw_data = model.set_aside(Entry(span, external=True))
+        proto.raw_data = model.set_aside(Entry(span, external=True, reference=reference_bytes))
 
 
 def _open(folder: Path, location: str, folders: tuple[Path, ...], subject: str) -> Source:
@@ -83,11 +86,17 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
     chunks: list[Chunk] = []
     offsets: dict[object, int] = {}
     end = 0
+    # Each reference repeats the file's name. Where longer ones would bloat the model, small tensors go inside it.
+    reference = len(location.encode()) + 40 + 2 * len(str(model.size))
+    extra = sum(max(reference - entry.reference, 0) for entry in model.entries if entry.reference)
+    thrifty = not everything and extra > 1024 + model.size // 1000
     for tensor in tensors_of(proto):
         entry = model.entry(tensor.raw_data)
         if not entry or not (entry.external or everything) or entry.payload.nbytes < _EXTERNAL_FROM:
             continue
         payload = entry.payload
+        if thrifty and payload not in model.tied and payload.nbytes < 1000 * (reference - entry.reference):
+            continue
         if payload not in offsets:
             padding = -end % _alignment(payload.nbytes)
             chunks += (bytes(padding), payload)

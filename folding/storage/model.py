@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from folding import limits
 from folding.dtypes import NAMES, NUMPY, STRING, stored_bytes
@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     payload: Span | Tensor
     field: int = RAW_DATA  # the field of TensorProto that it came from
     external: bool = False  # whether it belongs in a data file, if the model has one
+    reference: int = 0  # bytes that the input took to say where in a data file it is
 
 
 class StoredModel:
@@ -34,6 +35,7 @@ class StoredModel:
         self.path: Path | None = None
         self.data_files: set[Path] = set()  # resolved; saving must not overwrite these
         self.entries: list[Entry] = []
+        self.tied: set[Span] = set()  # bytes of a data file that several tensors refer to
         self.mark = os.urandom(TOKEN_BYTES - 8)  # opens each token, and cannot occur in a model by design or chance
 
     def set_aside(self, entry: Entry) -> bytes:
@@ -45,8 +47,11 @@ class StoredModel:
         return self.entries[int.from_bytes(raw_data[-8:])] if raw_data.startswith(self.mark) else None
 
     def bytes_of(self, proto: TensorProto) -> int:
+        """What the files lose without this tensor."""
         entry = self.entry(proto.raw_data)
-        return proto.ByteSize() + (entry.payload.nbytes - TOKEN_BYTES if entry else 0)
+        return proto.ByteSize() + (
+            entry.payload.nbytes - TOKEN_BYTES if entry and entry.payload not in self.tied else 0
+        )
 
     def tensor(self, proto: TensorProto, name: str) -> Tensor:
         """The values of a tensor of this model, once it is clear that they fit its shape."""
@@ -86,14 +91,17 @@ class StoredModel:
         """An ordinary ModelProto, with the payloads in place of the tokens."""
         model = ModelProto()
         model.CopyFrom(self.proto)
-        for proto in tensors_of(model) if self.entries else ():
+        self.restore(tensors_of(model))
+        return model
+
+    def restore(self, protos: Iterable[TensorProto]) -> None:
+        for proto in protos if self.entries else ():
             entry = self.entry(proto.raw_data)
             if entry and entry.field == RAW_DATA:
                 proto.raw_data = entry.payload.tobytes()
             elif entry:
                 proto.ClearField("raw_data")
                 proto.MergeFromString(header(entry.field, entry.payload.nbytes) + entry.payload.tobytes())
-        return model
 
 
 def _from_typed_field(proto: TensorProto, name: str) -> Tensor:
@@ -135,9 +143,13 @@ def tensors_of(model: ModelProto, initializers_only: bool = False) -> Iterator[T
     graphs += subgraphs_of(attributes)
     for graph in graphs:
         yield from graph.initializer
-    if initializers_only:
-        return
-    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    if not initializers_only:
+        yield from tensors_in(attributes, [tensor for graph in graphs for tensor in graph.sparse_initializer])
+
+
+def tensors_in(attributes: Iterable[AttributeProto], others: Iterable[SparseTensorProto] = ()) -> Iterator[TensorProto]:
+    """Those of attributes, subgraphs apart, and the parts of other sparse tensors."""
+    sparse = list(others)
     for attribute in attributes:
         if attribute.HasField("t"):
             yield attribute.t

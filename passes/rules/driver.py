@@ -3,6 +3,7 @@ but the nodes that they make or rewire."""
 
 from collections import deque
 
+from folding.dtypes import NUMPY
 from folding.errors import NotChanged, refusal_from
 from folding.graph.ir import Node, Value
 from folding.kernels.registry import OWN_DOMAINS
@@ -11,6 +12,8 @@ from passes.rules.rewriter import RULES, Rewriter, Rule, is_open, result
 from passes.run import Change, Run
 
 _OLDEST_OPSET = 7  # before it, broadcasting and several ops worked in other ways
+# Each op takes these types from another opset on, and runtimes have kernels for few.
+_NARROW = frozenset(code for code, dtype in NUMPY.items() if dtype.itemsize == 1 and dtype.isbuiltin != 1)
 
 
 def rule_names() -> dict[str, tuple[str, ...]]:
@@ -33,7 +36,7 @@ def apply_rules(run: Run) -> None:
         worklist = deque(node for node in run.module.nodes() if node.kind in by_root)
         while worklist:
             node = worklist.popleft()
-            if node.alive and is_open(node) and node.outputs[0] and _is_modern(node):
+            if node.alive and is_open(node) and node.outputs[0] and _is_plain(node):
                 edit = Rewriter(run, node)
                 for rule in by_root.get(node.kind, ()):
                     if _fires(rule, node, edit):
@@ -41,9 +44,10 @@ def apply_rules(run: Run) -> None:
                         break
 
 
-def _is_modern(node: Node) -> bool:
-    """The rules that lower a node look at the opset themselves."""
-    return node.graph.opset >= _OLDEST_OPSET or node.operation.domain in OWN_DOMAINS
+def _is_plain(node: Node) -> bool:
+    """Whether other ops can stand in for this one. The rules that lower a node look into that themselves."""
+    usual = node.graph.opset >= _OLDEST_OPSET and result(node).fact.dtype not in _NARROW
+    return usual or node.operation.domain in OWN_DOMAINS
 
 
 def _fires(rule: Rule, node: Node, edit: Rewriter) -> bool:

@@ -57,7 +57,7 @@ def _needs(edit: Rewriter, op_type: str, dtype: int, since: int = 1) -> None:
 def _afford(edit: Rewriter, nodes: int, rank: int) -> None:
     price = nodes * (_NODE_BYTES + rank * _AXIS_BYTES) - edit.editor.bytes_of(edit.root)
     detail = "lowering it may add {:,} bytes, more than is left of the allowance"
-    require(edit.run.affords(price), Reason.GROWTH, detail, price)
+    require(edit.editor.affords(price), Reason.GROWTH, detail, price)
 
 
 def _shape(value: Value) -> Shape:

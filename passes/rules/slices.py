@@ -14,8 +14,8 @@ from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut, check_step, element_coordinates, sliced_axes, tuple_coordinates
 from folding.shapes.calculus import at_most
-from folding.shapes.dims import Dim
-from folding.shapes.indexing import position
+from folding.shapes.dims import Dim, low
+from folding.shapes.indexing import position, with_size
 from folding.shapes.registry import known
 from passes.rules.layout import reshaped
 from passes.rules.rewriter import Rewriter, constant_of, is_open, list_of, operand, result, rule
@@ -89,6 +89,9 @@ def slice_of_concat(node: Node, edit: Rewriter) -> Value | None:
     axis = checked_axis(inner.operation.attributes["axis"], len(known(result(inner).fact.shape)))
     if axis not in cuts or cuts[axis].step < 1:
         return None
+    others = {with_size(known(value.fact.shape), axis, 1) for value in (*parts, result(inner))}
+    if len(others) > 1 and not all(low(size) > 0 for part in parts for size in known(part.fact.shape)):
+        return None  # onnxruntime lets an empty part have any shape
     edges: list[Dim] = [0, *accumulate(known(part.fact.shape)[axis] for part in parts)]
     step = cuts[axis].step
     start, end = _span(cuts.pop(axis), edges[-1])
@@ -99,7 +102,9 @@ def slice_of_concat(node: Node, edit: Rewriter) -> Value | None:
                 whole = (first, last, step) == (0, INT64_MAX, 1)
                 return sliced(edit, part, cuts if whole else cuts | {axis: Cut(first, last, step)})
     if not cuts and step == 1 and start in edges and end in edges and edges.index(end) > edges.index(start) + 1:
-        return edit.emit("Concat", *parts[edges.index(start) : edges.index(end)], axis=axis)
+        taken = parts[edges.index(start) : edges.index(end)]
+        if edit.editor.affords(sum(len(part.name.encode()) + 3 for part in taken) - edit.editor.bytes_of(node)):
+            return edit.emit("Concat", *taken, axis=axis)
     return None
 
 

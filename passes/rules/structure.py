@@ -1,6 +1,8 @@
 """Rules for joins, casts, broadcasts, sequences and Dropout."""
 
+from bisect import bisect_left
 from functools import reduce
+from itertools import pairwise
 
 from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
 from folding.facts import static_shape
@@ -61,7 +63,8 @@ def cast_chain(node: Node, edit: Rewriter) -> Value | None:
 @rule("movement", *sorted(BROADCASTING))
 def needless_expand(node: Node, edit: Rewriter) -> bool:
     """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
-    for position, given in enumerate(node.inputs):
+    # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
+    for position, given in enumerate(node.inputs[:1] if node.kind == "Pow" else node.inputs):
         inner = edit.source(given, "Expand") if given else None
         if inner and edit.opset >= 8:
             inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
@@ -77,7 +80,11 @@ def sequence_to_split(node: Node, edit: Rewriter) -> bool:
     """SequenceAt(SplitToSequence(x), constant) for each reader -> Split(x), or a Gather for each if the axis goes"""
     data, sequence, split = operand(node), result(node), optional(node, 1)
     readers = list(sequence.uses)
-    if sequence.pinned or not all(r.kind == "SequenceAt" and r.graph is node.graph and is_open(r) for r in readers):
+    if (
+        sequence.pinned
+        or not readers
+        or not all(r.kind == "SequenceAt" and r.graph is node.graph and is_open(r) for r in readers)
+    ):
         return False
     axis, items = node.operation.attributes["axis"], sequence.fact.items
     picks = [known(operand(reader, 1).fact.integers()) for reader in readers]
@@ -94,19 +101,22 @@ def sequence_to_split(node: Node, edit: Rewriter) -> bool:
         sizes = list(known(static_shape(tuple(known(item.shape)[axis] for item in items))))
     if not all(-len(sizes) <= pick < len(sizes) for (pick,) in picks):
         return False
-    inputs, attributes = edit.lists("Split", split=sizes)
-    pieces = edit.emit_all("Split", [data, *inputs], len(sizes), axis=axis, **attributes)
+    read = [pick % len(sizes) for (pick,) in picks]
+    edges = sorted({0, len(sizes), *read, *(pick + 1 for pick in read)})  # pieces that nothing reads stay together
+    inputs, attributes = edit.lists("Split", split=[sum(sizes[a:b]) for a, b in pairwise(edges)])
+    pieces = edit.emit_all("Split", [data, *inputs], len(edges) - 1, axis=axis, **attributes)
     outputs = known(pieces[0].producer).outputs
-    for reader, (pick,) in zip(readers, picks):
-        if not edit.replace(result(reader), known(outputs[pick])):
-            edit.replace(result(reader), edit.emit("Identity", outputs[pick]))
+    for reader, pick in zip(readers, read):
+        piece = known(outputs[bisect_left(edges, pick)])
+        if not edit.replace(result(reader), piece):
+            edit.replace(result(reader), edit.emit("Identity", piece))
     return True
 
 
 @rule("movement", "ConcatFromSequence")
 def sequence_to_concat(node: Node, edit: Rewriter) -> Value | None:
     """ConcatFromSequence(SequenceConstruct(a, b)) -> Concat(a, b)"""
-    inner, attributes = edit.source(operand(node), "SequenceConstruct"), node.operation.attributes
+    inner, attributes = edit.sole_source(operand(node), "SequenceConstruct"), node.operation.attributes
     return edit.emit("Concat", *inner.inputs, axis=attributes["axis"]) if inner and not attributes["new_axis"] else None
 
 

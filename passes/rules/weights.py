@@ -115,7 +115,7 @@ def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array |
         offset = old * (1 if scale is None else scale) + (0 if shift is None else shift)
     attributes.pop("beta", None)
     new_bias = None if offset is None else ArrayTensor(_narrowed(offset, dtype))
-    if new_bias and not edit.run.affords(new_bias.nbytes - _freed_bytes(bias, *edit.root.inputs)):
+    if new_bias and not edit.editor.affords(new_bias.nbytes - _freed_bytes(bias, *edit.root.inputs)):
         return None
     if scale is not None:
         require(np.isfinite(scale).all(), Reason.UNDEFINED_RESULT, "the scale is not finite")
@@ -168,14 +168,16 @@ def scale_into_weights(node: Node, edit: Rewriter) -> Value | None:
         value = operand(move)
     add = edit.sole_source(value, "Add")
     value, bias = (add and with_constant(add)) or (value, None)
-    if not edit.source(value, *(("MatMul",) if bias else _LAYERS)) or pair[0].fact.shape == ():
+    if not edit.source(value, *(("MatMul",) if bias else _LAYERS)):
+        return None
+    if moves and factor.fact.shape and not pair[0].fact.shape:  # the factor may add an axis
         return None
     layer = _layer(edit, value)
     scale = _per_channel(layer, factor) ** (1 if node.kind == "Mul" else -1)
     if add and bias and not _own(bias, add):
         return None
     scaled_bias = ArrayTensor(_narrowed(_per_channel(layer, bias) * scale, layer.weights.dtype)) if bias else None
-    if bias and scaled_bias and not edit.run.affords(scaled_bias.nbytes - _freed_bytes(bias)):
+    if bias and scaled_bias and not edit.editor.affords(scaled_bias.nbytes - _freed_bytes(bias)):
         return None
     new = known(_absorbed(edit, layer, scale, None))
     if add and scaled_bias:

@@ -71,8 +71,7 @@ def channel_norm(d, op):
     channels = d.pick(2, 4, 6)
     inputs = [d.floats([2, channels, 3, *d.shape(0, 2)]), d.floats(channels), d.floats(channels)]
     if op == "BatchNormalization":
-        training = {"opset": 15, "training_mode": 1, "outputs": 3, "momentum": 0.7}
-        return [*inputs, d.floats(channels), np.abs(d.floats(channels))], d.pick(training, {"opset": d.pick(7, 9, 15)})
+        return [*inputs, d.floats(channels), np.abs(d.floats(channels))], {"opset": d.pick(7, 9, 15)}
     groups = {"num_groups": d.pick(1, 2)} if op == "GroupNormalization" else {}
     return inputs, {"opset": 21, **groups, **d.some(epsilon=0.1)}
 

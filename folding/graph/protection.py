@@ -1,0 +1,57 @@
+"""Values that look constant but are not, and nodes that no pass may touch, whatever the options say."""
+
+from onnx import NodeProto, TensorProto
+
+from folding.errors import Kept, NotChanged, Reason
+from folding.graph.ir import Module, Node, Value
+from folding.storage.model import nodes_of
+
+
+def protect(module: Module) -> None:
+    _protect_trained(module)
+    opset = module.graph.opset
+    for body in module.functions.values():
+        # Constant holds only floats before opset 9, and each op must have one version in the function and the model.
+        if body.opset < 9 or opset not in (0, body.opset):
+            detail = f"its function imports opset {body.opset or 'none'}, in which a new node might be invalid"
+            for node in body.walk():
+                node.frozen = node.frozen or NotChanged(Reason.UNSUPPORTED_OPSET, detail)
+
+
+def _make_variable(value: Value, why: Kept) -> None:
+    value.pinned, value.tensor = True, None
+    if value.producer:
+        value.producer.frozen = why
+
+
+def _protect_trained(module: Module) -> None:
+    """Training reads values of the main graph by name, and overwrites initializers."""
+    graph, named = module.graph, set[str]()
+    for info in module.model.proto.training_info:
+        named.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
+        named.update(name for node in nodes_of(info.algorithm.node) for name in node.input)
+    for value in (*graph.stored, *(v for node in graph for v in node.outputs if v)) if named else ():
+        if value.name in named:
+            value.pinned = True
+            value.tensor = value.tensor if isinstance(value.proto, NodeProto) else None
+
+
+def protect_statistics(node: Node) -> None:
+    """In training mode onnxruntime's BatchNormalization writes its running statistics over their inputs."""
+    if node.operation.attributes.get("training_mode") or len(node.outputs) > 1:
+        node.frozen = why = Kept(Reason.RANDOM, "running statistics differ in each run")
+        for value in filter(None, node.inputs[3:]):
+            _make_variable(value, why)
+
+
+def protect_shadowed(node: Node) -> None:
+    """A subgraph's initializer hides an outer value, but not in onnxruntime if another subgraph reads that."""
+    own = [value for graph in node.subgraphs.values() for value in graph.stored if isinstance(value.proto, TensorProto)]
+    outer = {v.name: v for v in node.reads() if v not in node.inputs} if own and len(node.subgraphs) > 1 else {}
+    for value in own:
+        if value.name in outer:
+            node.frozen = why = Kept(
+                Reason.RUNTIMES_DISAGREE, f'runtimes differ on which "{value.name}" a branch reads'
+            )
+            _make_variable(value, why)
+            _make_variable(outer[value.name], why)

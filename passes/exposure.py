@@ -1,0 +1,68 @@
+"""A fold can be right and still break a model: ONNX's shape inference, which runtimes load it by, then sees more.
+
+It rejects a node that is invalid but need not run, one whose shape the runtime computes otherwise, and a stale
+annotation. The folds that would plainly show it such a node are refused, and what is left is tried on the result.
+"""
+
+from collections.abc import Sequence
+
+from onnx import ModelProto, checker, shape_inference
+
+from folding.dtypes import INTEGERS
+from folding.errors import NotChanged, Reason
+from folding.graph.ir import Module, Node, Value, computed_constants, label_of
+from folding.storage.model import StoredModel, tensors_of
+
+_INVALID = (Reason.RANK_MISMATCH, Reason.SHAPE_MISMATCH, Reason.BAD_AXIS, Reason.BAD_ARGUMENT)
+_DISPUTED = (Reason.RUNTIMES_DISAGREE, Reason.UNDEFINED_RESULT)
+_SIZED_BY_ARGUMENTS = ("Slice", "Squeeze", "Reshape", "Resize", "Upsample", "Concat")
+
+
+def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
+    """Refuse the nodes that compute the constants which such a node reads."""
+    unseen: dict[Node, Node] = {}  # with the node that it would reject
+    for node in reversed(nodes):
+        reason, reads = node.refusal and node.refusal.reason, list[Value | None]()
+        if node in unseen or (node.graph.owner and (reason in _INVALID or _divides_by_zero(node))):
+            reads = node.inputs
+        elif reason in _DISPUTED and node.kind in _SIZED_BY_ARGUMENTS:
+            reads = node.inputs[node.kind != "Concat" :]
+        for producer in filter(None, (value.producer for value in computed_constants(reads))):
+            rejected = unseen[producer] = unseen.get(node, node)
+            detail = f'with its result in sight, ONNX\'s shape inference may reject "{label_of(rejected)}"'
+            producer.refusal = NotChanged(Reason.RUNTIMES_DISAGREE, detail)
+    return set(unseen)
+
+
+def _divides_by_zero(node: Node) -> bool:
+    """onnxruntime looks at a stored divisor when it loads the model."""
+    divisor = node.inputs[-1].fact.tensor if node.kind in ("Div", "Mod") and node.inputs and node.inputs[-1] else None
+    return divisor is not None and divisor.dtype in INTEGERS and not divisor.array().all()
+
+
+def _is_doubtful(node: Node) -> bool:
+    if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED):
+        return True
+    return bool(node.kind) and any(value and value.fact.shape is None for value in node.outputs)
+
+
+def _objection(model: StoredModel, proto: ModelProto) -> str:
+    """What strict inference says against a model without its weights, if anything."""
+    model.restore(tensor for tensor in tensors_of(proto) if model.bytes_of(tensor) < 4096)  # they may be shapes
+    try:
+        shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+    except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
+        return " ".join(str(error).split())[-200:] or "no cause is given"
+    return ""
+
+
+def new_objection(module: Module, original: bytes) -> str:
+    """What inference says against the committed result but not the original. Stale annotations go, if that helps."""
+    model = module.model
+    if not any(map(_is_doubtful, module.nodes())):
+        return ""
+    result = ModelProto.FromString(model.proto.SerializeToString())
+    if not _objection(model, result) or _objection(model, ModelProto.FromString(original)):
+        return ""
+    del result.graph.value_info[:], model.proto.graph.value_info[:]
+    return _objection(model, result)
