@@ -13,6 +13,7 @@ from passes.run import Run
 
 FORMAT = 1
 _ALWAYS_REMARKED = ("Slice", "SliceGradient", "Scatter", "ScatterElements", "ScatterND", "DimScatter")
+_SURPRISING = (Reason.INTERNAL_ERROR, Reason.GROWTH)  # even on a node that reads the values of an input
 
 
 class Status(StrEnum):
@@ -94,7 +95,7 @@ def refusals(causes: Causes) -> Iterator[Remark]:
     for node, bits in causes.of_node.items():
         always = node.operation.op_type in _ALWAYS_REMARKED
         reason = node.refusal and node.refusal.reason
-        surprising = reason == Reason.INTERNAL_ERROR or (isinstance(node.frozen, Kept) and reason != Reason.EXCLUDED)
+        surprising = reason in _SURPRISING or (isinstance(node.frozen, Kept) and reason != Reason.EXCLUDED)
         if not always and bits & causes.run_time and not surprising:
             continue
         reason, detail, advice = why(node, causes)

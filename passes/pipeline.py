@@ -100,8 +100,9 @@ def _simplify(run: Run) -> None:
                 function(run)
 
     step("prune", pruning.prune)
+    committed = 0  # edits that the protos of the functions have
     for _ in range(_MOST_ROUNDS):
-        run.unsettled, start = False, run.editor.edits
+        run.unsettled = False
         step("sweep", lambda run: run.sweep.run())
         step("branches", branches.inline_branches)
         step("share", pruning.share_constants)
@@ -115,9 +116,9 @@ def _simplify(run: Run) -> None:
             if run.editor.edits == settled:
                 break
         step("functions", pruning.drop_unused_functions)
-        if run.module.functions and run.editor.edits != start:  # a simpler body may tell more of its calls
+        if run.module.functions and run.editor.edits != committed:  # a simpler body may tell more of its calls
             commit_functions(run.module, Style())
-            run.unsettled = True
+            run.unsettled, committed = True, run.editor.edits
         # A fold that was too dear may be cheap now that a rule has removed the other reader of its source.
         if not run.unsettled and (run.editor.edits == folded or not frontier.has_refusals(run)):
             break

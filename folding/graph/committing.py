@@ -91,11 +91,10 @@ class _Writer:
         interface = [] if graph.owner else [*graph.inputs, *filter(None, graph.sink.inputs)]
         names = {value.name: value for value in (*(value for value in values if value.pinned), *interface)}
         inner = (node for owner in graph for subgraph in owner.subgraphs.values() for node in subgraph.walk())
-        for value in (value for node in inner for value in node.outputs if value and value.pinned):
-            names.setdefault(value.name, value)
+        reserved = {value.name for node in inner for value in node.outputs if value and value.pinned} - names.keys()
         for value in values:
-            hides = graph.owner and outer.get(value.name, value) is not value and (value.producer or not value.pinned)
-            if hides or names.setdefault(value.name, value) is not value:
+            hides = graph.owner and value.name in outer and (value.producer or not value.pinned)
+            if hides or value.name in reserved or names.setdefault(value.name, value) is not value:
                 value.name = self.module.fresh_name(value.name)
                 names[value.name] = value
         return outer.new_child(names)

@@ -25,6 +25,7 @@ from onnxfold.report import success_remark, successes
 
 _ENOUGH = 4  # sets of generated inputs
 _TOLERANCES = {8: 1e-6, 4: 1e-4, 2: 1e-2, 1: 0.25}  # relative, by the bytes of a float
+_NOISE = 1e-6  # absolute: onnxruntime's Sigmoid and Erf are this far off however small their results
 
 
 def compare(
@@ -157,7 +158,7 @@ class _Check:
             if is_float(want.dtype):
                 rtol = _TOLERANCES[want.dtype.itemsize] if self.rtol is None else self.rtol
                 ordinary = np.abs(a[np.abs(a) < 1e4])  # the huge values of a mask must not widen the tolerance
-                atol = rtol * ordinary.max(initial=0) if self.atol is None else self.atol
+                atol = max(rtol * ordinary.max(initial=0), _NOISE) if self.atol is None else self.atol
                 equal |= np.isfinite(gaps) & (gaps <= atol + rtol * np.abs(a))
         return Comparison(name, bool(equal.all()), float(gaps.max(initial=0)))
 

@@ -185,6 +185,7 @@ def layout_chain(b):
 @pattern
 def batched_transpose(b):
     x = b.pick(ranks=[3, 4])
+    x = b.add("Tile", b.listed("Unsqueeze", x, axes=[0]), b.ints([2, 1, 1, 1])) if x.rank == 3 else x
     turned = b.add("Transpose", b.add("Reshape", x, vector(b, [-1, *x.shape[-2:]])), perm=[0, 2, 1])
     b.add("Reshape", turned, vector(b, [*x.shape[:-2], *x.shape[-2:][::-1]]))
 
@@ -345,6 +346,7 @@ def pad(b):
 @pattern
 def neutral(b):
     x = b.pick("fib")
+    x = b.add("Cast", x, to=b.choice([6, 7, 9])) if b.chance() else x
     op = b.choice(["And", "Or"] if x.sample.dtype == bool else ["Mul", "Div", "Add", "Sub"])
     number = b.between(0, 1) if x.sample.dtype == bool else int(op in ("Mul", "Div"))
     other = b.constant(np.full(broadcastable(b, x.shape), number), x.sample.dtype)
@@ -423,6 +425,17 @@ def resize(b):
     x = b.pick(ranks=[4], fits=lambda v: v.sample.size)
     scales = b.constant([1, 1, b.choice([0.5, 1.5, 2]), b.choice([1, 2, 3])], np.float32)
     b.add("Resize", x, b.constant([], np.float32), scales)
+
+
+@pattern
+def projection(b):
+    x, width = b.pick(ranks=[2], fits=lambda v: v.sample.size), 2 * b.between(1, 2)
+    if b.chance():
+        b.add("Gemm", b.add("Transpose", x, offered=False), b.floats([x.shape[0], width]), b.floats([width]))
+        return
+    tokens = b.listed("Unsqueeze", x, axes=[b.between(0, 1)])
+    y = b.add("Add", b.add("MatMul", tokens, b.floats([x.shape[1], width])), b.floats([width]))
+    b.add("Reshape", y, b.ints([-1, 2, width // 2]))
 
 
 @pattern

@@ -140,6 +140,16 @@ CASES = {
         ),
         {"keep": ["k"]},
     ),
+    "a kept name in both branches": (
+        parse(
+            "g (float[2, 3] x, bool c) => (float[2, 3] y) <float s = {2}> { y = If(c) <then_branch = t () => (float[2, 3] o) { k = Abs(s) i = Identity(x) o = Add(k, i) }, else_branch = e () => (float[2, 3] o) { k = Neg(s) o = Add(k, x) }> }"
+        ),
+        {"keep": ["k"]},
+    ),
+    "a function that is pure once it is pruned": (
+        with_function(12, "d = Dropout(a) b = Identity(a) c = Identity(a)", model_opset=12),
+        {},
+    ),
     "a default that is passed on": (
         parse(
             'g (float[N] x) => (float[N] y) { a = l.G<w = 2.0>(x) b = l.G(x) y = Sub(a, b) } <domain: "l", opset_import: ["": 18, "l": 1]> G<w>(x) => (b) { b = l.F<v: float = @w>(x) } <domain: "l", opset_import: ["": 18]> F<v: float = 3.0>(x) => (b) { b = LeakyRelu<alpha: float = @v>(x) }',
@@ -243,3 +253,8 @@ def test_merging_tied_weights_saves_nothing_to_spend(tmp_path):
     (tmp_path / "in.onnx").write_bytes(model.SerializeToString())
     optimized(tmp_path / "in.onnx").save(tmp_path / "out.onnx")
     assert bytes_in(tmp_path, "out*") <= bytes_in(tmp_path, "in*") + 4096
+
+
+def test_a_call_whose_constant_result_is_too_dear_has_a_remark():
+    body = "k = Constant<value_ints = [9999]>() b = ConstantOfShape(k) c = Neg(a)"
+    assert reasons(keeps_promises(with_function(19, body, "float[9999] y, float[2, 3] z")))["F"] == Reason.GROWTH
