@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 0
 COUNT ?= 20000
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test lint docs fuzz bench
 
 demo: $(VENV)/.product
 	mkdir -p build
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+
+docs: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m manual
 
 fuzz: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(SEED) $(COUNT)

@@ -22,6 +22,8 @@ def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
     """Refuse the nodes that compute the constants which such a node reads."""
     unseen: dict[Node, Node] = {}  # with the node that it would reject
     for node in reversed(nodes):
+        if not (node.refusal or node.graph.owner or node in unseen):
+            continue
         reason, reads = node.refusal and node.refusal.reason, list[Value | None]()
         if node in unseen or (node.graph.owner and (reason in _INVALID or _divides_by_zero(node))):
             reads = node.inputs

@@ -1,0 +1,70 @@
+"""The parts of the docs that come from the code. `python -m manual` rewrites them."""
+
+import contextlib
+import io
+import re
+import shlex
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from onnx import defs
+
+import cli
+from folding.kernels.registry import all_kernels
+from passes.rules.driver import RULES
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def operators():
+    versions = defaultdict(list)
+    for schema in defs.get_all_schemas_with_history():
+        if not schema.domain and not schema.deprecated:
+            versions[schema.name].append(schema.since_version)
+    yield from ("| Op | Versions | Kernel |", "|---|---|---|")
+    for op_type, kernels in sorted(all_kernels().items()):
+        if own := sorted(v for v in versions[op_type] if any(v in kernel.versions for kernel in kernels)):
+            family = kernels[0].function.__module__.rpartition(".")[2]
+            yield f"| {op_type} | {', '.join(map(str, own))} | {'*reference*' if family == 'referenced' else family} |"
+
+
+def rules():
+    yield from ("| Pass | Rule | Rewrite | Exact |", "|---|---|---|---|")
+    order = ["shapes", "movement", "algebra", "weights", "lower"]
+    for rule in sorted(RULES, key=lambda rule: (order.index(rule.family), rule.name)):
+        pattern = rule.function.__doc__.splitlines()[0].replace("->", "→").replace("*", "\\*")
+        yield f"| `{rule.family}` | `{rule.name}` | {pattern} | {'yes' if rule.exact else 'no'} |"
+
+
+@contextlib.contextmanager
+def like_a_checkout():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("models").symlink_to(ROOT / "models")
+        Path("build").mkdir()
+        yield
+
+
+def transcript(block):
+    """The commands of a console block, each with what it prints now."""
+    with like_a_checkout(), contextlib.redirect_stdout(io.StringIO()) as printed:
+        for line in re.findall(r"(?m)^\$ .*", block):
+            print(line)
+            assert cli.main(shlex.split(line)[2:]) == 0
+    return printed.getvalue()
+
+
+def current(text):
+    tables = {"operators": operators, "rules": rules}
+    text = re.sub(
+        r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
+        lambda match: match[1] + "".join(f"{line}\n" for line in tables[match[2]]()) + match[3],
+        text,
+    )
+    return re.sub(r"(?s)(```console\n)(.*?)(```)", lambda match: match[1] + transcript(match[2]) + match[3], text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(current(page.read_text(encoding="utf-8")), encoding="utf-8")
