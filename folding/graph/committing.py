@@ -31,12 +31,18 @@ def commit(module: Module, style: Style) -> None:
     for function in model.functions:
         _drop_own_imports(function, [function.node])
     _drop_own_imports(model, bodies_of(model))
+    if not model.opset_import:  # a model needs one, even without nodes
+        model.opset_import.add(domain="", version=13)
 
 
 def commit_functions(module: Module, style: Style) -> None:
     """Calls are looked into by way of the functions' protos, so these are also brought up to date between sweeps."""
     for body in module.functions.values():
         _Writer(module, style).graph(body, ChainMap())
+        assert isinstance(body.proto, FunctionProto)
+        imported = any(entry.domain in ("", "ai.onnx") for entry in body.proto.opset_import)
+        if not imported and any(not node.domain for node in nodes_of(body.proto.node)):
+            body.proto.opset_import.add(domain="", version=body.opset)
 
 
 def _drop_own_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]]) -> None:

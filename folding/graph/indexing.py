@@ -93,7 +93,9 @@ class Indexer:
         return module
 
     def function(self, proto: FunctionProto) -> Graph:
-        return self._graph(proto, self._operations({e.domain: e.version for e in proto.opset_import}), None, None)
+        """A function that imports no standard opset gets the model's, should it come to need one."""
+        opsets = {"": self.module.graph.opset} | {entry.domain: entry.version for entry in proto.opset_import}
+        return self._graph(proto, self._operations(opsets), None, None)
 
     def _operations(self, opsets: dict[str, int]) -> Operations:
         return self._tables.setdefault(frozenset(opsets.items()), Operations(opsets))

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from folding.dtypes import Array, is_float
 from folding.errors import NotChanged, Reason, require
@@ -50,6 +50,9 @@ def _run(operation: Operation, inputs: tuple[Array | None, ...]) -> list[Array]:
     names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
     outputs = [f"out{i}" if named else "" for i, named in enumerate(operation.outputs)]
     node = NodeProto(op_type=operation.op_type, input=names, output=outputs, attribute=operation.protos)
+    # The reference would fill in the defaults of the newest schema, not of the one in force.
+    defaults = {name: value for name, value in operation.attributes.items() if name not in operation.given()}
+    node.attribute.extend(helper.make_attribute(*item) for item in defaults.items() if isinstance(item[1], int))
     feeds = {name: wide(a) if is_float(a.dtype) else a for name, a in zip(names, inputs) if a is not None}
     try:
         evaluator: Any = ReferenceEvaluator(node, opsets={"": operation.opset})
@@ -86,6 +89,7 @@ def attention(attributes: Attributes, q: Array, k: Array, v: Array, *others: Arr
     if mask is not None:
         _agrees(mask.dtype == bool or is_float(mask.dtype), "a mask of integers")
         _agrees(_ranked(mask, 2, 3, 4)[-1] == keys or lengths is not None, "a mask that is shorter than the keys")
+        _agrees(mask.shape[-2] == q.shape[-2] or not (causal or windowed), "a causal mask that the queries share")
         # Beside a huge finite mask, float32 loses the scores and float64 does not.
         hidden = ~mask if mask.dtype == bool else wide(mask) < -100
         sees_first = not hidden[..., 0].any() and not (windowed and hidden.any())

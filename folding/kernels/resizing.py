@@ -117,7 +117,10 @@ def _axes(
     scales, sizes = (None if given is None or not given.size else given for given in (scales, sizes))
     require((scales is None) != (sizes is None), Reason.BAD_ARITY, "it needs either scales or sizes")
     listed = checked_axes(attributes.get("axes") or range(len(shape)), len(shape))
-    axes = _lengths([shape[i] for i in listed], scales, sizes, attributes.get("keep_aspect_ratio_policy", "stretch"))
+    policy = attributes.get("keep_aspect_ratio_policy", "stretch")
+    settled = policy == "stretch" or min(attributes.get("axes") or [0]) >= 0
+    require(settled, Reason.RUNTIMES_DISAGREE, "onnxruntime keeps the aspect ratio only for axes from 0 up")
+    axes = _lengths([shape[i] for i in listed], scales, sizes, policy)
     if attributes["coordinate_transformation_mode"] == _CROP:
         require(roi is not None and roi.shape == (2 * len(axes),), Reason.SHAPE_MISMATCH, "roi does not fit the axes")
         assert roi is not None

@@ -35,10 +35,12 @@ def _lowering(*kinds: str) -> Callable[[Lowering], object]:
         @wraps(function)
         def attempt(node: Node, edit: Rewriter) -> Value | None:
             try:
-                return function(node, edit)
+                value = function(node, edit)
             except NotChanged as refusal:
                 node.refusal = refusal_from(refusal)
                 return None
+            edit.run.unsettled = True  # the new nodes may repeat later ones
+            return value
 
         return rule("lower", *kinds)(attempt)
 
@@ -46,12 +48,14 @@ def _lowering(*kinds: str) -> Callable[[Lowering], object]:
 
 
 def _needs(edit: Rewriter, op_type: str, dtype: int, since: int = 1) -> None:
+    require(edit.opset, Reason.UNSUPPORTED_OPSET, "the model imports no standard opset to lower it to")
     require(edit.opset >= since, Reason.UNSUPPORTED_OPSET, "it needs {} of opset {} or later", op_type, since)
     signature = standard_signature("", op_type, edit.opset)
     allowed = (signature.outputs if op_type == "ConstantOfShape" else signature.inputs)[0].dtypes
+    detail = "the dtype of its data is not known (--trust-shapes may tell it), and {} takes only some before opset 13"
+    require(dtype or edit.opset >= 13, Reason.UNSUPPORTED_OPSET, detail, op_type)
     detail = "{} of opset {} does not take {}"
-    fits = dtype in allowed if dtype else edit.opset >= 13
-    require(fits, Reason.UNSUPPORTED_OPSET, detail, op_type, edit.opset, NAMES[dtype] if dtype else "every dtype")
+    require(not dtype or dtype in allowed, Reason.UNSUPPORTED_OPSET, detail, op_type, edit.opset, NAMES[dtype])
 
 
 def _afford(edit: Rewriter, nodes: int, rank: int) -> None:

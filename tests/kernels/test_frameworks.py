@@ -410,3 +410,23 @@ def test_a_shard_of_a_weight_on_disk_is_a_view_of_the_file(tmp_path):
     tracemalloc.stop()
     assert peak < weight.nbytes // 4
     assert_same(run(tmp_path / "out.onnx"), [weight[512:768]])
+
+
+def test_a_function_without_a_standard_import_gets_the_models():
+    body = "F (a) => (b) { b = onnxfold.paddle.Slice<axes = [0], starts = [1], ends = [3]>(a) }"
+    model = parse(
+        f'g (float[5] x) => (float[2] y) {{ y = l.F(x) }} <domain: "l", opset_import: ["onnxfold.paddle": 1]> {body}',
+        imports='"l": 1',
+    )
+    assert run(optimized(model).model, {"x": FIVE})[0].tolist() == [11, 12]
+
+
+def test_a_model_whose_only_import_goes_still_loads():
+    model = node("paddle.Slice", [FIVE], axes=[0], starts=[1], ends=[3])
+    del model.opset_import[0]
+    assert run(optimized(model).model)[0].tolist() == [11, 12]
+
+
+def test_what_lowering_adds_is_merged_in_the_same_run():
+    graph = "g (uint8[n] x, int32[k] i) => (uint8[n] y, int64[1] s) <uint8 v = {3}> { y = onnxfold.oneflow.DimScatter<dim = 0, like = 1>(x, i, v) s = Shape(y) }"
+    assert op_types(optimized(parse(graph, imports='"onnxfold.oneflow": 1')).model).count("Shape") == 2

@@ -144,7 +144,7 @@ def resize(d, op):
     if opset == 19:
         attributes |= d.some(antialias=1) if mode != "nearest" else {}
         if d.pick(0, 1):
-            leading, attributes["axes"] = [], d.pick([2, 3], [3, 2])
+            leading, attributes["axes"] = [], d.pick([2, 3], [3, 2], [-1, -2])
             attributes |= d.some(keep_aspect_ratio_policy=d.pick("not_larger", "not_smaller"))
     whole = [1] * len(leading)
     roi = [0] * len(leading) + [d.pick(0, 0.25, -0.3) for _ in "hw"] + whole + [d.pick(1, 0.8, 1.2) for _ in "hw"]
@@ -251,7 +251,7 @@ def attention(d, op):
     if d.pick(0, 1):
         q, k, v = (x.swapaxes(1, 2).reshape(2, x.shape[2], -1) for x in (q, k, v))
         attributes |= {"q_num_heads": heads, "kv_num_heads": shared}
-    noise = d.floats([*d.pick([], [heads], [2, 1], [2, heads]), queries, keys + past])
+    noise = d.floats([*d.pick([], [heads], [2, 1], [2, heads]), d.pick(queries, queries, 1), keys + past])
     mask = d.pick(None, noise, noise > -1, np.where(noise > -1, 0, d.pick(-np.inf, -1e9)).astype("f4"))
     if past:
         caches = [d.floats([2, shared, past, 4]), d.floats([2, shared, past, 3])]
@@ -324,7 +324,8 @@ def fourier(d, op):
     inputs, axis = [d.floats([2, *d.ints(1, 8, 2), d.int(1, 2)]), d.pick(None, np.array(d.int(1, 9)))], d.pick(1, 2, -2)
     attributes = d.some(inverse=1, onesided=1)
     return d.pick(
-        (inputs, {"opset": 17, "axis": axis, **attributes}), ([*inputs, np.array(axis)], {"opset": 20, **attributes})
+        (inputs, {"opset": 17, **d.some(axis=axis), **attributes}),
+        ([*inputs, np.array(axis)], {"opset": 20, **attributes}),
     )
 
 
