@@ -131,6 +131,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             setattr(args, name, Path(shapes.pop()))
     if args.input is None:
         args.input, args.output = args.output, None
+    if args.input is None and args.explain:  # the flag came first, and took the path for a name
+        args.input, args.explain = Path(args.explain), ""
     if args.input is None and not args.version:
         raise UsageError("no model is given: onnxfold IN [OUT] [options]; --help lists the options")
     return args
@@ -165,8 +167,8 @@ def _work(args: argparse.Namespace) -> int:
     for path in filter(None, (args.output, *reports)):
         check_target(path, model)
     for path in reports:
-        if path.resolve() in (args.input.resolve(), args.output and args.output.resolve()):
-            raise UsageError(f"the report would overwrite the model {path}")
+        if path.resolve() in [file.resolve() for file in (args.input, args.output, args.check_inputs) if file]:
+            raise UsageError(f"the report would overwrite {path}")
 
     verdict = None
     with progress_bar(not args.quiet) as progress:

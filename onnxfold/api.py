@@ -80,6 +80,9 @@ class Outcome:
 
             text = json.dumps(self.report().to_dict(), indent=1) + "\n"
         check_target(path, self.model)
+        own = (self.model.path, *(self.layout.files if self.layout else ()))
+        if path.resolve() in [file.resolve() for file in own if file]:
+            raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
         write_files({path: [text.encode()]})
 
 
@@ -108,23 +111,27 @@ class Result:
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
         """Write the model, whole or not at all, in the form its extension names. Edits to `model` are ignored."""
-        self._outcome.save(Path(path), external_data)
+        self._outcome.save(_path(path), external_data)
         self.__dict__.pop("report", None)  # it holds the size
 
     def save_report(self, path: PathLike) -> None:
         """Write the report: a self-contained page for the extension .html, and else JSON."""
-        self._outcome.save_report(Path(path))
+        self._outcome.save_report(_path(path))
 
     def __repr__(self) -> str:
         return f"<onnxfold.Result {self.status}>"
 
 
+def _path(given: object, other: str = "") -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise OnnxFoldError(f"expected a path{other}, not {type(given).__name__}")
+    if "\0" in str(path := Path(given)):
+        raise OnnxFoldError(f"{path}: a path cannot hold NUL")
+    return path
+
+
 def load(model: ModelProto | PathLike) -> StoredModel:
-    if isinstance(model, ModelProto):
-        return adopt_model(model)
-    if not isinstance(model, str | os.PathLike):
-        raise OnnxFoldError(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
-    return read_model(Path(model))
+    return adopt_model(model) if isinstance(model, ModelProto) else read_model(_path(model, " or an onnx.ModelProto"))
 
 
 def options_from(keywords: dict[str, Any]) -> Options:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from folding.errors import OnnxFoldError, Reason, listing, nearest, printable
 from folding.graph.ir import Node, label_of
+from folding.kernels.registry import OWN_DOMAINS
 from passes.causes import Cause, Causes, own_refusal
 from passes.run import Run
 
@@ -86,11 +87,13 @@ def _joined(causes: Iterable[Cause]) -> str:
 def explain_model(causes: Causes) -> str:
     ranked = ranked_causes(causes)
     held = [bits for bits in causes.of_node.values() if not bits & causes.run_time]
+    lines = []
+    if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
+        lines += [printable(f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}."), ""]
     if not ranked:
-        return "Nothing is held back: every node that is left needs the values of an input."
-    lines = [
-        f"{len(held)} of the {len(causes.of_node)} nodes that are left need no input's values. What holds them back:"
-    ]
+        return "\n".join([*lines, "Nothing is held back: every node that is left needs the values of an input."])
+    total = len(causes.of_node)
+    lines.append(f"{len(held)} of the {total} nodes that are left need no input's values. What holds them back:")
     lines += ["", "  nodes  alone  cause"]
     for cause in ranked[:_MOST_SHOWN]:
         lines.append(f"  {len(cause.nodes):5}  {cause.alone:5}  {cause.subject}")

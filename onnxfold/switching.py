@@ -49,6 +49,7 @@ def simplify(
     input_data: Mapping[str, Any] | None = None,
     dynamic_input_shape: bool = False,
     *,
+    custom_lib: None = None,
     include_subgraph: bool = True,
     unused_output: Sequence[str] | None = None,
     tensor_size_threshold: str | int | None = None,
@@ -61,6 +62,8 @@ def simplify(
     With `check_n` or `input_data`, the flag is that of `check`; without, it only says that nothing failed.
     Shapes, dynamic axes and subgraphs are always handled, so the arguments about them have no effect.
     """
+    if custom_lib:
+        raise OnnxFoldError("onnxfold does not fold with onnxruntime: use register_kernel in place of custom_lib")
     stored = load(model)
     skipped = [_RULES[name] for name in skipped_optimizers or () if name in _RULES]
     skipped += ["batch_norm_into_weights"] * skip_fuse_bn + ["fold"] * skip_constant_folding

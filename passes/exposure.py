@@ -10,8 +10,10 @@ from onnx import ModelProto, checker, shape_inference
 
 from folding.dtypes import INTEGERS
 from folding.errors import NotChanged, Reason
+from folding.graph.annotations import declared_dims
 from folding.graph.ir import Module, Node, Value, computed_constants, label_of
 from folding.storage.model import StoredModel, tensors_of
+from passes.run import Run
 
 _INVALID = (Reason.RANK_MISMATCH, Reason.SHAPE_MISMATCH, Reason.BAD_AXIS, Reason.BAD_ARGUMENT)
 _DISPUTED = (Reason.RUNTIMES_DISAGREE, Reason.UNDEFINED_RESULT)
@@ -48,8 +50,9 @@ def _is_doubtful(node: Node) -> bool:
     return bool(node.kind) and any(value and value.fact.shape is None for value in node.outputs)
 
 
-def _objection(model: StoredModel, proto: ModelProto) -> str:
+def _objection(model: StoredModel, serialized: bytes) -> str:
     """What strict inference says against a model without its weights, if anything."""
+    proto = ModelProto.FromString(serialized)
     model.restore(tensor for tensor in tensors_of(proto) if model.bytes_of(tensor) < 4096)  # they may be shapes
     try:
         shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
@@ -58,13 +61,25 @@ def _objection(model: StoredModel, proto: ModelProto) -> str:
     return ""
 
 
-def new_objection(module: Module, original: bytes) -> str:
+def _forget_sizes(module: Module) -> None:
+    """Drop the declared sizes of values for which ONNX may infer a shape, and the sweep has none to correct them by."""
+    graph = module.model.proto.graph
+    unknown = {v.name for node in module.graph if node.kind for v in node.outputs if v and v.fact.shape is None}
+    kept = [info for info in graph.value_info if info.name not in unknown]
+    del graph.value_info[:]
+    graph.value_info.extend(kept)
+    for dim in (dim for info in graph.output if info.name in unknown for dim in declared_dims(info) or ()):
+        dim.ClearField("dim_value")
+
+
+def new_objection(run: Run, original: bytes) -> str:
     """What inference says against the committed result but not the original. Stale annotations go, if that helps."""
-    model = module.model
-    if not any(map(_is_doubtful, module.nodes())):
+    model = run.module.model
+    # Nothing else checks the types that a user's own kernel gives.
+    foreign = any(node.kind and node.operation.domain for node, _ in run.changes)
+    if not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
-    result = ModelProto.FromString(model.proto.SerializeToString())
-    if not _objection(model, result) or _objection(model, ModelProto.FromString(original)):
+    if not _objection(model, model.proto.SerializeToString()) or _objection(model, original):
         return ""
-    del result.graph.value_info[:], model.proto.graph.value_info[:]
-    return _objection(model, result)
+    _forget_sizes(run.module)
+    return _objection(model, model.proto.SerializeToString())

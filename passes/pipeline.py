@@ -49,7 +49,7 @@ def run_passes(
     original = model.proto.SerializeToString()
     filtered = options.keep or options.skip_ops or options.only_ops is not None
     run, changed = _attempt(Indexer(model, options.guard if filtered else None), options, skipped, size, progress)
-    if changed and (objection := exposure.new_objection(run.module, original)):
+    if changed and (objection := exposure.new_objection(run, original)):
         refusal = NotChanged(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
         model.proto = ModelProto.FromString(original)
         run, changed = _attempt(Indexer(model, lambda *_: refusal), options, skipped, size, progress)

@@ -116,7 +116,7 @@ def test_bad_text_models(name, data, cause, command, tmp_path):
         ("m.onnx gone/out.onnx", 'folder "gone" does not exist'),
         ("m.onnx .", "it is a folder"),
         ("m.onnx out.onnx --report gone/r.json", 'folder "gone" does not exist'),
-        ("m.onnx out.onnx --report m.onnx", "would overwrite the model"),
+        ("m.onnx out.onnx --report m.onnx", "would overwrite m.onnx"),
         ("m.onnx out.onnx --exakt", 'did you mean "--exact"'),
         ("m.onnx out.onnx --max-growth lots", "not a size"),
         ("m.onnx out.onnx --max-growth 1,5MB", "without a comma"),

@@ -10,7 +10,7 @@ import pytest
 import onnxfold
 from onnxfold import terminal
 from onnxfold.typed import parse_dims, parse_shapes, parse_size
-from oracle import op_types, sketch
+from oracle import op_types, parse, sketch
 
 
 @pytest.fixture(autouse=True)
@@ -156,3 +156,22 @@ def test_progress_appears_only_after_a_second_and_only_on_a_terminal(capsys, mon
         with terminal.progress_bar(True) as progress:
             progress("writing", 1, 2)
         assert ("writing" in capsys.readouterr().err) == shown
+
+
+def test_a_report_does_not_overwrite_the_results_weights(command, tmp_path):
+    model = parse("g (float[512] x) => (float[512] y) { y = Add(x, w) }")
+    model.graph.initializer.add(name="w", data_type=1, dims=[512], raw_data=bytes(2048))
+    (tmp_path / "in.onnx").write_bytes(model.SerializeToString())
+    ran = command(tmp_path / "in.onnx", tmp_path / "o.onnx", "--external-data", "--report", tmp_path / "o.onnx.data")
+    assert (ran.code, (tmp_path / "o.onnx.data").read_bytes()) == (2, bytes(2048))
+
+
+@pytest.mark.parametrize("name", ["n" * 300, "loop"], ids=["too long", "a link to itself"])
+def test_an_impossible_output_name_gets_one_line(name, command, root, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    ran = command(root / "models/demo.onnxtxt", tmp_path / name)
+    assert (ran.code, ran.err.count("\n")) == (2, 1)
+
+
+def test_explain_may_come_before_the_model(command, root):
+    assert "What holds them back" in command("--explain", root / "models/demo.onnxtxt").out

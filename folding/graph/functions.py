@@ -48,6 +48,9 @@ def inlined(model: ModelProto) -> ModelProto:
     """
     from onnx import inliner
 
+    for entry in (entry for function in model.functions for entry in function.opset_import):
+        if all(entry.domain != own.domain for own in model.opset_import):
+            model.opset_import.append(entry)
     while count := len(model.functions):
         defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
         for node in nodes_of(model.graph.node):

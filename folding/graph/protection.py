@@ -39,7 +39,7 @@ def _protect_trained(module: Module) -> None:
 def protect_statistics(node: Node) -> None:
     """In training mode onnxruntime's BatchNormalization writes its running statistics over their inputs."""
     if node.operation.attributes.get("training_mode") or len(node.outputs) > 1:
-        node.frozen = why = Kept(Reason.RANDOM, "running statistics differ in each run")
+        node.frozen = why = Kept(Reason.RANDOM, "it makes or updates running statistics, which each run overwrites")
         for value in filter(None, node.inputs[3:]):
             _make_variable(value, why)
 

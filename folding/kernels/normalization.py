@@ -98,6 +98,9 @@ def mean_variance_normalization(x: Array, *, axes: Sequence[int], epsilon: float
 def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
     require(p in (1, 2), Reason.BAD_ATTRIBUTE, "p is {}", p)
     norm = np.linalg.norm(finite(x), p, checked_axis(axis, x.ndim), keepdims=True)
+    info = np.finfo(np.promote_types(x.dtype, np.float32))
+    fits = ((norm == 0) | ((norm**p > info.tiny * 2**24) & (norm**p < info.max))).all()
+    require(fits, Reason.RUNTIMES_DISAGREE, "the sum behind the norm leaves the range of {}", info.dtype)
     return approximate(np.where(norm == 0, 0, wide(x) / norm), x.dtype, _WHAT)
 
 
@@ -105,9 +108,9 @@ def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
 def local_response_normalization(x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Array:
     require(x.ndim >= 3, Reason.RANK_MISMATCH, "data has rank {}", x.ndim)
     require(size > 0, Reason.BAD_ATTRIBUTE, "size is {}", size)
-    spend((x.size + 1000) * size)
+    spend((x.size + 5000) * min(size, 2 * x.shape[1]))
     squares, total = np.square(finite(x)), np.zeros(x.shape)
-    for shift in range(-((size - 1) // 2), size // 2 + 1):
+    for shift in range(-min((size - 1) // 2, x.shape[1]), min(size // 2, x.shape[1]) + 1):
         count = max(x.shape[1] - abs(shift), 0)
         total[:, max(-shift, 0) :][:, :count] += squares[:, max(shift, 0) :][:, :count]
     return approximate(finite(wide(x) / (bias + alpha / size * total) ** beta), x.dtype, _WHAT)

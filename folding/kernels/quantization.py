@@ -3,12 +3,13 @@
 import numpy as np
 from onnx import TensorProto
 
-from folding.dtypes import CODES, FLOAT, NUMPY, Array, DType, integer_range, is_float
+from folding.dtypes import CODES, NAMES, NUMPY, Array, DType, integer_range, is_float
 from folding.errors import Reason, require
 from folding.kernels.casts import cast
 from folding.kernels.checks import checked_axis, inexact, no_nan, reserve
 from folding.kernels.registry import kernel
-from folding.kernels.rounding import finite, is_half, rounded
+from folding.kernels.rounding import finite, is_half
+from folding.operations import Operation
 
 
 def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int) -> Array:
@@ -24,6 +25,13 @@ def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int
     if block_size:
         return values.take(np.arange(shape[axis]) // block_size, axis)
     return values.reshape(expected + (1,) * (len(shape) - axis - 1))
+
+
+def _target(output_dtype: int, default: DType, operation: Operation) -> DType:
+    code = output_dtype or CODES[default]
+    allowed = operation.signature and code in operation.signature.outputs[0].dtypes
+    require(allowed, Reason.BAD_ATTRIBUTE, "the result cannot have the dtype {}", NAMES.get(code, code))
+    return NUMPY[code]
 
 
 def _saturated(quotient: Array, zero: Array | float, dtype: DType) -> Array:
@@ -42,10 +50,10 @@ def quantize_linear(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-    version: int,
+    operation: Operation,
 ) -> Array:
     given = NUMPY[TensorProto.UINT8] if zero_point is None else zero_point.dtype
-    target = NUMPY.get(output_dtype, given)
+    target = _target(output_dtype, given, operation)
     require(zero_point is None or target == given, Reason.DTYPE_MISMATCH, "output_dtype is not that of the zero point")
     plain = is_float(x.dtype) and x.dtype == scale.dtype and not precision
     require(plain, Reason.RUNTIMES_DISAGREE, "runtimes choose the precision of this division themselves")
@@ -57,7 +65,9 @@ def quantize_linear(
         if not is_float(target):
             return _saturated(values, zero, target)
         require(not np.any(zero), Reason.UNDEFINED_RESULT, "the zero point of a float type is not 0")
-        return np.asarray(cast(finite(values).astype(np.float32), to=CODES[target], saturate=saturate, version=version))
+        return np.asarray(
+            cast(finite(values).astype(np.float32), to=CODES[target], saturate=saturate, version=operation.version)
+        )
 
     result = quantized(quotient)
     if is_half(x.dtype):
@@ -75,9 +85,9 @@ def dequantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    operation: Operation,
 ) -> Array:
-    target = NUMPY.get(output_dtype, scale.dtype)
-    require(is_float(target) and target.itemsize in (2, 4), Reason.DTYPE_MISMATCH, "the result cannot be {}", target)
+    target = _target(output_dtype, scale.dtype, operation)
     reserve(x.shape, target)
     values = x.astype(np.float32)
     if zero_point is not None:
@@ -85,10 +95,13 @@ def dequantize_linear(
         allowed = not zero.any() or (x.dtype != np.int32 and not is_float(x.dtype))
         require(allowed, Reason.UNDEFINED_RESULT, "the zero point of {} is not 0", x.dtype)
         values -= zero
-    if x.dtype == np.int32:
-        inexact("a dequantized int32")
+    if x.dtype == np.int32 or is_half(target):
+        inexact(f"{x.dtype} dequantized to {target}")
     values *= _spread(scale, x.shape, axis, block_size)
-    return values if target == NUMPY[FLOAT] else rounded(values.astype(np.float64), target)
+    result = values.astype(target, copy=False)  # float32 is wide enough, and a weight may be large
+    overflows = is_half(target) and np.isinf(result).any()
+    require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", target)
+    return result
 
 
 @kernel("DynamicQuantizeLinear")

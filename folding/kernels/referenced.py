@@ -76,7 +76,9 @@ def _ranked(array: Array, *ranks: int) -> tuple[int, ...]:
 @_referenced("Attention")
 def attention(attributes: Attributes, q: Array, k: Array, v: Array, *others: Array | None) -> Cost:
     mask, past_key, _, lengths = (*others, None, None, None, None)[:4]
-    _ranked(k, len(_ranked(q, 3, 4)))
+    _ranked(q, 3, 4)
+    fits = k.ndim == v.ndim == q.ndim and len(q) == len(k) == len(v)
+    require(fits, Reason.SHAPE_MISMATCH, "Q, K and V differ in rank or batch")
     heads = q.shape[1] if q.ndim == 4 else attributes.get("q_num_heads", 1)
     keys = k.shape[-2] + (0 if past_key is None else _ranked(past_key, 4)[2])
     causal, windowed = (
@@ -86,7 +88,11 @@ def attention(attributes: Attributes, q: Array, k: Array, v: Array, *others: Arr
     _agrees(not (causal and past_key is not None and q.shape[-2] != k.shape[-2]), "a causal mask beside a cache")
     raw_scores = attributes["outputs"][3:] == (True,) and not attributes["qk_matmul_output_mode"]
     _agrees(not (raw_scores and attributes["softcap"]), "whether the scores that it gives out are capped")
+    if q.ndim == 4:
+        require(heads % k.shape[1] == 0 == k.shape[1] - v.shape[1], Reason.SHAPE_MISMATCH, "the heads do not fit")
     if mask is not None:
+        fits = all(size in (1, whole) for size, whole in zip(mask.shape[-2::-1], (q.shape[-2], heads, len(q))))
+        require(fits, Reason.SHAPE_MISMATCH, "the mask does not fit the queries")
         _agrees(mask.dtype == bool or is_float(mask.dtype), "a mask of integers")
         _agrees(_ranked(mask, 2, 3, 4)[-1] == keys or lengths is not None, "a mask that is shorter than the keys")
         _agrees(mask.shape[-2] == q.shape[-2] or not (causal or windowed), "a causal mask that the queries share")

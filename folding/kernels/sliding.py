@@ -11,7 +11,7 @@ from folding.errors import Reason, require
 from folding.kernels.padding import embed
 from folding.operations import Operation
 
-CALL = 2000  # what one array operation costs before it touches an element, in element visits
+CALL = 30_000  # what one tap costs before it touches an element, in element visits
 
 
 class Slide(NamedTuple):

@@ -1,5 +1,7 @@
 """Shape rules for ops that keep or broadcast their inputs' shapes, and for reductions and products."""
 
+from onnx import TensorProto
+
 from folding.dtypes import BOOL, FLOAT, NUMPY
 from folding.errors import Reason, require
 from folding.facts import Fact
@@ -65,12 +67,14 @@ def typed_like(site: Site, data: Fact) -> Answer:
 
 @shape_rule("QuantizeLinear")
 def quantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
-    return Fact(zero_point.dtype if zero_point else site.attributes.get("output_dtype") or 2, data.shape)
+    dtype = zero_point.dtype if zero_point else site.attributes.get("output_dtype") or TensorProto.UINT8
+    return Fact(dtype if dtype in NUMPY else 0, data.shape)
 
 
 @shape_rule("DequantizeLinear")
 def dequantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
-    return Fact(site.attributes.get("output_dtype") or (scale.dtype if site.version >= 19 else FLOAT), data.shape)
+    dtype = site.attributes.get("output_dtype") or (scale.dtype if site.version >= 19 else FLOAT)
+    return Fact(dtype if dtype in NUMPY else 0, data.shape)
 
 
 @shape_rule("DynamicQuantizeLinear")

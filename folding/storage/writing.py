@@ -77,11 +77,15 @@ def _chunks(model: StoredModel, proto: ModelProto) -> list[Chunk]:
 
 def check_target(path: Path, model: StoredModel | None = None) -> None:
     """Refuse a place where no file can be put, or where one would damage the input."""
-    if not path.parent.is_dir():
+    try:
+        has_folder, is_other, resolved = path.parent.is_dir(), path.exists() and not path.is_file(), path.resolve()
+    except (OSError, RuntimeError, ValueError) as error:  # a name that is too long, a loop of links, a NUL
+        raise OnnxFoldError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+    if not has_folder:
         raise OnnxFoldError(f'cannot write {path}: the folder "{path.parent}" does not exist')
-    if path.exists() and not path.is_file():
+    if is_other:
         raise OnnxFoldError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
-    if model and path.resolve() in model.data_files:
+    if model and resolved in model.data_files:
         raise OnnxFoldError(f"cannot write {path}: it holds the weights of the input")
 
 

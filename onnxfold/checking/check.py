@@ -88,16 +88,20 @@ class _Check:
         outputs = [info.name for info in self.after.proto.graph.output]
         if unknown := [name for name in outputs if name not in _defined(self.before.proto.graph)]:
             return Verdict(False, True, printable(f"FAILED: the original has no output {listing(unknown)}"))
+        chosen = self.outcome and self.outcome.run.options.outputs
+        if not chosen and (lost := [info.name for info in self.before.proto.graph.output if info.name not in outputs]):
+            return Verdict(False, True, printable(f"FAILED: the result has no output {listing(lost)}"))
         # Where outputs are random, the values that the random part reads are compared too.
         inner = [name for name in self.common if self._feeds_random(self.values[name]) and name not in outputs]
         progress("checking", 0, 2)
         answers = self._run(self.before, outputs + inner, feed_sets, _ENOUGH if generated else -1)
         runs = [(feeds, answer) for feeds, answer in zip(feed_sets, answers) if isinstance(answer, dict)]
-        failure = next((answer for answer in answers if isinstance(answer, str)), "no inputs fit in memory")
+        failure = next((answer for answer in answers if isinstance(answer, str)), "")
         if not runs:
-            which = "generated inputs (give your own with --check-inputs)" if generated else "these inputs"
+            which = " on generated inputs (give your own with --check-inputs)" if generated else " on these inputs"
+            which = "" if failure.startswith("it does not load") else which
             return _unverified(
-                f"the original does not run in onnxruntime on {which}, so no values were compared: {failure}"
+                f"the original does not run in onnxruntime{which}, so no values were compared: {failure}"
             )
         progress("checking", 1, 2)
         got = self._run(self.after, inner, [feeds for feeds, _ in runs])
@@ -118,7 +122,13 @@ class _Check:
             return _unverified(
                 f"the original is random, so only its outputs' types and ranks{also} were compared, on {sets}", table
             )
+        blank = [name for name in outputs if not any(_holds_values(want[name]) for want, _ in pairs)]
+        if len({*random, *blank}) == len(outputs):
+            return _unverified(
+                f"on {sets} the original gives only NaN or empty tensors, so no values were compared", table
+            )
         summary = f"passed on {sets}"
+        summary += f"; {listing(blank, 3)} held only NaN or nothing" * bool(blank)
         summary += f"; of the random {listing(random, 3)} only type and rank{also} were compared" * bool(random)
         summary += f"; the original rejects {len(feed_sets) - len(runs)} more: {failure}" * (
             not generated and len(runs) < len(feed_sets)
@@ -197,6 +207,12 @@ class _Check:
 def _defined(graph: GraphProto) -> set[str]:
     names = {name for node in graph.node for name in node.output}
     return names | {tensor.name for tensor in graph.initializer} | {info.name for info in graph.input}
+
+
+def _holds_values(output: Any) -> bool:
+    if isinstance(output, np.ndarray):
+        return bool((output == output).any())
+    return any(map(_holds_values, output)) if isinstance(output, list) else output is not None
 
 
 def _type_of(value: Any) -> object:

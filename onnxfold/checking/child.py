@@ -19,7 +19,7 @@ def main(job: Path) -> None:
         try:
             session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:
-            out.write(pickle.dumps(str(error)) * len(feed_sets))
+            out.write(pickle.dumps(f"it does not load: {str(error).rpartition(' failed:')[2]}") * len(feed_sets))
             return
         names = [output.name for output in session.get_outputs()]
         for feeds in feed_sets:

@@ -57,13 +57,19 @@ def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
             group, name = key.split("/", 1) if key not in known and "/" in key else ("", key)
             grouped.setdefault(group, {})[name] = array
         given = list(grouped.values()) or [{}]
-    feed_sets = [dict(feeds) for feeds in ([given] if isinstance(given, Mapping) else given)]
+    given = [given] if isinstance(given, Mapping) else given
+    if not (isinstance(given, list | tuple) and given and all(isinstance(feeds, Mapping) for feeds in given)):
+        raise OnnxFoldError("the inputs for a check are arrays by name, a list of such sets, or an .npz file")
+    feed_sets = [dict(feeds) for feeds in given]
     for feeds in feed_sets:
         for name, value in feeds.items():
             if name not in known:
                 raise OnnxFoldError(f'the model has no input "{name}"{nearest(name, known)}; it has: {listing(known)}')
             if known[name] in NUMPY:  # NumPy makes float64 and int64 unless told otherwise
-                array, dtype = np.asarray(value), NUMPY[known[name]]
+                try:
+                    array, dtype = np.asarray(value), NUMPY[known[name]]
+                except ValueError as error:
+                    raise OnnxFoldError(f'the input "{name}" is no array: {error}') from None
                 feeds[name] = array.astype(dtype) if np.can_cast(array.dtype, dtype, "same_kind") else array
         if missing := [info.name for info in _fed(graph) if info.name not in feeds]:
             raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}")
@@ -88,6 +94,8 @@ def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> 
                 info.name: _value(info.type, shape, _Hints(info.name.lower(), tables.get(info.name, 2), length), rng)
                 for info, shape in zip(inputs, chosen)
             }
+    if not seen:
+        raise Unfeedable(f"no input of over {_MOST_ELEMENTS:,} elements is generated")
 
 
 def _tensor_of(kind: TypeProto) -> TypeProto.Tensor:

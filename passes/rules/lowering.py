@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import FunctionProto, numpy_helper
 
 from folding.dtypes import INT64, NAMES, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
@@ -65,7 +65,9 @@ def _afford(edit: Rewriter, nodes: int, rank: int) -> None:
 
 
 def _shape(value: Value) -> Shape:
-    require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, 'the rank of "{}" is not known', value.name)
+    flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
+    detail = 'the rank of "{}" is not known ({} may tell it)'
+    require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
     return known(value.fact.shape)
 
 

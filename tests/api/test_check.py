@@ -85,3 +85,21 @@ def test_without_onnxruntime_it_says_how_to_get_it(command, monkeypatch, root):
     monkeypatch.setattr(runtime, "find_spec", lambda name: None)
     ran = command(root / "models/demo.onnxtxt", "--check")
     assert (ran.code, "pip install onnxruntime" in ran.err) == (2, True)
+
+
+def test_a_result_that_lacks_an_output_fails():
+    both = parse("g (float[3] x) => (float[3] y, float[3] z) { y = Relu(x) z = Neg(x) }")
+    assert onnxfold.check(both, parse("g (float[3] x) => (float[3] y) { y = Relu(x) }")).differs
+    assert onnxfold.check(both, onnxfold.optimize(both, outputs=["y"])).ok
+
+
+def test_outputs_that_are_all_nan_verify_nothing():
+    model = parse("g (float[3] x) => (float[3] y) { e = Exp(x) n = Neg(e) y = Log(n) }")
+    verdict = onnxfold.check(model, model)
+    assert (verdict.ok, verdict.differs, "only NaN" in verdict.summary) == (False, False, True)
+
+
+def test_inputs_are_not_advised_for_a_model_that_does_not_load(root):
+    path = root / "models/sharded_mlp.onnxtxt"
+    summary = onnxfold.check(path, onnxfold.optimize(path, rank=0)).summary
+    assert "does not load" in summary and "--check-inputs" not in summary

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 import onnxfold
 from fuzzing.cases import random_case
 from onnxfold.ir import FoldPass
-from oracle import assert_same, folded, one_node, op_types, random_feeds, run, sketch
+from oracle import assert_same, folded, one_node, op_types, parse, random_feeds, run, sketch
 
 
 def test_threads_do_not_interfere():
@@ -95,3 +95,12 @@ def test_the_ir_pass_reads_external_tensors(tmp_path):
     ir.save(ir.from_proto(proto), tmp_path / "m.onnx", external_data="m.data", size_threshold_bytes=0)
     model = FoldPass()(ir.load(tmp_path / "m.onnx")).model
     assert run(ir.to_proto(model), {"x": np.zeros(2, "f")})[0].tolist() == [-1, -2]
+
+
+def test_a_kernel_that_gives_the_wrong_dtype_does_not_break_the_model():
+    onnxfold.register_kernel("com.example", "Wide")(lambda *, fill: fill.astype("f8"))
+    model = parse(
+        "g (float[1] x) => (float[1] y) { w = com.example.Wide<fill = float[1] {2}>() y = Add(x, w) }",
+        imports='"com.example": 1',
+    )
+    assert onnxfold.optimize(model).status == onnxfold.Status.NOT_CHANGED

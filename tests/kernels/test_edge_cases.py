@@ -71,6 +71,8 @@ LIKE_THE_RUNTIME = [
     ("Trilu", [f4([[1, 2], [3, 4]]), MAX], {}),
     ("Sign", [f4([-0.0, -3])], {}),
     ("Softmax", [f4([0, -inf])], {}),
+    ("LRN", [np.ones((1, 1, 1, 1), "f4")], {"size": 999_999, "alpha": 1e-20}),
+    ("Unique", [np.arange(600).reshape(2, 300)[::-1]], {"axis": 0}),
     (
         "MaxPool",
         [f4([[[1, 2, 3, 4]]])],
@@ -160,6 +162,18 @@ REFUSED = [
     ("MaxPool", [f4([[[1]]])], {"kernel_shape": [2**40], "pads": [2**40, 2**40]}, Reason.TOO_LARGE),
     ("Einsum", [np.ones((300, 300), "f4")] * 2, {"equation": "ab,cd->"}, Reason.TOO_MUCH_WORK),
     ("GridSample", [np.ones((1, 64, 2, 2), "f4"), np.zeros((1, 64, 64, 2), "f4")], {"opset": 20}, Reason.TOO_MUCH_WORK),
+    ("AveragePool", [f4([[[1]]])], {"kernel_shape": [10**6], "pads": [10**6 - 1, 0]}, Reason.TOO_MUCH_WORK),
+    ("LpNormalization", [f4([1e20, 1e20])], {}, DISAGREE),
+    (
+        "Attention",
+        [np.ones((1, 1, 2, 1), "f4"), *[np.ones((3, 1, 2, 1), "f4")] * 2],
+        {"opset": 23},
+        Reason.SHAPE_MISMATCH,
+    ),
+    *(
+        ("QuantizeLinear", [FOUR, f4(1)], {"opset": 23, "output_dtype": code}, Reason.BAD_ATTRIBUTE)
+        for code in (T.STRING, 99, 2**32)
+    ),
     ("HannWindow", [2**40], {}, Reason.TOO_LARGE),
     ("AffineGrid", [np.ones((1, 2, 3), "f4"), [1, 1, 2**20, 2**20]], {"opset": 20}, Reason.TOO_LARGE),
     ("Add", [FOUR, FOUR], {"opset": 6}, Reason.UNSUPPORTED_OPSET),
@@ -187,7 +201,7 @@ def test_folds_by_the_spec(op_type, inputs, keywords, want):
 
 @pytest.mark.parametrize(("op_type", "inputs", "keywords", "reason"), REFUSED)
 def test_is_refused(op_type, inputs, keywords, reason):
-    assert folded(one_node(op_type, inputs, **keywords)) == reason
+    assert folded(one_node(op_type, inputs, **keywords), fold_quantized=True) == reason
 
 
 @pytest.mark.parametrize(("op_type", "inputs"), ROUNDED)

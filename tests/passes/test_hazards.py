@@ -258,3 +258,22 @@ def test_merging_tied_weights_saves_nothing_to_spend(tmp_path):
 def test_a_call_whose_constant_result_is_too_dear_has_a_remark():
     body = "k = Constant<value_ints = [9999]>() b = ConstantOfShape(k) c = Neg(a)"
     assert reasons(keeps_promises(with_function(19, body, "float[9999] y, float[2, 3] z")))["F"] == Reason.GROWTH
+
+
+def test_only_the_stale_annotation_goes():
+    graph = "g (float[2, 3] x) => (float[5, 5] y, float[?, ?] z) <int64[2] k = {3, 2}, float[2, 3] g> { s = Abs(k) t = Reshape(x, s) y = ai.onnx.ml.Binarizer(t) g = my.Op(x) z = Relu(g) }"
+    after = optimized(parse(graph, imports='"my": 1, "ai.onnx.ml": 3')).model
+    assert (is_valid(after), "Abs" in op_types(after), [info.name for info in after.graph.value_info]) == (
+        True,
+        False,
+        ["g"],
+    )
+
+
+def test_inlining_brings_a_functions_imports_along():
+    function = '<domain: "l", opset_import: ["ai.onnx.ml": 3]> F (a) => (b) { b = ai.onnx.ml.Binarizer(a) }'
+    after = optimized(
+        parse(f"g (float[2, 3] x) => (float[2, 3] y) {{ y = l.F(x) }} {function}", imports='"l": 1'),
+        inline_functions=True,
+    ).model
+    assert (op_types(after), run(after, {"x": X})[0].sum()) == (["Binarizer"], 5)
