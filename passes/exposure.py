@@ -44,15 +44,23 @@ def _divides_by_zero(node: Node) -> bool:
     return divisor is not None and divisor.dtype in INTEGERS and not divisor.array().all()
 
 
+def _miscounts_windows(node: Node) -> bool:
+    """Whether inference may count a pooling's last window otherwise than runtimes do."""
+    attributes = node.operation.attributes
+    return "Pool" in node.kind and bool(attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET")
+
+
 def _is_doubtful(node: Node) -> bool:
-    if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED):
+    if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED) or _miscounts_windows(node):
         return True
     return bool(node.kind) and any(value and value.fact.shape is None for value in node.outputs)
 
 
-def _objection(model: StoredModel, serialized: bytes) -> str:
+def _objection(model: StoredModel, serialized: bytes, annotated: bool = True) -> str:
     """What strict inference says against a model without its weights, if anything."""
     proto = ModelProto.FromString(serialized)
+    if not annotated:
+        del proto.graph.value_info[:], proto.graph.output[:]
     model.restore(tensor for tensor in tensors_of(proto) if model.bytes_of(tensor) < 4096)  # they may be shapes
     try:
         shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
@@ -79,7 +87,9 @@ def new_objection(run: Run, original: bytes) -> str:
     foreign = any(node.kind and node.operation.domain for node, _ in run.changes)
     if not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
-    if not _objection(model, model.proto.SerializeToString()) or _objection(model, original):
+    if not _objection(model, result := model.proto.SerializeToString()):
         return ""
+    if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less
+        return _objection(model, result, annotated=False) if any(map(_miscounts_windows, run.module.nodes())) else ""
     _forget_sizes(run.module)
     return _objection(model, model.proto.SerializeToString())

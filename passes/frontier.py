@@ -26,7 +26,12 @@ class Price(NamedTuple):
 
 
 def fold(run: Run) -> None:
-    _Frontier(run).decide()
+    edits = -1
+    while edits != run.editor.edits:  # what was too dear may be cheap once its siblings are stored
+        edits = run.editor.edits
+        _Frontier(run).decide()
+        if not has_refusals(run):
+            break
 
 
 class _Frontier:
@@ -131,7 +136,7 @@ class _Frontier:
         swollen = self._swollen(group, cone)
         refused = [value for value in dear if value in swollen] or (dear if len(dear) == len(group) else [])
         for value in refused:
-            self._refuse_size(value, prices[value])
+            self._refuse_size(value, price if self._is_fair(price) else prices[value])
         self.waiting.update(dict.fromkeys(value for value in (group if refused else dear) if value not in refused))
         return [] if refused else [(prices[value], [value]) for value in group if value not in dear]
 

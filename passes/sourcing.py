@@ -85,8 +85,8 @@ def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[
     if best is None:
         return []
     edit = Rewriter(run, node)
-    edit.replace(value, best.build(edit))
-    settle(edit, "sources")
+    if edit.replace(value, best.build(edit)):
+        settle(edit, "sources")
     return edit.emitted
 
 
@@ -99,8 +99,14 @@ def _is_earlier(route: Route, node: Node, catalogue: _Catalogue) -> bool:
     return any(route.reads[0] in own and current in own[own.index(route.reads[0]) + 1 :] for own in holders)
 
 
+def _given(source: Value) -> Route:
+    return Route(0, [source], lambda edit: source)
+
+
 def _routes(value: Value, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
     symbols = value.fact.symbols or ()
+    if value.fact.shape and (equal := catalogue.by_symbols.get(symbols)) and _is_there(equal):
+        yield _given(equal)  # an earlier route may have made it
     yield from _picks(symbols, not value.fact.shape, catalogue, opset)
     if len(symbols) > 1:
         pieces = _pieces(symbols, catalogue, opset)
@@ -143,9 +149,6 @@ def _picks(symbols: Shape, scalar: bool, catalogue: _Catalogue, opset: int) -> I
 def _pieces(symbols: Shape, catalogue: _Catalogue, opset: int) -> list[Route] | None:
     """Cut a vector into runs, each as long as possible, that are constant, exist, or take one node."""
 
-    def given(source: Value) -> Route:
-        return Route(0, [source], lambda edit: source)
-
     def constant(sizes: list[int]) -> Route:
         return Route(0, [], lambda edit: edit.integers(sizes))
 
@@ -153,7 +156,7 @@ def _pieces(symbols: Shape, catalogue: _Catalogue, opset: int) -> list[Route] | 
     while symbols:
         existing = (catalogue.by_symbols.get(symbols[:length]) for length in range(len(symbols), 0, -1))
         if vector := next(filter(_is_there, existing), None):
-            pieces.append(given(vector))
+            pieces.append(_given(vector))
             run = vector.fact.symbols or ()
         else:
             run = tuple(next(groupby(symbols, type))[1])

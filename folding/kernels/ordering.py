@@ -35,7 +35,7 @@ def unique(data: Array, *, axis: int | None = None, sorted: int) -> tuple[Array,
     require(data.dtype.kind != "c", Reason.UNDEFINED_RESULT, "complex numbers have no order")
     data, along = (data.reshape(-1), 0) if axis is None else (data, checked_axis(axis, data.ndim))
     require(data.size or data.ndim == 1, Reason.UNDEFINED_RESULT, "the slices to compare are empty")
-    ranks = np.unique(_sortable(data), return_inverse=True)[1].reshape(data.shape)
+    ranks: Array = np.unique(_sortable(data), return_inverse=True)[1].reshape(data.shape)
     if data.ndim > 1:  # as big-endian bytes, a slice sorts like its elements
         rows = np.ascontiguousarray(np.moveaxis(ranks, along, 0).reshape(data.shape[along], -1), ">u8")
         ranks = rows.view(f"V{rows[0].nbytes}").reshape(-1)

@@ -111,6 +111,12 @@ CASES = {
         ),
         {},
     ),
+    "a last window that starts in the padding": (
+        parse(
+            "g (float[4] x, float[1, 1, 2] v) => (float[A, B, C] y) <int64[3] k = {1, 1, 4}> { s = Abs(k) r = Reshape(x, s) p = MaxPool<ceil_mode = 1, kernel_shape = [2], pads = [0, 1], strides = [2]>(r) y = Add(p, v) }"
+        ),
+        {},
+    ),
     "invalid axes in a branch": (
         with_branch("<int64[1] a = {0}> { axes = Abs(a)", "q = Squeeze(x, axes) o = Unsqueeze(q, axes)"),
         {"feeds": UNTAKEN},
