@@ -50,6 +50,18 @@ def _miscounts_windows(node: Node) -> bool:
     return "Pool" in node.kind and bool(attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET")
 
 
+def _has_unequal_branches(node: Node) -> bool:
+    """Before opset 11 both must give one shape. Only onnxruntime's own inference holds them to it."""
+    if node.kind != "If" or node.operation.version >= 11:
+        return False
+    for values in zip(*(branch.sink.inputs for branch in node.subgraphs.values())):
+        shapes = [value.fact.shape for value in values if value and value.fact.shape is not None]
+        sizes = ({size for size in axis if isinstance(size, int)} for axis in zip(*shapes))
+        if len(set(map(len, shapes))) > 1 or any(len(own) > 1 for own in sizes):
+            return True
+    return False
+
+
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED) or _miscounts_windows(node):
         return True
@@ -87,6 +99,8 @@ def new_objection(run: Run, original: bytes) -> str:
     foreign = any(node.kind and node.operation.domain for node, _ in run.changes)
     if not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
+    if unequal := next(filter(_has_unequal_branches, run.module.nodes()), None):
+        return f'the branches of "{label_of(unequal)}" differ in shape, which If allows only from opset 11'
     if not _objection(model, result := model.proto.SerializeToString()):
         return ""
     if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less

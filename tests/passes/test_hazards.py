@@ -117,6 +117,13 @@ CASES = {
         ),
         {},
     ),
+    "branches of two shapes at opset 9": (
+        parse(
+            "g (float[2, 3] x, bool c) => (float[A, B] y) <int64[2] k = {1, 2}> { y = If(c) <then_branch = t () => (float[A, B] o) { n = Identity(k) o = Tile(x, n) }, else_branch = e () => (float[A, B] p) { p = Neg(x) }> }",
+            9,
+        ),
+        {},
+    ),
     "invalid axes in a branch": (
         with_branch("<int64[1] a = {0}> { axes = Abs(a)", "q = Squeeze(x, axes) o = Unsqueeze(q, axes)"),
         {"feeds": UNTAKEN},
