@@ -6,6 +6,7 @@ This process imports nothing large: a child's peak memory starts at that of its 
 import argparse
 import json
 import os
+import resource
 import signal
 import statistics
 import subprocess
@@ -61,7 +62,7 @@ def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
                 old.unlink()
             status, seconds, peak, _ = timed(command_for(tool, source, target), limit)
             if status or not target.exists():
-                return {"failure": f"over {limit:.0f} s" if seconds >= limit else "failed"}
+                return {"failure": f"over {limit:.0f} s" if seconds >= limit else f"failed at {peak:,.0f} MB"}
             samples.append((seconds, peak))
         row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
         for line in timed([sys.executable, "-P", HERE / "examine.py", source, target], limit)[3].splitlines():
@@ -74,6 +75,7 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, help="of .onnx files; inputs may lie beside each, as NAME.npz")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--limit", type=float, default=90, help="seconds for one process")
+    parser.add_argument("--memory", type=float, default=12, help="gigabytes that one process may allocate")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
     args = parser.parse_args()
     folder = args.folder or Path("build/models")
@@ -82,13 +84,15 @@ def main() -> None:
     sources = sorted(folder.glob("*.onnx"))
     if not sources:
         parser.error(f"there is no .onnx file in {folder}")
+    # Children inherit the limit. Without it, a tool that holds many copies of a large model takes the machine down.
+    resource.setrlimit(resource.RLIMIT_DATA, (int(args.memory * 1e9),) * 2)
+    args.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, dict[str, dict[str, Any]]] = {}
     for source in sources:
         for tool in TOOLS:
             row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit)
             print(source.stem, tool, json.dumps(row), flush=True)
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+        (args.out / "results.json").write_text(json.dumps(results, indent=1))
     subprocess.run([sys.executable, "-P", HERE / "render.py", args.out], check=True)
 
 
