@@ -32,7 +32,7 @@ def table(results: Results) -> str:
                 model.replace("|", "\\|") if tool == "copy" else "",
                 f"**{tool}**" if tool == "onnxfold" else tool,
                 row.get("failure") or f"{row['seconds']:.2f} s",
-                f"{row['seconds'] / ours:.1f}x" if ours and "seconds" in row else "-",
+                f"{row['seconds'] / ours:.2f}x" if ours and "seconds" in row else "-",
                 _cell(row, "peak_mb", "{:,.0f} MB".format),
                 _cell(row, "nodes", "{:,}".format),
                 _cell(row, "bytes", lambda size: f"{size / 1e6:,.1f} MB"),
