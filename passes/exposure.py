@@ -20,6 +20,10 @@ _DISPUTED = (Reason.RUNTIMES_DISAGREE, Reason.UNDEFINED_RESULT)
 _SIZED_BY_ARGUMENTS = ("Slice", "Squeeze", "Reshape", "Resize", "Upsample", "Concat")
 
 
+class Concealed(NotChanged):
+    """A refusal that holds only as long as the node that would be rejected stays."""
+
+
 def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
     """Refuse the nodes that compute the constants which such a node reads."""
     unseen: dict[Node, Node] = {}  # with the node that it would reject
@@ -34,7 +38,7 @@ def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
         for producer in filter(None, (value.producer for value in computed_constants(reads))):
             rejected = unseen[producer] = unseen.get(node, node)
             detail = f'with its result in sight, ONNX\'s shape inference may reject "{label_of(rejected)}"'
-            producer.refusal = NotChanged(Reason.RUNTIMES_DISAGREE, detail)
+            producer.refusal = Concealed(Reason.RUNTIMES_DISAGREE, detail)
     return set(unseen)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import storage_bytes
 from folding.graph.ir import Node, Value, computed_constants
-from passes.exposure import kept_from_inference
+from passes.exposure import Concealed, kept_from_inference
 from passes.pool import is_tied
 from passes.run import Run
 
@@ -199,4 +199,6 @@ def _dequantized_bytes(node: Node) -> int:
 
 
 def has_refusals(run: Run) -> bool:
-    return any(node.refusal and node.refusal.reason == Reason.GROWTH for node in run.module.nodes())
+    """Whether a fold was refused that other edits may yet allow."""
+    refusals = (node.refusal for node in run.module.nodes() if node.refusal)
+    return any(refusal.reason == Reason.GROWTH or isinstance(refusal, Concealed) for refusal in refusals)

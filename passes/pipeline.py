@@ -119,7 +119,7 @@ def _simplify(run: Run) -> None:
         if run.module.functions and run.editor.edits != committed:  # a simpler body may tell more of its calls
             commit_functions(run.module, Style())
             run.unsettled, committed = True, run.editor.edits
-        # A fold that was too dear may be cheap now that a rule has removed the other reader of its source.
+        # A fold that was refused may be allowed now that a rule has removed the reader in its way.
         if not run.unsettled and (run.editor.edits == folded or not frontier.has_refusals(run)):
             break
 

@@ -290,3 +290,14 @@ def test_inlining_brings_a_functions_imports_along():
         inline_functions=True,
     ).model
     assert (op_types(after), run(after, {"x": X})[0].sum()) == (["Binarizer"], 5)
+
+
+def test_a_fold_is_held_back_only_while_the_node_in_its_way_stays():
+    """The Reshape's target is disputed, but the Reshape goes with the fold of y1."""
+    model = sketch(
+        "float[0, 3] x",
+        "int64[1] zero = {0}, int64[1] rest = {-1}",
+        "y0 = Abs(zero); to = Concat<axis = 0>(y0, rest); r = Reshape<allowzero = 1>(x, to);"
+        "shape = Shape(r); rank = Shape(shape); y1 = Shape(rank)",
+    )
+    assert not keeps_promises(model).model.graph.node
