@@ -1,11 +1,11 @@
-"""What a user gets from one result: `python examine.py contents|serving ORIGINAL RESULT` prints it as JSON."""
+"""What a user gets from one result: `python examine.py ORIGINAL RESULT` prints it as JSON."""
 
 import json
-import statistics
 import sys
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import onnxruntime
 
@@ -14,34 +14,20 @@ from folding.storage.model import bodies_of, nodes_of
 from folding.storage.reading import read_model
 from onnxfold.checking.inputs import generated_inputs, given_inputs
 
-_SECONDS_OF_INFERENCE = 0.5
+_SECONDS_OF_INFERENCE = 1.5
 
 
 def inputs_beside(original: Path) -> Path | None:
     return next((p for p in map(original.with_suffix, (".npz", ".feeds.npz")) if p.exists()), None)
 
 
-def report(**figures: object) -> None:
-    """A line after each step, since onnxruntime may take longer over the next than the caller waits."""
-    print(json.dumps(figures), flush=True)
-
-
-def contents(original: Path, result: Path) -> None:
-    model = read_model(result)
-    nodes = sum(node.op_type != "Constant" for body in bodies_of(model.proto) for node in nodes_of(body))
-    report(nodes=nodes, bytes=model.size)
-    verdict = onnxfold.check(original, result, inputs_beside(original))
-    report(correct="yes" if verdict.ok else "no" if verdict.differs else "unknown")
-
-
-def serving(original: Path, result: Path) -> None:
+def serving(path: Path, feed_sets: list[dict[str, Any]]) -> dict[str, float]:
     """Session start and latency as in deployment: with onnxruntime's default settings, so all its optimizations."""
-    inputs, graph = inputs_beside(original), read_model(original).proto.graph
     onnxruntime.set_default_logger_severity(4)
     start = perf_counter()
-    session = onnxruntime.InferenceSession(result, providers=["CPUExecutionProvider"])
-    report(session_s=perf_counter() - start)
-    for feeds in given_inputs(graph, inputs) if inputs else generated_inputs(graph, {}):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    figures = {"session_s": perf_counter() - start}
+    for feeds in feed_sets:
         with suppress(Exception):  # the model does not accept these inputs
             session.run(None, feeds)
             times: list[float] = []
@@ -49,9 +35,20 @@ def serving(original: Path, result: Path) -> None:
                 start = perf_counter()
                 session.run(None, feeds)
                 times.append(perf_counter() - start)
-            report(latency_s=statistics.median(times))
-            return
+            return figures | {"latency_s": min(times)}  # noise only ever adds time
+    return figures
+
+
+def main(original: Path, result: Path) -> None:
+    """One line after each step, since onnxruntime may take longer to load a result than the caller waits."""
+    model = read_model(result)
+    nodes = sum(node.op_type != "Constant" for body in bodies_of(model.proto) for node in nodes_of(body))
+    print(json.dumps({"nodes": nodes, "bytes": model.size}), flush=True)
+    inputs, graph = inputs_beside(original), read_model(original).proto.graph
+    verdict = onnxfold.check(original, result, inputs)
+    print(json.dumps({"correct": "yes" if verdict.ok else "no" if verdict.differs else "unknown"}), flush=True)
+    print(json.dumps(serving(result, given_inputs(graph, inputs) if inputs else list(generated_inputs(graph, {})))))
 
 
 if __name__ == "__main__":
-    {"contents": contents, "serving": serving}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    main(*map(Path, sys.argv[1:]))

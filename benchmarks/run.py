@@ -14,12 +14,9 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from math import inf
 from pathlib import Path
 from time import perf_counter
 from typing import Any
-
-Row = dict[str, Any]
 
 HERE = Path(__file__).parent
 TOOLS = ("copy", "onnxfold", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
@@ -56,39 +53,22 @@ def timed(command: list[str | Path], limit: float) -> tuple[int, float, float, s
         return status, seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output.read()
 
 
-def optimize(tool: str, source: Path, target: Path, runs: int, limit: float) -> Row:
+def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
     samples: list[tuple[float, float]] = []
-    target.parent.mkdir()
-    while len(samples) < runs and not (samples and samples[0][0] > _REPEATED_BELOW):
-        for old in target.parent.iterdir():
-            old.unlink()
-        status, seconds, peak, _ = timed(command_for(tool, source, target), limit)
-        if status or not target.exists():
-            return {"failure": f"over {limit:.0f} s" if seconds >= limit else f"failed at {peak:,.0f} MB"}
-        samples.append((seconds, peak))
-    os.sync()  # or the next tool would pay for writing this result out
-    return dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
-
-
-def examine(aspect: str, source: Path, target: Path, limit: float) -> Row:
-    output = timed([sys.executable, "-P", HERE / "examine.py", aspect, source, target], limit)[3]
-    return {key: value for line in output.splitlines() for key, value in json.loads(line).items()}
-
-
-def measure(source: Path, runs: int, limit: float) -> dict[str, Row]:
     with tempfile.TemporaryDirectory() as scratch:
-        targets = {tool: Path(scratch, tool, "result.onnx") for tool in TOOLS}
-        rows = {tool: optimize(tool, source, targets[tool], runs, limit) for tool in TOOLS}
-        finished = [tool for tool in TOOLS if "failure" not in rows[tool]]
-        for tool in finished:
-            rows[tool] |= examine("contents", source, targets[tool], 2 * limit)  # it loads two models
-        # Results differ by less than a machine drifts, so they take turns, and the best turn of each counts.
-        for turn in range(runs):
-            for tool in finished:
-                if turn == 0 or rows[tool].get("session_s", inf) <= _REPEATED_BELOW:
-                    for key, value in examine("serving", source, targets[tool], limit).items():
-                        rows[tool][key] = min(value, rows[tool].get(key, inf))
-    return rows
+        target = Path(scratch, "result.onnx")
+        while len(samples) < runs and not (samples and samples[0][0] > _REPEATED_BELOW):
+            for old in Path(scratch).iterdir():
+                old.unlink()
+            status, seconds, peak, _ = timed(command_for(tool, source, target), limit)
+            if status or not target.exists():
+                return {"failure": f"over {limit:.0f} s" if seconds >= limit else f"failed at {peak:,.0f} MB"}
+            samples.append((seconds, peak))
+        row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
+        examined = timed([sys.executable, "-P", HERE / "examine.py", source, target], 2 * limit)  # it loads two models
+        for line in examined[3].splitlines():
+            row |= json.loads(line)
+    return row
 
 
 def main() -> None:
@@ -108,10 +88,10 @@ def main() -> None:
     # Children inherit the limit. Without it, a tool that holds many copies of a large model takes the machine down.
     resource.setrlimit(resource.RLIMIT_DATA, (int(args.memory * 1e9),) * 2)
     args.out.mkdir(parents=True, exist_ok=True)
-    results: dict[str, dict[str, Row]] = {}
+    results: dict[str, dict[str, dict[str, Any]]] = {}
     for source in sources:
-        results[source.stem] = measure(source, args.runs, args.limit)
-        for tool, row in results[source.stem].items():
+        for tool in TOOLS:
+            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit)
             print(source.stem, tool, json.dumps(row), flush=True)
         (args.out / "results.json").write_text(json.dumps(results, indent=1))
     subprocess.run([sys.executable, "-P", HERE / "render.py", args.out], check=True)
