@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -35,7 +36,7 @@ def serving(path: Path, feed_sets: list[dict[str, Any]]) -> dict[str, float]:
                 start = perf_counter()
                 session.run(None, feeds)
                 times.append(perf_counter() - start)
-            return figures | {"latency_s": min(times)}  # noise only ever adds time
+            return figures | {"latency_s": median(times)}
     return figures
 
 
