@@ -1,10 +1,10 @@
 """What a user gets from one result: `python examine.py ORIGINAL RESULT` prints it as JSON."""
 
 import json
+import statistics
 import sys
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -36,7 +36,7 @@ def serving(path: Path, feed_sets: list[dict[str, Any]]) -> dict[str, float]:
                 start = perf_counter()
                 session.run(None, feeds)
                 times.append(perf_counter() - start)
-            return figures | {"latency_s": median(times)}
+            return figures | {"latency_s": statistics.median(times)}
     return figures
 
 
