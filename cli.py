@@ -139,8 +139,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _options(args: argparse.Namespace, outputs: Sequence[str]) -> dict[str, Any]:
+    from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size
     from onnxfold.switching import outputs_without
-    from onnxfold.typed import parse_dims, parse_list, parse_shapes, parse_size
 
     flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
     options = {name: getattr(args, name) for name in flags.split()}
@@ -158,8 +158,8 @@ def _options(args: argparse.Namespace, outputs: Sequence[str]) -> dict[str, Any]
 
 def _work(args: argparse.Namespace) -> int:
     from folding.storage.writing import check_target
-    from onnxfold.api import Outcome, load, options_from
-    from onnxfold.terminal import print_summary, progress_bar
+    from onnxfold.command.terminal import print_summary, progress_bar
+    from onnxfold.optimization import Optimization, load, options_from
 
     model = load(args.input)
     options = options_from(_options(args, [info.name for info in model.proto.graph.output]))
@@ -172,28 +172,29 @@ def _work(args: argparse.Namespace) -> int:
 
     verdict = None
     with progress_bar(not args.quiet) as progress:
-        outcome = Outcome(model, options, progress=progress)
-        explanation = None if args.explain is None else outcome.explain(args.explain)
+        optimization = Optimization(model, options, progress=progress)
+        explanation = None if args.explain is None else optimization.explain(args.explain)
         if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
             from onnxfold.checking.check import compare
 
-            verdict = compare(args.input, outcome, args.check_inputs, args.rtol, args.atol, progress)
+            verdict = compare(args.input, optimization, args.check_inputs, args.rtol, args.atol, progress)
         different = verdict is not None and verdict.differs
         if args.output and not different:
-            outcome.save(args.output, args.external_data, progress)
+            optimization.save(args.output, args.external_data, progress)
     for path in reports:
-        outcome.save_report(path)
+        optimization.save_report(path)
 
     if not args.quiet:
         print_summary(
-            outcome, verdict.summary if verdict is not None else "not run (--check compares the models in onnxruntime)"
+            optimization,
+            verdict.summary if verdict is not None else "not run (--check compares the models in onnxruntime)",
         )
         if verdict is not None and verdict.outputs:
             print(f"\n{verdict.table()}")
     if explanation:
         print(explanation if args.quiet else f"\n{explanation}")
-    if outcome.layout and outcome.layout.overflowed:
-        _say(f"the result is over 2 GB, so its weights are in {next(iter(outcome.layout.files))}")
+    if optimization.layout and optimization.layout.overflowed:
+        _say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.layout.files))}")
     if verdict is not None and (different or (args.quiet and not verdict.ok)):
         _say(f"check {verdict.summary}")
     return DIFFERENT if different else DONE

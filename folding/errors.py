@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import TypeVar
+
+Known = TypeVar("Known")
 
 
 class OnnxFoldError(Exception):
@@ -63,6 +66,13 @@ def require(condition: object, reason: Reason, detail: str, *arguments: object) 
     """Refuse unless the condition holds. The detail is a template, filled in only on refusal."""
     if not condition:
         raise NotChanged(reason, detail.format(*arguments))
+
+
+def required(something: Known | None) -> Known:
+    """Refuse unless this is known."""
+    if something is None:
+        raise NotChanged(Reason.RUNTIME_INPUT, "a shape or an argument is known only at run time")
+    return something
 
 
 def refusal_from(error: Exception) -> NotChanged:

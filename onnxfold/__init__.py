@@ -3,7 +3,7 @@
 from folding.errors import NotChanged, OnnxFoldError, Reason
 from onnxfold.api import Result, check, fold_constants, optimize
 from onnxfold.extension import register_kernel
-from onnxfold.report import Status
+from onnxfold.reporting.report import Status
 from onnxfold.switching import simplify
 
 __version__ = "0.1.0"

@@ -1,151 +1,56 @@
 """The two entry points and their result."""
 
-import logging
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto
 
-from folding.errors import OnnxFoldError, nearest
-from folding.graph.indexing import count_nodes
-from folding.storage.model import StoredModel
-from folding.storage.reading import adopt_model, read_model
-from folding.storage.writing import Layout, Progress, check_target, lay_out, write_files
 from onnxfold.checking.verdict import Verdict
-from onnxfold.explain import explain_model, explain_node, ranked_causes
-from onnxfold.report import Report, Status, refusals, success_remark, successes
-from passes.causes import Causes
-from passes.options import Options
-from passes.pipeline import run_passes
-
-PathLike = str | os.PathLike[str]
-
-logger = logging.getLogger("onnxfold")
-logger.addHandler(logging.NullHandler())
-
-
-class UnknownOption(OnnxFoldError, TypeError):
-    """Also the error that Python itself raises for an unknown keyword."""
-
-
-class Outcome:
-    """A finished run, with all that the command, the check and the renderers need. Users see it as a `Result`."""
-
-    def __init__(
-        self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
-    ) -> None:
-        self.model = model
-        self.run, changed = run_passes(model, options, folding_only, progress)
-        self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
-        self.layout: Layout | None = None  # of the last save
-        logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
-
-    @cached_property
-    def causes(self) -> Causes:
-        return Causes(self.run.module)
-
-    @property
-    def size(self) -> int:
-        """As it was last saved, or else as it would be under the input's name."""
-        return (self.layout or lay_out(self.model, self.model.path or Path("model.onnx"))).size
-
-    def report(self) -> Report:
-        module = self.run.module
-        remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.causes))
-        counts = module.node_counts, count_nodes(module)
-        return Report(self.status, remarks, *counts, self.model.size, self.size, tuple(ranked_causes(self.causes)))
-
-    def explain(self, name: str | None = None) -> str:
-        return explain_node(self.run, self.causes, name) if name else explain_model(self.causes)
-
-    def save(self, path: Path, external_data: bool = False, progress: Progress | None = None) -> None:
-        check_target(path, self.model)
-        layout = lay_out(self.model, path, external_data)
-        write_files(layout.files, progress)
-        self.layout = layout
-        if layout.overflowed:
-            logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
-
-    def save_report(self, path: Path) -> None:
-        if path.suffix.lower() in (".html", ".htm"):
-            from onnxfold.page import render_page
-
-            text = render_page(self)
-        else:
-            import json
-
-            text = json.dumps(self.report().to_dict(), indent=1) + "\n"
-        check_target(path, self.model)
-        own = (self.model.path, *(self.layout.files if self.layout else ()))
-        if path.resolve() in [file.resolve() for file in own if file]:
-            raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
-        write_files({path: [text.encode()]})
+from onnxfold.optimization import Optimization, PathLike, as_path, load, options_from
+from onnxfold.reporting.report import Report, Status
 
 
 class Result:
     """An optimized model, and the report on it."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self._outcome = outcome
+    def __init__(self, optimization: Optimization) -> None:
+        self._optimization = optimization
 
     @property
     def status(self) -> Status:
-        return self._outcome.status
+        return self._optimization.status
 
     @cached_property
     def model(self) -> ModelProto:
         """The whole model. Reading this loads the weights that were left on disk; `save` does not."""
-        return self._outcome.model.whole()
+        return self._optimization.model.whole()
 
     @cached_property
     def report(self) -> Report:
-        return self._outcome.report()
+        return self._optimization.report()
 
     def explain(self, name: str | None = None) -> str:
         """Why the named node stayed, or without a name, the root causes by how many nodes they hold back."""
-        return self._outcome.explain(name)
+        return self._optimization.explain(name)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
         """Write the model, whole or not at all, in the form its extension names. Edits to `model` are ignored."""
-        self._outcome.save(_path(path), external_data)
+        self._optimization.save(as_path(path), external_data)
         self.__dict__.pop("report", None)  # it holds the size
 
     def save_report(self, path: PathLike) -> None:
         """Write the report: a self-contained page for the extension .html, and else JSON."""
-        self._outcome.save_report(_path(path))
+        self._optimization.save_report(as_path(path))
 
     def __repr__(self) -> str:
         return f"<onnxfold.Result {self.status}>"
 
 
-def _path(given: object, other: str = "") -> Path:
-    if not isinstance(given, str | os.PathLike):
-        raise OnnxFoldError(f"expected a path{other}, not {type(given).__name__}")
-    if "\0" in str(path := Path(given)):
-        raise OnnxFoldError(f"{path}: a path cannot hold NUL")
-    return path
-
-
-def load(model: ModelProto | PathLike) -> StoredModel:
-    return adopt_model(model) if isinstance(model, ModelProto) else read_model(_path(model, " or an onnx.ModelProto"))
-
-
-def options_from(keywords: dict[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
-    for name in keywords:
-        if name not in known:
-            raise UnknownOption(f'there is no option "{name}"{nearest(name, known)}')
-    return Options(**keywords)
-
-
 def optimize(model: ModelProto | PathLike, **options: Any) -> Result:
     """Run every pass on a model, which is never modified. The keywords are the fields of `Options`."""
     chosen = options_from(options)
-    return Result(Outcome(load(model), chosen))
+    return Result(Optimization(load(model), chosen))
 
 
 def check(
@@ -159,10 +64,10 @@ def check(
     """Run both models in onnxruntime, in child processes, on these inputs or on generated ones, and compare."""
     from onnxfold.checking.check import compare
 
-    return compare(original, result._outcome if isinstance(result, Result) else result, inputs, rtol, atol)
+    return compare(original, result._optimization if isinstance(result, Result) else result, inputs, rtol, atol)
 
 
 def fold_constants(model: ModelProto | PathLike, **options: Any) -> Result:
     """Like `optimize`, but only fold constants, inline decided Ifs, and remove what that leaves unread."""
     chosen = options_from(options)
-    return Result(Outcome(load(model), chosen, folding_only=True))
+    return Result(Optimization(load(model), chosen, folding_only=True))

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from folding.dtypes import CODES, Array
 from folding.errors import NotChanged, OnnxFoldError, Reason
 from folding.kernels.registry import OWN_DOMAINS, kernel
-from folding.operations import Operation
-from folding.schemas import Parameter, Signature
+from folding.ops.operations import Operation
+from folding.ops.schemas import Parameter, Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

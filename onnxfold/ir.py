@@ -14,8 +14,8 @@ except ModuleNotFoundError as error:
 from folding.dtypes import NUMPY, STRING, Array
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel
 from folding.storage.tensors import Tensor
-from onnxfold.api import Outcome, options_from
-from onnxfold.report import Report, Status
+from onnxfold.optimization import Optimization, options_from
+from onnxfold.reporting.report import Report, Status
 
 __all__ = ["FoldPass"]
 
@@ -65,15 +65,15 @@ class FoldPass(ir.passes.InPlacePass):
         light = model.clone()
         _map_tensors(light, set_aside)
         stored.proto = ir.to_proto(light)
-        outcome = Outcome(stored, self._options)
-        self.report = outcome.report()
-        if outcome.status == Status.SUCCESS:
+        optimization = Optimization(stored, self._options)
+        self.report = optimization.report()
+        if optimization.status == Status.SUCCESS:
             result = ir.from_proto(stored.proto)
             _map_tensors(result, restore)
             model.graph, model.ir_version = result.graph, result.ir_version
             model.functions.clear()
             model.functions.update(result.functions)
-        return ir.passes.PassResult(model, modified=outcome.status == Status.SUCCESS)
+        return ir.passes.PassResult(model, modified=optimization.status == Status.SUCCESS)
 
 
 def _map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from onnx import ModelProto
 
 from folding.errors import OnnxFoldError, listing, nearest
-from onnxfold.api import Outcome, PathLike, load, options_from
-from onnxfold.typed import parse_size
+from onnxfold.command.parsing import parse_size
+from onnxfold.optimization import Optimization, PathLike, load, options_from
 
 Shapes = Mapping[str | None, Sequence[int]]
 
@@ -76,11 +76,11 @@ def simplify(
         options["max_growth"] = parse_size(str(tensor_size_threshold))
     if not mutable_initializer:
         options["freeze_initializers"] = True
-    outcome = Outcome(stored, options_from(options), folding_only=not perform_optimization)
+    optimization = Optimization(stored, options_from(options), folding_only=not perform_optimization)
     ok = True
     if check_n or input_data:
         from onnxfold.checking.check import compare
 
         shapes = test_input_shapes or input_shapes
-        ok = compare(model, outcome, input_data, shapes={name or "": s for name, s in (shapes or {}).items()}).ok
+        ok = compare(model, optimization, input_data, shapes={name or "": s for name, s in (shapes or {}).items()}).ok
     return stored.whole(), ok

@@ -7,18 +7,21 @@ import numpy as np
 from onnx import ModelProto
 
 from folding import limits
+from folding.analysis.numbering import Policy
+from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph import interface
 from folding.graph.committing import Style, commit, commit_functions
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
-from folding.kernels.checks import TERMS, Terms
-from folding.schemas import standard_op_types
+from folding.kernels.checks import SETTINGS, KernelSettings
+from folding.ops.schemas import standard_op_types
 from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, lay_out
-from folding.sweep import Policy, Sweep
-from passes import branches, exposure, frontier, merging, pruning, sourcing
+from passes import inference_guard
+from passes.cleanup import branches, merging, pruning, shape_sources
+from passes.constants import frontier
 from passes.options import Options
 from passes.rules import driver
 from passes.run import Run
@@ -49,7 +52,7 @@ def run_passes(
     original = model.proto.SerializeToString()
     filtered = options.keep or options.skip_ops or options.only_ops is not None
     run, changed = _attempt(Indexer(model, options.guard if filtered else None), options, skipped, size, progress)
-    if changed and (objection := exposure.new_objection(run, original)):
+    if changed and (objection := inference_guard.new_objection(run, original)):
         refusal = NotChanged(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
         model.proto = ModelProto.FromString(original)
         run, changed = _attempt(Indexer(model, lambda *_: refusal), options, skipped, size, progress)
@@ -64,19 +67,19 @@ def _attempt(
 ) -> tuple[Run, bool]:
     module = indexer.index()
     _check_op_types(options, set(module.node_counts))
-    terms = Terms(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
+    settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
     policy = Policy(
-        terms, options.fold_quantized, "branches" not in skipped, options.trust_shapes, options.distinct_dims
+        settings, options.fold_quantized, "branches" not in skipped, options.trust_shapes, options.distinct_dims
     )
     total = sum(module.node_counts.values())
     sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
     run = Run(options, sweep, size, skipped)
-    token = TERMS.set(terms)
+    token = SETTINGS.set(settings)
     try:
         with np.errstate(all="ignore"):
             _simplify(run)
     finally:
-        TERMS.reset(token)
+        SETTINGS.reset(token)
 
     changed = bool(run.editor.edits) or module.reordered
     if changed or options.write_shapes:
@@ -112,7 +115,7 @@ def _simplify(run: Run) -> None:
         while True:
             step("rules", driver.apply_rules)
             settled = run.editor.edits
-            step("sources", sourcing.shorten)
+            step("sources", shape_sources.shorten)
             if run.editor.edits == settled:
                 break
         step("functions", pruning.drop_unused_functions)

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import NamedTuple
 
+from folding.analysis.sweep import Sweep
 from folding.graph.editing import Editor
 from folding.graph.ir import Node
-from folding.sweep import Sweep
+from passes.constants.pool import Pool
 from passes.options import Options
-from passes.pool import Pool
 
 _SLACK = 256  # bytes of the allowance that are left for length prefixes and the like
 

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import onnxfold
-from onnxfold import terminal
-from onnxfold.typed import parse_dims, parse_shapes, parse_size
+from onnxfold.command import terminal
+from onnxfold.command.parsing import parse_dims, parse_shapes, parse_size
 from oracle import op_types, parse, sketch
 
 
@@ -63,7 +63,7 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(root):
         [sys.executable, "-c", program, root / "models/demo.onnxtxt"], cwd=root, capture_output=True, text=True
     )
     modules = set(done.stdout.splitlines()[-1].split())
-    assert "folding.sweep" in modules
+    assert "folding.analysis.sweep" in modules
     assert not {"rich", "onnxruntime", "onnx.reference", "onnx_ir", "onnxfold.page", "difflib"} & modules
 
 

@@ -19,7 +19,7 @@ def imports_of(path):
     ("folder", "forbidden"),
     [
         *((layer, LAYERS[:i]) for i, layer in enumerate(LAYERS) if i),
-        ("folding/kernels", ["folding.graph", "folding.facts"]),
+        ("folding/kernels", ["folding.graph", "folding.shapes.facts"]),
         ("folding/storage", ["folding.graph"]),
     ],
 )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from onnx import TensorShapeProto, ValueInfoProto
 
-from folding.facts import Fact
 from folding.shapes.dims import Algebra, Dim, Expr
+from folding.shapes.facts import Fact
 
 # What exporters write for "any size". It says nothing of two axes being equal.
 _PLACEHOLDER = re.compile(r"(?i)[\W_]*(-?\d+|none|null|nan|unk|unknown|dyn|dynamic|any|var|variable)?[\W_]*")

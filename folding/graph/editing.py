@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from onnx import NodeProto, TensorProto
 
 from folding.errors import Kept
-from folding.facts import Fact
 from folding.graph.indexing import constant_tensor
 from folding.graph.ir import FunctionKey, Graph, Module, Node, Value
-from folding.operations import Operation
+from folding.ops.operations import Operation
+from folding.shapes.facts import Fact
 
 
 class Editor:
@@ -19,7 +19,7 @@ class Editor:
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
         self.rewired: list[Node] = []  # nodes that got another input; a pass that cares takes them out
-        self.relieved: list[Value] = []  # values that lost a reader, likewise
+        self.lost_readers: list[Value] = []  # values that lost a reader, likewise
         self._suspects: list[Value] = []  # values that may have lost their last reader
         self._ledger: list[tuple[Node | Value, int]] = []  # what came (1) and went (-1) since `growth` was last asked
         self._growth = 0
@@ -186,7 +186,7 @@ class Editor:
 
     def _release(self, value: Value, reader: Node) -> None:
         value.uses.pop(reader, None)
-        (self.relieved if value.uses else self._suspects).append(value)
+        (self.lost_readers if value.uses else self._suspects).append(value)
 
     def suspect(self, values: Sequence[Value]) -> None:
         self._suspects += values

@@ -10,7 +10,8 @@ from folding import limits
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason, listing
 from folding.graph.ir import Graph, Module, Node, Value, label_of
 from folding.graph.protection import protect, protect_shadowed, protect_statistics
-from folding.operations import Operations
+from folding.kernels.registry import load_domain
+from folding.ops.operations import Operations
 from folding.storage.model import StoredModel, tensors_in
 from folding.storage.tensors import Tensor
 
@@ -98,6 +99,8 @@ class Indexer:
         return self._graph(proto, self._operations(opsets), None, None)
 
     def _operations(self, opsets: dict[str, int]) -> Operations:
+        for domain in opsets:
+            load_domain(domain)
         return self._tables.setdefault(frozenset(opsets.items()), Operations(opsets))
 
     def _graph(

@@ -8,8 +8,8 @@ from types import MappingProxyType
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from folding.errors import NotChanged
-from folding.facts import Fact
-from folding.operations import Operation, Operations
+from folding.ops.operations import Operation, Operations
+from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
 from folding.storage.tensors import Tensor
 
@@ -71,6 +71,10 @@ class Node:
         self.alive = True
         self.frozen: NotChanged | None = None  # why no pass may touch it
         self.refusal: NotChanged | None = None  # why it could not be folded
+
+    @property
+    def is_sink(self) -> bool:
+        return self.operation is _SINK
 
     def link_before(self, other: Node) -> None:
         self.previous, self.next = other.previous, other

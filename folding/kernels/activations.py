@@ -11,7 +11,7 @@ from folding.kernels.checks import broadcast_shape, checked_axis, no_nan
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import approximate, finite, rounded, wide
 from folding.kernels.transcendental import erf, sigmoid
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 
 def _softplus(x: Array) -> Array:

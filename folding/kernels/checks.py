@@ -13,7 +13,7 @@ from folding.dtypes import Array
 from folding.errors import NotChanged, Reason, require
 
 
-class Terms(NamedTuple):
+class KernelSettings(NamedTuple):
     """What the run allows the kernel that is being evaluated."""
 
     exact: bool = False
@@ -28,13 +28,13 @@ class Poisoned(NamedTuple):
     undefined: Array
 
 
-TERMS: ContextVar[Terms] = ContextVar("terms", default=Terms())  # noqa: B039 (it is immutable)
+SETTINGS: ContextVar[KernelSettings] = ContextVar("settings", default=KernelSettings())  # noqa: B039 (it is immutable)
 
 
 def reserve(shape: Sequence[int], dtype: DTypeLike) -> None:
     """Refuse, before anything is allocated, a result or temporary that is over the limit."""
     require(len(shape) <= limits.RANK, Reason.TOO_LARGE, "the result would have rank {}", len(shape))
-    size, limit = prod(map(int, shape)) * np.dtype(dtype).itemsize, TERMS.get().result_bytes
+    size, limit = prod(map(int, shape)) * np.dtype(dtype).itemsize, SETTINGS.get().result_bytes
     require(size <= limit, Reason.TOO_LARGE, "the result would take {:,} bytes, over the limit of {:,}", size, limit)
     if not size:  # NumPy allocates nothing, but index arrays along the other axes would
         longest = prod(int(n) for n in shape if n)
@@ -47,7 +47,7 @@ def spend(work: int) -> None:
 
 def inexact(what: str) -> None:
     """Declare that runtimes may round this result differently."""
-    require(not TERMS.get().exact, Reason.INEXACT, "the spec does not fix the last bits of {}", what)
+    require(not SETTINGS.get().exact, Reason.INEXACT, "the spec does not fix the last bits of {}", what)
 
 
 def checked_axis(axis: int, rank: int) -> int:

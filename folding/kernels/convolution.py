@@ -11,7 +11,7 @@ from folding.kernels.registry import kernel
 from folding.kernels.rounding import approximate, finite
 from folding.kernels.slicing import take
 from folding.kernels.sliding import CALL, Slide, centred, checked_slides, placed_slides, taps_of, with_padding
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 
 def _with_bias(result: Array, bias: Array | None) -> Array:

@@ -11,7 +11,7 @@ from folding.kernels.checks import reserve, spend
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import approximate, finite, wide
 from folding.kernels.sliding import CALL, Slide, placed_slides, taps_of, with_padding
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 
 def _pooling(x: Array, operation: Operation) -> tuple[list[Slide], list[int]]:

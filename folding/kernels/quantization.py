@@ -9,7 +9,7 @@ from folding.kernels.casts import cast
 from folding.kernels.checks import checked_axis, inexact, no_nan, reserve
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import finite, is_half
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 
 def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int) -> Array:

@@ -16,7 +16,7 @@ from folding.errors import NotChanged, Reason, require
 from folding.kernels.checks import checked_axis, inexact, integers, reserve, scalar, spend
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import finite, rounded, wide
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 Cost = tuple[int, int]
 Guard = Callable[..., Cost]  # of the attributes, then the inputs

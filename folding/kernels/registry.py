@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from folding import limits
 from folding.errors import Reason, require
-from folding.schemas import Signature
+from folding.ops.schemas import Signature, declare
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,7 +52,6 @@ class Kernel(NamedTuple):
 
 
 _kernels: dict[str, list[Kernel]] = {}
-_signatures: dict[tuple[str, str, int], Signature] = {}
 
 
 def kernel(
@@ -73,33 +72,36 @@ def kernel(
         entry = Kernel(function, range(since, until + 1), keywords, elementwise, view)
         _kernels.setdefault(f"{domain}::{op_type}" if domain else op_type, []).insert(0, entry)
         if signature:
-            _signatures.update({(domain, op_type, version): signature for version in entry.versions})
+            declare(domain, op_type, entry.versions, signature)
         return function
 
     return register
 
 
 def find_kernel(kind: str, version: int) -> Kernel:
-    for family in FAMILIES if kind not in _kernels else ():
-        import_module(f"folding.kernels.{family}")
-        if kind in _kernels:
-            break
-    require(kind in _kernels, Reason.NO_KERNEL, "onnxfold cannot evaluate {}", kind)
+    require(has_kernel(kind), Reason.NO_KERNEL, "onnxfold cannot evaluate {}", kind)
     found = [entry for entry in _kernels[kind] if version in entry.versions]
     require(found, Reason.UNSUPPORTED_OPSET, "onnxfold cannot evaluate version {} of {}", version, kind)
     return found[0]
 
 
-def own_signature(domain: str, op_type: str, opset: int) -> Signature | None:
-    """The signature of an op that was registered with one."""
+def has_kernel(kind: str) -> bool:
+    for family in FAMILIES:
+        if kind in _kernels:
+            break
+        import_module(f"{__package__}.{family}")
+    return kind in _kernels
+
+
+def load_domain(domain: str) -> None:
+    """Register the ops of one of onnxfold's own domains."""
     if domain in OWN_DOMAINS:
-        import_module(f"folding.kernels.frameworks.{domain.removeprefix('onnxfold.')}")
-    return _signatures.get((domain, op_type, opset))
+        import_module(f"{__package__}.frameworks.{domain.removeprefix('onnxfold.')}")
 
 
 def all_kernels() -> dict[str, list[Kernel]]:
     for family in FAMILIES:
-        import_module(f"folding.kernels.{family}")
+        import_module(f"{__package__}.{family}")
     for domain in OWN_DOMAINS:
-        own_signature(domain, "", 0)
+        load_domain(domain)
     return _kernels

@@ -15,7 +15,7 @@ from folding.errors import NotChanged, Reason, require
 from folding.kernels.checks import checked_axes, integers, reserve, spend
 from folding.kernels.registry import kernel
 from folding.kernels.rounding import approximate, finite
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 _CROP = "tf_crop_and_resize"
 _BEFORE_OPSET_11 = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}

@@ -9,7 +9,7 @@ import numpy as np
 from folding.dtypes import Array
 from folding.errors import Reason, require
 from folding.kernels.padding import embed
-from folding.operations import Operation
+from folding.ops.operations import Operation
 
 CALL = 30_000  # what one tap costs before it touches an element, in element visits
 

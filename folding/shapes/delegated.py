@@ -6,10 +6,10 @@ as names.
 
 from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
-from folding.errors import NotChanged, Reason
-from folding.facts import Fact
+from folding.errors import NotChanged, Reason, required
 from folding.shapes.dims import Dim
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.facts import Fact
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT Det GRU GridSample HammingWindow
     HannWindow LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot RNN
@@ -17,7 +17,7 @@ DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT De
 
 
 @shape_rule(*DELEGATED)
-def by_onnx(site: Site, *inputs: Fact | None) -> list[Answer]:
+def by_onnx(site: Site, *inputs: Fact | None) -> list[ShapeOrFact]:
     operation = site.operation
     names = [f"in{i}" if fact else "" for i, fact in enumerate(inputs)]
     outputs = [f"out{i}" if named else "" for i, named in enumerate(operation.outputs)]
@@ -29,7 +29,9 @@ def by_onnx(site: Site, *inputs: Fact | None) -> list[Answer]:
         if fact:
             dims = [size if isinstance(size, int) else f"@{size.number}" for size in fact.shape or ()]
             symbols.update((dim, size) for dim, size in zip(dims, fact.shape or ()) if isinstance(dim, str))
-            types[name] = helper.make_tensor_type_proto(known(fact.dtype or None), None if fact.shape is None else dims)
+            types[name] = helper.make_tensor_type_proto(
+                required(fact.dtype or None), None if fact.shape is None else dims
+            )
             if fact.tensor and fact.tensor.nbytes <= 256 and fact.tensor.poison is None:
                 values[name] = numpy_helper.from_array(fact.tensor.array(), name)
     try:

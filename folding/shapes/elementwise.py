@@ -3,14 +3,14 @@
 from onnx import TensorProto
 
 from folding.dtypes import BOOL, FLOAT, NUMPY
-from folding.errors import Reason, require
-from folding.facts import Fact
+from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.linear import einsum_labels
 from folding.kernels.reductions import reduced_axes
 from folding.shapes.calculus import broadcast, broadcast_shapes
 from folding.shapes.dims import Dim, Shape
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.facts import Fact
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 UNARY = frozenset(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
@@ -29,12 +29,12 @@ _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  
 
 
 @shape_rule(*UNARY, *_SHAPED_LIKE_FIRST)
-def like_first(site: Site, data: Fact, *others: Fact | None) -> Answer:
+def like_first(site: Site, data: Fact, *others: Fact | None) -> ShapeOrFact:
     return data.shape
 
 
 @shape_rule(*BROADCASTING, "PRelu")  # onnxruntime also stretches X to fit the slope
-def broadcasting(site: Site, first: Fact, *others: Fact) -> Answer:
+def broadcasting(site: Site, first: Fact, *others: Fact) -> ShapeOrFact:
     shape = first.shape
     if "broadcast" in site.attributes or (site.operation.kind == "PRelu" and site.version < 7):
         return shape  # before opset 7 only the second input is stretched
@@ -44,41 +44,41 @@ def broadcasting(site: Site, first: Fact, *others: Fact) -> Answer:
 
 
 @shape_rule("Identity")
-def identity(site: Site, data: Fact) -> Answer:
+def identity(site: Site, data: Fact) -> ShapeOrFact:
     return data
 
 
 @shape_rule("Cast", "BitCast")
-def cast(site: Site, data: Fact) -> Answer:
+def cast(site: Site, data: Fact) -> ShapeOrFact:
     to = site.attributes["to"]
     return data if to == data.dtype and to else Fact(to if to in NUMPY else 0, data.shape)
 
 
 @shape_rule("Dropout")
-def dropout(site: Site, data: Fact, *others: Fact | None) -> list[Answer]:
+def dropout(site: Site, data: Fact, *others: Fact | None) -> list[ShapeOrFact]:
     return [data.shape, Fact(BOOL if site.version >= 10 else 0, data.shape)]
 
 
 @shape_rule("RandomNormalLike", "RandomUniformLike", "Bernoulli", "EyeLike")
-def typed_like(site: Site, data: Fact) -> Answer:
+def typed_like(site: Site, data: Fact) -> ShapeOrFact:
     dtype = site.attributes.get("dtype", data.dtype)
     return Fact(dtype if dtype in NUMPY else 0, data.shape)
 
 
 @shape_rule("QuantizeLinear")
-def quantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
+def quantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> ShapeOrFact:
     dtype = zero_point.dtype if zero_point else site.attributes.get("output_dtype") or TensorProto.UINT8
     return Fact(dtype if dtype in NUMPY else 0, data.shape)
 
 
 @shape_rule("DequantizeLinear")
-def dequantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> Answer:
+def dequantize(site: Site, data: Fact, scale: Fact, zero_point: Fact | None = None) -> ShapeOrFact:
     dtype = site.attributes.get("output_dtype") or (scale.dtype if site.version >= 19 else FLOAT)
     return Fact(dtype if dtype in NUMPY else 0, data.shape)
 
 
 @shape_rule("DynamicQuantizeLinear")
-def dynamic_quantize(site: Site, data: Fact) -> list[Answer]:
+def dynamic_quantize(site: Site, data: Fact) -> list[ShapeOrFact]:
     return [data.shape, (), ()]
 
 
@@ -87,20 +87,20 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keepdims: int) -> Shape:
 
 
 @shape_rule(*(f"Reduce{name}" for name in _REDUCTIONS))
-def reduce(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
+def reduce(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
     keepdims, noop = site.attributes["keepdims"], site.attributes.get("noop_with_empty_axes", 0)
     if axes is not None and axes.tensor is None:
-        return site.unknown(len(known(data.shape))) if keepdims else None
+        return site.unknown(len(required(data.shape))) if keepdims else None
     listed = site.integers("axes", axes)
     if not listed and not keepdims and not noop:
         return ()
-    shape = known(data.shape)
+    shape = required(data.shape)
     return _reduced(shape, reduced_axes(listed, len(shape), noop), keepdims)
 
 
 @shape_rule("ArgMax", "ArgMin")
-def arg_extreme(site: Site, data: Fact) -> Answer:
-    shape = known(data.shape)
+def arg_extreme(site: Site, data: Fact) -> ShapeOrFact:
+    shape = required(data.shape)
     return _reduced(shape, (checked_axis(site.attributes["axis"], len(shape)),), site.attributes["keepdims"])
 
 
@@ -110,29 +110,29 @@ def _product(a: Shape, b: Shape) -> Shape:
 
 
 @shape_rule("MatMul", "MatMulInteger")
-def matmul(site: Site, a: Fact, b: Fact, *zero_points: Fact | None) -> Answer:
-    return _product(known(a.shape), known(b.shape))
+def matmul(site: Site, a: Fact, b: Fact, *zero_points: Fact | None) -> ShapeOrFact:
+    return _product(required(a.shape), required(b.shape))
 
 
 @shape_rule("QLinearMatMul")
-def quantized_matmul(site: Site, a: Fact, a_scale: Fact, a_zero: Fact, b: Fact, *others: Fact) -> Answer:
-    return _product(known(a.shape), known(b.shape))
+def quantized_matmul(site: Site, a: Fact, a_scale: Fact, a_zero: Fact, b: Fact, *others: Fact) -> ShapeOrFact:
+    return _product(required(a.shape), required(b.shape))
 
 
 @shape_rule("Gemm")
-def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> Answer:
+def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> ShapeOrFact:
     operands = []
     for operand, flipped in ((a, site.attributes["transA"]), (b, site.attributes["transB"])):
-        shape = known(site.unknown(2) if operand.shape is None and site.version < 29 else operand.shape)
+        shape = required(site.unknown(2) if operand.shape is None and site.version < 29 else operand.shape)
         require(len(shape) == 2 or site.version >= 29, Reason.RANK_MISMATCH, "an operand is no matrix")
         operands.append(shape[:-2] + shape[-2:][::-1] if flipped else shape)
     return _product(*operands)
 
 
 @shape_rule("Einsum")
-def einsum(site: Site, *operands: Fact) -> Answer:
+def einsum(site: Site, *operands: Fact) -> ShapeOrFact:
     """ONNX's own inference takes a label's first size, though a 1 there may broadcast."""
-    shapes = [known(operand.shape) for operand in operands]
+    shapes = [required(operand.shape) for operand in operands]
     labels, kept = einsum_labels(site.attributes["equation"], list(map(len, shapes)))
     sizes: dict[str, Dim] = {}
     for own, shape in zip(labels, shapes):

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from folding.errors import NotChanged, Reason
-from folding.facts import Fact
+from folding.errors import NotChanged, Reason, required
 from folding.kernels.frameworks import caffe2, ge, oneflow, paddle  # noqa: F401 (they register)
 from folding.kernels.frameworks.conventions import CONVENTIONS, Selection, Sizes
-from folding.operations import Operation
+from folding.ops.operations import Operation
 from folding.shapes.dims import Shape
+from folding.shapes.facts import Fact
 from folding.shapes.indexing import slice_length
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
 def sizes_of(shape: Shape | None) -> Sizes | None:
@@ -19,7 +19,7 @@ def sizes_of(shape: Shape | None) -> Sizes | None:
 def selection_of(operation: Operation, x: Fact, bounds: Sequence[Fact | None]) -> Selection:
     """What a Slice takes, or a SliceGradient fills."""
     arrays = [
-        known(fact.tensor if fact.tensor and fact.tensor.poison is None else None).array() if fact else None
+        required(fact.tensor if fact.tensor and fact.tensor.poison is None else None).array() if fact else None
         for fact in bounds
     ]
     return CONVENTIONS[f"{operation.domain}::Slice"](sizes_of(x.shape), *arrays, **operation.attributes)
@@ -41,22 +41,22 @@ def _selected(site: Site, x: Fact, bounds: Sequence[Fact | None]) -> Shape | Non
 
 
 @shape_rule(*CONVENTIONS)
-def slice_(site: Site, x: Fact, *bounds: Fact | None) -> Answer:
+def slice_(site: Site, x: Fact, *bounds: Fact | None) -> ShapeOrFact:
     return _selected(site, x, bounds)
 
 
 @shape_rule("onnxfold.caffe2::SliceGradient")
-def slice_gradient(site: Site, x: Fact, *others: Fact) -> Answer:
+def slice_gradient(site: Site, x: Fact, *others: Fact) -> ShapeOrFact:
     *bounds, dy = others
     caffe2.check_gradient([x.dtype, dy.dtype], sizes_of(dy.shape), sizes_of(_selected(site, x, bounds)))
     return x.shape
 
 
 @shape_rule("onnxfold.oneflow::DimScatter")
-def dim_scatter(site: Site, data: Fact, index: Fact, src: Fact) -> Answer:
+def dim_scatter(site: Site, data: Fact, index: Fact, src: Fact) -> ShapeOrFact:
     sizes = [sizes_of(fact.shape) for fact in (data, index, src)]
     if None not in sizes:
-        oneflow.check_scatter(*map(known, sizes), **site.attributes)
+        oneflow.check_scatter(*map(required, sizes), **site.attributes)
         if index.tensor:
             oneflow.check_index(index.tensor.array(), (sizes[0] or [1])[site.attributes["dim"]])
     return data.shape

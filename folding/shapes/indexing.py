@@ -2,14 +2,14 @@
 
 from folding import limits
 from folding.dtypes import FLOAT, INT64, NUMPY
-from folding.errors import Reason, require
-from folding.facts import Fact
+from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.padding import margins
 from folding.kernels.slicing import check_step, clamped, sliced_axes, split_sizes
 from folding.shapes.calculus import at_most, broadcast_shapes, ceil_div, floor_div, maximum, minimum, simplest
 from folding.shapes.dims import Dim, Shape, high, low, product
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.facts import Fact
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
 def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
@@ -58,8 +58,8 @@ def slice_(
     ends: Fact | None = None,
     axes: Fact | None = None,
     steps: Fact | None = None,
-) -> Answer:
-    shape = known(data.shape)
+) -> ShapeOrFact:
+    shape = required(data.shape)
     given = [fact for fact in (starts, ends, axes, steps) if fact]
     require(all(f.shape is None or len(f.shape) == 1 for f in given), Reason.RANK_MISMATCH, "an argument is not 1-D")
     if (axes and axes.tensor is None) or any(site.facts.elements(fact) is None for fact in given):
@@ -73,8 +73,8 @@ def slice_(
 
 
 @shape_rule("Split")
-def split(site: Site, data: Fact, sizes: Fact | None = None) -> list[Answer]:
-    shape, count = known(data.shape), len(site.operation.outputs)
+def split(site: Site, data: Fact, sizes: Fact | None = None) -> list[ShapeOrFact]:
+    shape, count = required(data.shape), len(site.operation.outputs)
     axis = checked_axis(site.attributes.get("axis", 0), len(shape))
     size = shape[axis]
     parts: Shape
@@ -113,21 +113,21 @@ def joined_shape(site: Site, shapes: list[Shape | None], axis: int) -> Shape:
 
 
 @shape_rule("Concat")
-def concat(site: Site, *inputs: Fact) -> Answer:
+def concat(site: Site, *inputs: Fact) -> ShapeOrFact:
     return (
         inputs[0] if len(inputs) == 1 else joined_shape(site, [f.shape for f in inputs], site.attributes.get("axis", 1))
     )
 
 
 @shape_rule("Expand")
-def expand(site: Site, data: Fact, shape: Fact) -> Answer:
-    result = broadcast_shapes(known(data.shape), _sizes(site, shape))
+def expand(site: Site, data: Fact, shape: Fact) -> ShapeOrFact:
+    result = broadcast_shapes(required(data.shape), _sizes(site, shape))
     return data if result == data.shape else result
 
 
 @shape_rule("Tile")
-def tile(site: Site, data: Fact, repeats: Fact, axis: Fact | None = None) -> Answer:
-    shape = known(data.shape)
+def tile(site: Site, data: Fact, repeats: Fact, axis: Fact | None = None) -> ShapeOrFact:
+    shape = required(data.shape)
     if axis or site.facts.elements(repeats) is None:
         return site.unknown(len(shape))
     counts = _sizes(site, repeats)
@@ -138,8 +138,8 @@ def tile(site: Site, data: Fact, repeats: Fact, axis: Fact | None = None) -> Ans
 @shape_rule("Pad")
 def pad(
     site: Site, data: Fact, pads: Fact | None = None, value: Fact | None = None, axes: Fact | None = None
-) -> Answer:
-    shape = known(data.shape)
+) -> ShapeOrFact:
+    shape = required(data.shape)
     amounts = site.facts.elements(pads) if pads else site.attributes.get("pads")
     if amounts is None or (axes and axes.tensor is None):
         return site.unknown(len(shape))
@@ -155,45 +155,45 @@ def pad(
 
 
 @shape_rule("Gather")
-def gather(site: Site, data: Fact, indices: Fact) -> Answer:
-    shape = known(data.shape)
+def gather(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
+    shape = required(data.shape)
     axis = checked_axis(site.attributes["axis"], len(shape))
-    return shape[:axis] + known(indices.shape) + shape[axis + 1 :]
+    return shape[:axis] + required(indices.shape) + shape[axis + 1 :]
 
 
 @shape_rule("GatherElements")
-def gather_elements(site: Site, data: Fact, indices: Fact) -> Answer:
+def gather_elements(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
     return indices.shape
 
 
 @shape_rule("GatherND")
-def gather_nd(site: Site, data: Fact, indices: Fact) -> Answer:
-    shape, tuples = known(data.shape), known(indices.shape)
+def gather_nd(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
+    shape, tuples = required(data.shape), required(indices.shape)
     if not tuples or not isinstance(tuples[-1], int):
         return None
     return tuples[:-1] + shape[site.attributes.get("batch_dims", 0) + tuples[-1] :]
 
 
 @shape_rule("NonZero")
-def non_zero(site: Site, data: Fact) -> Answer:
+def non_zero(site: Site, data: Fact) -> ShapeOrFact:
     return len(data.shape) if data.shape else site.algebra.fresh(), site.algebra.fresh()
 
 
 @shape_rule("TopK")
-def top_k(site: Site, data: Fact, k: Fact | None = None) -> list[Answer]:
-    shape = known(data.shape)
+def top_k(site: Site, data: Fact, k: Fact | None = None) -> list[ShapeOrFact]:
+    shape = required(data.shape)
     counts = _sizes(site, k) if k and site.facts.elements(k) else (site.attributes.get("k") or site.algebra.fresh(),)
     return [with_size(shape, checked_axis(site.attributes["axis"], len(shape)), counts[0])] * 2
 
 
 @shape_rule("ConstantOfShape")
-def constant_of_shape(site: Site, shape: Fact) -> Answer:
+def constant_of_shape(site: Site, shape: Fact) -> ShapeOrFact:
     dtype = site.attributes["value"].data_type if "value" in site.attributes else FLOAT
     return Fact(dtype if dtype in NUMPY else 0, None if site.facts.elements(shape) is None else _sizes(site, shape))
 
 
 @shape_rule("Range")
-def range_(site: Site, start: Fact, limit: Fact, delta: Fact) -> Answer:
+def range_(site: Site, start: Fact, limit: Fact, delta: Fact) -> ShapeOrFact:
     match [site.facts.elements(fact) for fact in (start, limit, delta)]:
         case [(first,), (last,), (int(step),)] if step:
             return (ceil_div(maximum(last - first if step > 0 else first - last, 0), abs(step)),)
@@ -201,7 +201,7 @@ def range_(site: Site, start: Fact, limit: Fact, delta: Fact) -> Answer:
 
 
 @shape_rule("Shape")
-def shape_of(site: Site, data: Fact) -> Answer:
+def shape_of(site: Site, data: Fact) -> ShapeOrFact:
     if data.shape is None:
         return site.unknown(1)
     sizes = data.shape[site.attributes.get("start", 0) : site.attributes.get("end")]
@@ -210,6 +210,6 @@ def shape_of(site: Site, data: Fact) -> Answer:
 
 
 @shape_rule("Size")
-def size_of(site: Site, data: Fact) -> Answer:
+def size_of(site: Site, data: Fact) -> ShapeOrFact:
     size = None if data.shape is None else product(data.shape)
     return () if size is None or low(size) >= 2**63 else site.facts.symbolic(INT64, (), (size,))

@@ -6,10 +6,10 @@ from importlib import import_module
 from folding import limits
 from folding.dtypes import INT64_MAX
 from folding.errors import NotChanged, refusal_from
-from folding.facts import Fact, FactTable
-from folding.operations import Operation
+from folding.ops.operations import Operation
 from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, windows  # noqa: F401 (they register)
-from folding.shapes.registry import SHAPE_RULES, Answer, Site
+from folding.shapes.facts import Fact, FactTable
+from folding.shapes.registry import SHAPE_RULES, ShapeOrFact, Site
 from folding.shapes.values import VALUE_OPS, symbolic_values
 
 
@@ -21,7 +21,7 @@ def infer(
     try:
         dtypes = operation.output_dtypes(tuple([fact.dtype if fact else None for fact in inputs]))
         if operation.domain.startswith("onnxfold."):
-            import_module("folding.shapes.frameworks")
+            import_module(f"{__package__}.frameworks")
         rule = SHAPE_RULES.get(operation.kind)
         site = Site(operation, dtypes, facts, certain)
         answer = rule(site, *inputs) if rule else None
@@ -38,7 +38,7 @@ def infer(
     return outputs, None
 
 
-def _fact(answer: Answer, dtype: int) -> Fact:
+def _fact(answer: ShapeOrFact, dtype: int) -> Fact:
     fact = answer if isinstance(answer, Fact) else Fact(dtype, answer)
     shape = fact.shape or ()
     if len(shape) > limits.RANK or any(type(size) is int and not 0 <= size <= INT64_MAX for size in shape):

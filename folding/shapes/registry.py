@@ -9,16 +9,16 @@ kernel where it cannot tell.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from folding.errors import NotChanged, Reason
-from folding.facts import Fact, FactTable
-from folding.operations import Operation
+from folding.errors import required
+from folding.ops.operations import Operation
 from folding.shapes.dims import Dim, Shape
+from folding.shapes.facts import Fact, FactTable
 
-Answer = Shape | Fact | None
-Rule = Callable[..., Answer | list[Answer]]
-Function = TypeVar("Function", bound=Rule)
+ShapeOrFact = Shape | Fact | None
+ShapeRule = Callable[..., ShapeOrFact | list[ShapeOrFact]]
+Function = TypeVar("Function", bound=ShapeRule)
 
-SHAPE_RULES: dict[str, Rule] = {}
+SHAPE_RULES: dict[str, ShapeRule] = {}
 
 
 class Site:
@@ -44,23 +44,13 @@ class Site:
             self.algebra.learn_positive(size)
 
     def elements(self, fact: Fact) -> Shape:
-        return known(self.facts.elements(fact))
+        return required(self.facts.elements(fact))
 
     def integers(self, name: str, fact: Fact | None) -> list[int] | None:
         """A list that is an attribute in older opsets and an input in newer ones. None if it is omitted."""
         if fact is not None:
-            return known(fact.integers())
+            return required(fact.integers())
         return list(self.attributes[name]) if name in self.attributes else None
-
-
-Known = TypeVar("Known")
-
-
-def known(something: Known | None) -> Known:
-    """Give up on the rule unless this is known."""
-    if something is None:
-        raise NotChanged(Reason.RUNTIME_INPUT, "a shape or an argument is known only at run time")
-    return something
 
 
 def shape_rule(*kinds: str) -> Callable[[Function], Function]:

@@ -2,21 +2,21 @@
 
 from collections import Counter
 
-from folding.errors import Reason, require
-from folding.facts import Fact
+from folding.errors import Reason, require, required
 from folding.kernels.movement import flatten_axis, permutation, squeezed, unsqueezed
 from folding.shapes.calculus import at_most, differ, exact_quotient, floor_div, maximum, unless_zero
 from folding.shapes.dims import Dim, Expr, Shape, low, product
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.facts import Fact
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
-def _unless_same(data: Fact, shape: Shape) -> Answer:
+def _unless_same(data: Fact, shape: Shape) -> ShapeOrFact:
     return data if shape == data.shape else shape
 
 
 @shape_rule("Reshape")
-def reshape(site: Site, data: Fact, shape: Fact | None = None) -> Answer:
-    target = site.elements(known(shape))
+def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
+    target = site.elements(required(shape))
     allowzero = bool(site.attributes.get("allowzero"))
     require(target.count(-1) <= 1, Reason.BAD_ARGUMENT, "more than one entry is -1")
     source = data.shape
@@ -76,7 +76,7 @@ _DOUBTS = ("unknown", "or")
 
 
 @shape_rule("Flatten")
-def flatten(site: Site, data: Fact) -> Answer:
+def flatten(site: Site, data: Fact) -> ShapeOrFact:
     if data.shape is None:
         return site.unknown(2)
     axis = flatten_axis(site.attributes["axis"], len(data.shape))
@@ -84,29 +84,29 @@ def flatten(site: Site, data: Fact) -> Answer:
 
 
 @shape_rule("Squeeze")
-def squeeze(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
-    shape, listed = known(data.shape), site.integers("axes", axes)
+def squeeze(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
+    shape, listed = required(data.shape), site.integers("axes", axes)
     if listed is None and not all(size == 1 or differ(size, 1) for size in shape):
         return None
     return _unless_same(data, squeezed(shape, listed))
 
 
 @shape_rule("Unsqueeze")
-def unsqueeze(site: Site, data: Fact, axes: Fact | None = None) -> Answer:
-    return _unless_same(data, unsqueezed(known(data.shape), known(site.integers("axes", axes))))
+def unsqueeze(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
+    return _unless_same(data, unsqueezed(required(data.shape), required(site.integers("axes", axes))))
 
 
 @shape_rule("Transpose")
-def transpose(site: Site, data: Fact) -> Answer:
+def transpose(site: Site, data: Fact) -> ShapeOrFact:
     perm = site.attributes.get("perm")
-    shape = site.unknown(len(known(perm))) if data.shape is None else data.shape
+    shape = site.unknown(len(required(perm))) if data.shape is None else data.shape
     order = list(permutation(perm, len(shape)))
     return data if order == sorted(order) else tuple(shape[axis] for axis in order)
 
 
 @shape_rule("DepthToSpace", "SpaceToDepth")
-def move_blocks(site: Site, data: Fact) -> Answer:
-    shape, block = known(data.shape), site.attributes["blocksize"]
+def move_blocks(site: Site, data: Fact) -> ShapeOrFact:
+    shape, block = required(data.shape), site.attributes["blocksize"]
     require(len(shape) == 4 and block > 0, Reason.RANK_MISMATCH, "needs rank 4 and a positive blocksize")
     batch, channels, height, width = shape
     if site.operation.kind == "DepthToSpace":

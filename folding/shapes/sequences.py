@@ -2,17 +2,17 @@
 
 from folding import limits
 from folding.dtypes import BOOL, INT64
-from folding.errors import Reason, require
-from folding.facts import Fact
+from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.movement import unsqueezed
 from folding.kernels.sequences import chunk_sizes, drops_axis
+from folding.shapes.facts import Fact
 from folding.shapes.indexing import joined_shape, with_size
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
 def _position(position: Fact | None, length: int, default: int, extra: int = 0) -> int:
-    index = [default] if position is None else known(position.integers())
+    index = [default] if position is None else required(position.integers())
     valid = len(index) == 1 and -length <= index[0] < length + extra
     require(valid, Reason.OUT_OF_BOUNDS, "position {} is outside a sequence of {}", index, length)
     return index[0] + length * (index[0] < 0)
@@ -24,61 +24,61 @@ def _sequence(*items: Fact) -> Fact:
 
 
 @shape_rule("SequenceConstruct", "SequenceEmpty")
-def construct(site: Site, *items: Fact) -> Answer:
+def construct(site: Site, *items: Fact) -> ShapeOrFact:
     return _sequence(*items)
 
 
 @shape_rule("SequenceInsert")
-def insert(site: Site, sequence: Fact, item: Fact, position: Fact | None = None) -> Answer:
-    items = known(sequence.items)
+def insert(site: Site, sequence: Fact, item: Fact, position: Fact | None = None) -> ShapeOrFact:
+    items = required(sequence.items)
     index = _position(position, len(items), len(items), extra=1)
     return _sequence(*items[:index], item, *items[index:])
 
 
 @shape_rule("SequenceErase")
-def erase(site: Site, sequence: Fact, position: Fact | None = None) -> Answer:
-    items = known(sequence.items)
+def erase(site: Site, sequence: Fact, position: Fact | None = None) -> ShapeOrFact:
+    items = required(sequence.items)
     index = _position(position, len(items), -1)
     return _sequence(*items[:index], *items[index + 1 :])
 
 
 @shape_rule("SequenceAt")
-def at(site: Site, sequence: Fact, position: Fact) -> Answer:
-    items = known(sequence.items)
+def at(site: Site, sequence: Fact, position: Fact) -> ShapeOrFact:
+    items = required(sequence.items)
     return items[_position(position, len(items), 0)]
 
 
 @shape_rule("SequenceLength")
-def length(site: Site, sequence: Fact) -> Answer:
+def length(site: Site, sequence: Fact) -> ShapeOrFact:
     return () if sequence.items is None else site.facts.symbolic(INT64, (), (len(sequence.items),))
 
 
 @shape_rule("SplitToSequence")
-def split(site: Site, data: Fact, sizes: Fact | None = None) -> Answer:
-    shape = known(data.shape)
+def split(site: Site, data: Fact, sizes: Fact | None = None) -> ShapeOrFact:
+    shape = required(data.shape)
     axis = checked_axis(site.attributes["axis"], len(shape))
     size = shape[axis]
     if not isinstance(size, int):
         return None
-    parts = chunk_sizes(size, known(sizes.tensor).array() if sizes else None)
+    parts = chunk_sizes(size, required(sizes.tensor).array() if sizes else None)
     if drops_axis(sizes, site.attributes["keepdims"]):
         return _sequence(*(Fact(data.dtype, shape[:axis] + shape[axis + 1 :]) for _ in parts))
     return _sequence(*(Fact(data.dtype, with_size(shape, axis, part)) for part in parts))
 
 
 @shape_rule("ConcatFromSequence")
-def join(site: Site, sequence: Fact) -> Answer:
-    items, axis = known(sequence.items or None), site.attributes["axis"]
-    shapes = [unsqueezed(known(i.shape), [axis]) if site.attributes["new_axis"] else i.shape for i in items]
+def join(site: Site, sequence: Fact) -> ShapeOrFact:
+    items, axis = required(sequence.items or None), site.attributes["axis"]
+    shapes = [unsqueezed(required(i.shape), [axis]) if site.attributes["new_axis"] else i.shape for i in items]
     return Fact(items[0].dtype, joined_shape(site, shapes, axis))
 
 
 @shape_rule("OptionalHasElement")
-def has_element(site: Site, value: Fact | None = None) -> Answer:
+def has_element(site: Site, value: Fact | None = None) -> ShapeOrFact:
     plain = value is None or value.dtype or value.items is not None
     return site.facts.symbolic(BOOL, (), (int(value is not None),)) if plain else ()
 
 
 @shape_rule("OptionalGetElement")
-def get_element(site: Site, value: Fact) -> Answer:
+def get_element(site: Site, value: Fact) -> ShapeOrFact:
     return value if value.dtype or value.items is not None else None

@@ -8,13 +8,14 @@ import numpy as np
 
 from folding import limits
 from folding.dtypes import BOOL, INT64, NUMPY, Array, integer_range
-from folding.evaluation import keywords_of
-from folding.facts import SYMBOLIC_DTYPES, Fact, static_shape
+from folding.errors import required
 from folding.kernels.checks import broadcast_shape
+from folding.kernels.evaluation import keywords_of
 from folding.kernels.registry import find_kernel
 from folding.shapes.calculus import algebra_of, at_most, differ, exact_quotient, floor_div, maximum, minimum
 from folding.shapes.dims import Dim, Expr, Shape, high, is_static, low
-from folding.shapes.registry import Site, known
+from folding.shapes.facts import SYMBOLIC_DTYPES, Fact, static_shape
+from folding.shapes.registry import Site
 
 # Their kernels work on arrays of any objects. The number is how many leading inputs hold the elements that move.
 _MOVERS = {"Concat": None, "Gather": 1, "Slice": 1, "Split": 1, "Reshape": 1, "Squeeze": 1, "Unsqueeze": 1}
@@ -41,7 +42,7 @@ def _where(condition: Dim, a: Dim, b: Dim) -> Dim:
 
 def _divide(a: Dim, b: Dim) -> Dim:
     """Integer Div truncates, so it is a floor only where the sign of the dividend is known."""
-    known(b or None)
+    required(b or None)
     quotient = exact_quotient(a, b)
     if quotient is not None:
         return quotient
@@ -56,7 +57,7 @@ def _modulo(a: Dim, b: Dim, fmod: int) -> Dim:
     if fmod:
         return a - _divide(a, b) * b
     if isinstance(b, int):
-        return a - floor_div(a if b > 0 else -a, abs(known(b or None))) * b
+        return a - floor_div(a if b > 0 else -a, abs(required(b or None))) * b
     if exact_quotient(a, b) is not None:
         return 0
     return b.algebra.atom("modulo", (a, b), min(low(b), 0), max(high(b), 0))
@@ -118,7 +119,7 @@ def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence
     if kind in _MOVERS:
         results = [tuple(array.flat) for array in _moved(site, inputs, _MOVERS[kind] or len(inputs))]
     elif kind in _REDUCERS:
-        if prod(known(shapes[0])) != 1 or not (operands := site.elements(known(inputs[0]))):
+        if prod(required(shapes[0])) != 1 or not (operands := site.elements(required(inputs[0]))):
             return None
         total = reduce(_ELEMENTWISE[_REDUCERS[kind]], operands)
         if _fitted(total, dtype) != total or is_static(operands):  # runtimes saturate, or round above 2^53
@@ -127,9 +128,9 @@ def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence
     else:
         if "broadcast" in site.attributes:
             return None
-        columns = [_stretched(site, known(fact), known(shapes[0])) for fact in inputs]
+        columns = [_stretched(site, required(fact), required(shapes[0])) for fact in inputs]
         results = [tuple(_fitted(element, dtype) for element in map(_function(site, dtype), *columns))]
-    return [site.facts.symbolic(dtype, known(shape), elements) for shape, elements in zip(shapes, results)]
+    return [site.facts.symbolic(dtype, required(shape), elements) for shape, elements in zip(shapes, results)]
 
 
 def _function(site: Site, dtype: int) -> Callable[..., Dim]:
@@ -143,7 +144,7 @@ def _function(site: Site, dtype: int) -> Callable[..., Dim]:
 
 def _array(site: Site, fact: Fact) -> Array:
     elements = site.elements(fact)
-    return np.fromiter(elements, object, len(elements)).reshape(known(static_shape(fact.shape)))
+    return np.fromiter(elements, object, len(elements)).reshape(required(static_shape(fact.shape)))
 
 
 def _stretched(site: Site, fact: Fact, shape: tuple[int, ...]) -> Shape:
@@ -162,5 +163,5 @@ def _moved(site: Site, inputs: Sequence[Fact | None], count: int) -> Sequence[Ar
 
 
 def _defined(fact: Fact) -> Array:
-    tensor = known(fact.tensor)
-    return known(tensor if tensor.poison is None else None).array()
+    tensor = required(fact.tensor)
+    return required(tensor if tensor.poison is None else None).array()

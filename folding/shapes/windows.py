@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from folding.errors import Reason, require
-from folding.facts import Fact, static_shape
+from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axes
 from folding.kernels.sliding import slides
 from folding.shapes.calculus import at_most, ceil_div, floor_div, maximum
 from folding.shapes.dims import Dim, Shape
-from folding.shapes.registry import Answer, Site, known, shape_rule
+from folding.shapes.facts import Fact, static_shape
+from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
 def _geometry(site: Site, kernel: Sequence[int]) -> list[tuple[int, int, int, int]]:
@@ -42,20 +42,20 @@ def _positions(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
 
 
 def _operands(site: Site, data: Fact, weights: Fact) -> tuple[Shape, Shape, Sequence[int]]:
-    filters = known(weights.shape)
+    filters = required(weights.shape)
     shape = site.unknown(len(filters)) if data.shape is None else data.shape
     require(len(shape) == len(filters) >= 3, Reason.RANK_MISMATCH, "data and weights differ in rank")
-    return shape, filters, site.attributes.get("kernel_shape") or known(static_shape(filters[2:]))
+    return shape, filters, site.attributes.get("kernel_shape") or required(static_shape(filters[2:]))
 
 
 @shape_rule("Conv", "ConvInteger", "QLinearConv")
-def conv(site: Site, data: Fact, *others: Fact) -> Answer:
+def conv(site: Site, data: Fact, *others: Fact) -> ShapeOrFact:
     shape, filters, kernel = _operands(site, data, others[2 if site.operation.kind == "QLinearConv" else 0])
     return shape[0], filters[0], *_positions(site, shape[2:], kernel)
 
 
 @shape_rule("ConvTranspose")
-def conv_transpose(site: Site, data: Fact, weights: Fact, bias: Fact | None = None) -> Answer:
+def conv_transpose(site: Site, data: Fact, weights: Fact, bias: Fact | None = None) -> ShapeOrFact:
     shape, filters, kernel = _operands(site, data, weights)
     extras = site.attributes.get("output_padding") or (0,) * len(kernel)
     require(len(extras) == len(kernel) == len(shape) - 2, Reason.BAD_ATTRIBUTE, "an invalid window")
@@ -70,14 +70,14 @@ def conv_transpose(site: Site, data: Fact, weights: Fact, bias: Fact | None = No
 
 
 @shape_rule("MaxPool", "AveragePool", "LpPool")
-def pool(site: Site, data: Fact) -> list[Answer]:
-    shape = known(data.shape)
-    return [(*shape[:2], *_positions(site, shape[2:], known(site.attributes.get("kernel_shape"))))] * 2
+def pool(site: Site, data: Fact) -> list[ShapeOrFact]:
+    shape = required(data.shape)
+    return [(*shape[:2], *_positions(site, shape[2:], required(site.attributes.get("kernel_shape"))))] * 2
 
 
 @shape_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def global_pool(site: Site, data: Fact) -> Answer:
-    shape = known(data.shape)
+def global_pool(site: Site, data: Fact) -> ShapeOrFact:
+    shape = required(data.shape)
     return shape[:2] + (1,) * (len(shape) - 2)
 
 
@@ -95,10 +95,10 @@ def _scaled(site: Site, size: Dim, scale: float) -> Dim:
 
 
 @shape_rule("Resize", "Upsample")
-def resize(site: Site, data: Fact, *arguments: Fact | None) -> Answer:
+def resize(site: Site, data: Fact, *arguments: Fact | None) -> ShapeOrFact:
     get = site.attributes.get
     scales, sizes, *_ = (*arguments[site.version >= 11 :], None, None)
-    shape = list(known(data.shape))
+    shape = list(required(data.shape))
     axes = checked_axes(get("axes") or range(len(shape)), len(shape))
     targets: Sequence[Dim] = ()
     if sizes is not None and sizes.shape != (0,):

@@ -17,11 +17,11 @@ from folding.graph.ir import Module, Node, Value, callee_of
 from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress
-from onnxfold.api import Outcome, PathLike, load
 from onnxfold.checking.inputs import Unfeedable, generated_inputs, given_inputs
-from onnxfold.checking.runtime import Answer, Feeds, require_runtime, run_model, write_exposed
+from onnxfold.checking.runtime import Feeds, OutputsOrFailure, require_runtime, run_model, write_exposed
 from onnxfold.checking.verdict import Comparison, Verdict
-from onnxfold.report import success_remark, successes
+from onnxfold.optimization import Optimization, PathLike, load
+from onnxfold.reporting.report import success_remark, successes
 
 _ENOUGH = 4  # sets of generated inputs
 _TOLERANCES = {8: 1e-6, 4: 1e-4, 2: 1e-2, 1: 0.25}  # relative, by the bytes of a float
@@ -30,7 +30,7 @@ _NOISE = 1e-6  # absolute: onnxruntime's Sigmoid and Erf are this far off howeve
 
 def compare(
     original: ModelProto | PathLike,
-    result: Outcome | ModelProto | PathLike,
+    result: Optimization | ModelProto | PathLike,
     inputs: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -40,7 +40,7 @@ def compare(
     require_runtime()
     if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
         raise OnnxFoldError("a tolerance must be a number from 0 up")
-    before, after = load(original), result.model if isinstance(result, Outcome) else load(result)
+    before, after = load(original), result.model if isinstance(result, Optimization) else load(result)
     graph = after.proto.graph
     try:
         given = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
@@ -48,7 +48,7 @@ def compare(
     except Unfeedable as error:
         return _unverified(f"{error}, so no values were compared; give inputs with --check-inputs")
     with TemporaryDirectory(prefix="onnxfold-") as scratch:
-        check = _Check(before, after, result if isinstance(result, Outcome) else None, Path(scratch), rtol, atol)
+        check = _Check(before, after, result if isinstance(result, Optimization) else None, Path(scratch), rtol, atol)
         return check.verdict(feed_sets, generated=inputs is None, progress=progress or (lambda *_: None))
 
 
@@ -61,12 +61,12 @@ class _Check:
         self,
         before: StoredModel,
         after: StoredModel,
-        outcome: Outcome | None,
+        optimization: Optimization | None,
         scratch: Path,
         rtol: float | None,
         atol: float | None,
     ) -> None:
-        self.before, self.after, self.outcome, self.scratch = before, after, outcome, scratch
+        self.before, self.after, self.optimization, self.scratch = before, after, optimization, scratch
         self.rtol, self.atol = rtol, atol
         self.module = Indexer(before).index()
         self.values = {v.name: v for node in self.module.graph for v in node.outputs if v}
@@ -76,9 +76,9 @@ class _Check:
 
     def _run(
         self, model: StoredModel, names: Sequence[str], feed_sets: Sequence[Feeds], enough: int = -1
-    ) -> list[Answer]:
+    ) -> list[OutputsOrFailure]:
         path = model.path
-        is_as_read = model is not (self.outcome and self.outcome.model) and path and not text_format_of(path)
+        is_as_read = model is not (self.optimization and self.optimization.model) and path and not text_format_of(path)
         has_names = set(names) <= {info.name for info in model.proto.graph.output}
         if not (path and is_as_read and has_names and not path.is_symlink()):
             path = write_exposed(model, names, self.scratch / "model.onnx")
@@ -88,7 +88,7 @@ class _Check:
         outputs = [info.name for info in self.after.proto.graph.output]
         if unknown := [name for name in outputs if name not in _defined(self.before.proto.graph)]:
             return Verdict(False, True, printable(f"FAILED: the original has no output {listing(unknown)}"))
-        chosen = self.outcome and self.outcome.run.options.outputs
+        chosen = self.optimization and self.optimization.run.options.outputs
         if not chosen and (lost := [info.name for info in self.before.proto.graph.output if info.name not in outputs]):
             return Verdict(False, True, printable(f"FAILED: the result has no output {listing(lost)}"))
         # Where outputs are random, the values that the random part reads are compared too.
@@ -181,9 +181,9 @@ class _Check:
 
     def _blame(self, name: str) -> str:
         """The changes that lie between a value and the last values before it that both models have."""
-        if not self.outcome or name not in self.values:
+        if not self.optimization or name not in self.values:
             return ""
-        changes = [success_remark(*change) for change in successes(self.outcome.run)]
+        changes = [success_remark(*change) for change in successes(self.optimization.run)]
         remarks = {output: remark for remark in changes for output in remark.outputs}
         suspects: dict[str, None] = {}
         pending, seen, common = deque([self.values[name]]), set[Node](), set(self.common)

@@ -16,7 +16,7 @@ from folding.storage.model import StoredModel
 from folding.storage.writing import lay_out, write_files
 
 Feeds = dict[str, Any]
-Answer = dict[str, Any] | str  # the outputs by name, or why the run failed
+OutputsOrFailure = dict[str, Any] | str  # the outputs by name, or why the run failed
 
 
 def require_runtime() -> None:
@@ -34,13 +34,13 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
     return path
 
 
-def run_model(path: Path, feed_sets: Sequence[Feeds], scratch: Path, enough: int = -1) -> list[Answer]:
+def run_model(path: Path, feed_sets: Sequence[Feeds], scratch: Path, enough: int = -1) -> list[OutputsOrFailure]:
     """An answer for each set of inputs, in order, up to the one that makes `enough` that ran."""
     job = scratch / "job"
     job.write_bytes(pickle.dumps((str(path), list(feed_sets), enough)))
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(job)]
     child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    answers: list[Answer] = []
+    answers: list[OutputsOrFailure] = []
     with job.open("rb") as file, suppress(EOFError, pickle.UnpicklingError):
         while isinstance(answer := pickle.load(file), dict | str):
             answers.append(_cause(answer) if isinstance(answer, str) else answer)

@@ -1,8 +1,8 @@
 """Algebra that is exact in every bit, applied only where the shape provably stays."""
 
 from folding.dtypes import INTEGERS
-from folding.facts import static_shape
 from folding.graph.ir import Node, Value
+from folding.shapes.facts import static_shape
 from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
 
 

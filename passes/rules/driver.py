@@ -29,7 +29,7 @@ def apply_rules(run: Run) -> None:
                 by_root.setdefault(root, []).append(rule)
     editor = run.editor
     editor.rewired.clear()
-    editor.relieved.clear()
+    editor.lost_readers.clear()
     edits = -1
     while by_root and edits != editor.edits:  # a pattern may reach further than the neighbours that are put back
         edits = editor.edits
@@ -75,7 +75,7 @@ def settle(edit: Rewriter, name: str) -> list[Node]:
             run.unsettled |= run.sweep.revisit(node)
     # What is known of a node with subgraphs comes from sweeping them whole.
     run.unsettled |= any(node.graph.owner for node in (edit.root, *touched))
-    touched += (next(iter(value.uses)) for value in editor.relieved if len(value.uses) == 1)
+    touched += (next(iter(value.uses)) for value in editor.lost_readers if len(value.uses) == 1)
     editor.rewired.clear()
-    editor.relieved.clear()
-    return [node for node in touched if node.kind]
+    editor.lost_readers.clear()
+    return [node for node in touched if not node.is_sink]

@@ -1,8 +1,8 @@
 """Rules for chains of reshapes and transposes."""
 
+from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Dim, Shape, low
-from folding.shapes.registry import known
 from passes.rules.rewriter import Rewriter, list_of, operand, result, rule
 from passes.rules.targets import constant_target
 
@@ -45,13 +45,13 @@ def reshape_chain(node: Node, edit: Rewriter) -> Value | None:
     inner = edit.source(operand(node), *RESHAPES)
     if inner is None:
         return None
-    data, shape = operand(inner), known(result(node).fact.shape)
+    data, shape = operand(inner), required(result(node).fact.shape)
     if direct := reshaped(edit, data, shape):
         return direct
     if node.kind != "Reshape":
         return None
     target = operand(node, 1)
-    entries = known(edit.run.sweep.facts.elements(target.fact))
+    entries = required(edit.run.sweep.facts.elements(target.fact))
     # A 0 would copy a size from the inner node's result, and beside one, -1 depends on that result too.
     allowzero = node.operation.attributes.get("allowzero") and all(low(entry) >= 0 for entry in entries)
     if allowzero or all(entry == -1 or low(entry) > 0 for entry in entries):
@@ -60,7 +60,7 @@ def reshape_chain(node: Node, edit: Rewriter) -> Value | None:
 
 
 def perm_of(node: Node) -> list[int]:
-    return list_of(node, 1, "perm") or list(reversed(range(len(known(operand(node).fact.shape)))))
+    return list_of(node, 1, "perm") or list(reversed(range(len(required(operand(node).fact.shape)))))
 
 
 def _transposed(edit: Rewriter, data: Value, perm: list[int]) -> Value:
@@ -84,9 +84,9 @@ def transpose_chain(node: Node, edit: Rewriter) -> Value | None:
 def transpose_of_ones(node: Node, edit: Rewriter) -> Value | None:
     """Transpose(x) that only moves axes of size 1 -> Reshape(x)"""
     data = operand(node)
-    shape = known(data.fact.shape)
+    shape = required(data.fact.shape)
     moved = [axis for axis in perm_of(node) if shape[axis] != 1]
-    return reshaped(edit, data, known(result(node).fact.shape)) if moved == sorted(moved) else None
+    return reshaped(edit, data, required(result(node).fact.shape)) if moved == sorted(moved) else None
 
 
 def _runs(fine: Shape, coarse: Shape) -> list[range] | None:
@@ -114,7 +114,7 @@ def transpose_between_reshapes(node: Node, edit: Rewriter) -> Value | None:
     if not middle or not inner:
         return None
     data = operand(inner)
-    shape = known(data.fact.shape)
-    runs = known(_runs(shape, known(result(inner).fact.shape)))
+    shape = required(data.fact.shape)
+    runs = required(_runs(shape, required(result(inner).fact.shape)))
     perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
     return _transposed(edit, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None

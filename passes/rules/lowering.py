@@ -10,15 +10,14 @@ import numpy as np
 from onnx import FunctionProto, numpy_helper
 
 from folding.dtypes import INT64, NAMES, NUMPY
-from folding.errors import NotChanged, Reason, refusal_from, require
-from folding.facts import static_shape
+from folding.errors import NotChanged, Reason, refusal_from, require, required
 from folding.graph.ir import Node, Value, input_facts
 from folding.kernels.registry import OWN_DOMAINS
 from folding.kernels.slicing import Cut
-from folding.schemas import standard_signature
+from folding.ops.schemas import signature_of
 from folding.shapes.dims import Shape
+from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position
-from folding.shapes.registry import known
 from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
 from passes.rules.slices import sliced
 
@@ -50,7 +49,7 @@ def _lowering(*kinds: str) -> Callable[[Lowering], object]:
 def _needs(edit: Rewriter, op_type: str, dtype: int, since: int = 1) -> None:
     require(edit.opset, Reason.UNSUPPORTED_OPSET, "the model imports no standard opset to lower it to")
     require(edit.opset >= since, Reason.UNSUPPORTED_OPSET, "it needs {} of opset {} or later", op_type, since)
-    signature = standard_signature("", op_type, edit.opset)
+    signature = signature_of("", op_type, edit.opset)
     allowed = (signature.outputs if op_type == "ConstantOfShape" else signature.inputs)[0].dtypes
     detail = "the dtype of its data is not known (--trust-shapes may tell it), and {} takes only some before opset 13"
     require(dtype or edit.opset >= 13, Reason.UNSUPPORTED_OPSET, detail, op_type)
@@ -68,7 +67,7 @@ def _shape(value: Value) -> Shape:
     flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
     detail = 'the rank of "{}" is not known ({} may tell it)'
     require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
-    return known(value.fact.shape)
+    return required(value.fact.shape)
 
 
 @_lowering(*(f"{domain}::Slice" for domain in OWN_DOMAINS))
@@ -101,8 +100,8 @@ def lower_slice_gradient(node: Node, edit: Rewriter) -> Value:
     x, dy = operand(node), operand(node, -1)
     shape, listed = _shape(x), selection_of(node.operation, x.fact, input_facts(node)[1:-1]).cuts
     cuts = [listed.get(axis, Cut(0, 2**62)) for axis in range(len(shape))]
-    starts = [known(position(cut.start, size)) for cut, size in zip(cuts, shape)]
-    pads = static_shape((*starts, *(size - known(position(cut.end, size)) for cut, size in zip(cuts, shape))))
+    starts = [required(position(cut.start, size)) for cut, size in zip(cuts, shape)]
+    pads = static_shape((*starts, *(size - required(position(cut.end, size)) for cut, size in zip(cuts, shape))))
     if pads is not None:
         _needs(edit, "Pad", result(node).fact.dtype, 2)
         _afford(edit, 1, len(shape))

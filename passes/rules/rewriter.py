@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from folding.errors import Reason
+from folding.errors import Reason, required
 from folding.graph.ir import Node, Value
-from folding.shapes.registry import known
 from folding.storage.tensors import ArrayTensor, Tensor
 from passes.run import Run
 
@@ -77,7 +76,7 @@ class Rewriter:
 
     def inheriting(self, original: Node, value: Value) -> Value:
         """Give the node emitted for this value the name and notes of another node than the root."""
-        self.editor.inherit(known(value.producer), original)
+        self.editor.inherit(required(value.producer), original)
         return value
 
     def lists(self, op_type: str, **lists: Sequence[int]) -> tuple[list[Value], dict[str, Any]]:
@@ -134,6 +133,6 @@ def constant_of(value: Value | None) -> Tensor | None:
 def list_of(node: Node, position: int, name: str) -> list[int] | None:
     """A constant list, from an input or from the attribute that older opsets have instead. None if it is omitted."""
     if value := optional(node, position):
-        return known(value.fact.integers())
+        return required(value.fact.integers())
     attributes = node.operation.attributes
     return list(attributes[name]) if name in attributes else None

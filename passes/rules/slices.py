@@ -8,15 +8,14 @@ import numpy as np
 
 from folding import limits
 from folding.dtypes import INT64_MAX
-from folding.errors import NotChanged
-from folding.facts import static_shape
+from folding.errors import NotChanged, required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut, check_step, element_coordinates, sliced_axes, tuple_coordinates
 from folding.shapes.calculus import at_most
 from folding.shapes.dims import Dim, low
+from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position, with_size
-from folding.shapes.registry import known
 from passes.rules.layout import reshaped
 from passes.rules.rewriter import Rewriter, constant_of, is_open, list_of, operand, result, rule
 
@@ -25,8 +24,8 @@ _SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 
 def cuts_of(node: Node) -> dict[int, Cut]:
     """By axis, for a Slice with constant arguments. An axis that it takes whole is left out."""
-    shape, after = known(operand(node).fact.shape), known(result(node).fact.shape)
-    starts, ends = known(list_of(node, 1, "starts")), known(list_of(node, 2, "ends"))
+    shape, after = required(operand(node).fact.shape), required(result(node).fact.shape)
+    starts, ends = required(list_of(node, 1, "starts")), required(list_of(node, 2, "ends"))
     steps = list_of(node, 4, "steps") or [1] * len(starts)
     axes = sliced_axes(len(shape), [len(starts), len(ends), len(steps)], list_of(node, 3, "axes"))
     cuts = dict(zip(axes, map(Cut, starts, ends, steps)))
@@ -71,12 +70,12 @@ def slice_chain(node: Node, edit: Rewriter) -> Value | None:
         return None
     data, cuts = operand(inner), cuts_of(inner)
     for axis, cut in cuts_of(node).items():
-        cuts[axis] = known(_composed(cuts[axis], cut, known(data.fact.shape)[axis])) if axis in cuts else cut
+        cuts[axis] = required(_composed(cuts[axis], cut, required(data.fact.shape)[axis])) if axis in cuts else cut
     return sliced(edit, data, cuts)
 
 
 def _span(cut: Cut, size: Dim) -> tuple[Dim, Dim]:
-    return known(position(cut.start, size)), known(position(cut.end, size))
+    return required(position(cut.start, size)), required(position(cut.end, size))
 
 
 @rule("movement", "Slice")
@@ -86,13 +85,13 @@ def slice_of_concat(node: Node, edit: Rewriter) -> Value | None:
     if inner is None:
         return None
     cuts, parts = cuts_of(node), [part for part in inner.inputs if part]
-    axis = checked_axis(inner.operation.attributes["axis"], len(known(result(inner).fact.shape)))
+    axis = checked_axis(inner.operation.attributes["axis"], len(required(result(inner).fact.shape)))
     if axis not in cuts or cuts[axis].step < 1:
         return None
-    others = {with_size(known(value.fact.shape), axis, 1) for value in (*parts, result(inner))}
-    if len(others) > 1 and not all(low(size) > 0 for part in parts for size in known(part.fact.shape)):
+    others = {with_size(required(value.fact.shape), axis, 1) for value in (*parts, result(inner))}
+    if len(others) > 1 and not all(low(size) > 0 for part in parts for size in required(part.fact.shape)):
         return None  # onnxruntime lets an empty part have any shape
-    edges: list[Dim] = [0, *accumulate(known(part.fact.shape)[axis] for part in parts)]
+    edges: list[Dim] = [0, *accumulate(required(part.fact.shape)[axis] for part in parts)]
     step = cuts[axis].step
     start, end = _span(cuts.pop(axis), edges[-1])
     for part, left, right in zip(parts, edges, edges[1:]):
@@ -133,7 +132,7 @@ def slices_to_split(node: Node, edit: Rewriter) -> bool:
     if start != size or len(parts) < 2:
         return False
     edit.before = _first_of(parts)
-    inputs, attributes = edit.lists("Split", split=known(static_shape(tuple(sizes))))
+    inputs, attributes = edit.lists("Split", split=required(static_shape(tuple(sizes))))
     for part, piece in zip(parts, edit.emit_all("Split", [data, *inputs], len(parts), axis=axis, **attributes)):
         edit.replace(result(part), piece)
     return True
@@ -142,8 +141,8 @@ def slices_to_split(node: Node, edit: Rewriter) -> bool:
 def _plain_cut(node: Node) -> tuple[int, Dim, tuple[Dim, Dim]]:
     """The axis, its size and the span of a Slice that cuts one axis with step 1."""
     cuts = cuts_of(node)
-    axis, cut = known(next(iter(cuts.items())) if len(cuts) == 1 and next(iter(cuts.values())).step == 1 else None)
-    size = known(operand(node).fact.shape)[axis]
+    axis, cut = required(next(iter(cuts.items())) if len(cuts) == 1 and next(iter(cuts.values())).step == 1 else None)
+    size = required(operand(node).fact.shape)[axis]
     return axis, size, _span(cut, size)
 
 
@@ -162,18 +161,18 @@ def _first_of(nodes: list[Node]) -> Node:
 @rule("movement", *_SCATTERS)
 def scatter_of_nothing(node: Node, edit: Rewriter) -> Value | None:
     """Scatter(x, indices, no updates) -> x"""
-    return operand(node) if 0 in known(operand(node, 2).fact.shape) else None
+    return operand(node) if 0 in required(operand(node, 2).fact.shape) else None
 
 
 @rule("movement", *_SCATTERS)
 def scatter_of_everything(node: Node, edit: Rewriter) -> Value | None:
     """Scatter(x, every index in order, updates) -> updates"""
-    indices, updates = known(constant_of(operand(node, 1))), operand(node, 2)
-    shape, attributes = known(operand(node).fact.shape), node.operation.attributes
+    indices, updates = required(constant_of(operand(node, 1))), operand(node, 2)
+    shape, attributes = required(operand(node).fact.shape), node.operation.attributes
     if attributes.get("reduction", "none") != "none" or indices.nbytes > limits.RESULT_BYTES or not indices.shape:
         return None
     depth = indices.shape[-1] if node.kind == "ScatterND" else len(shape)
-    covered = known(static_shape(shape[:depth]))
+    covered = required(static_shape(shape[:depth]))
     places = indices.shape[:-1] if node.kind == "ScatterND" else indices.shape
     if not depth or not prod(covered) or prod(places) != prod(covered) or updates.fact.shape != places + shape[depth:]:
         return None

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from functools import reduce
 from itertools import pairwise
 
+from folding.analysis.loops import flag_of
 from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
-from folding.facts import static_shape
+from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
-from folding.loops import flag_of
 from folding.shapes.calculus import broadcast_shapes
 from folding.shapes.elementwise import BROADCASTING
-from folding.shapes.registry import known
+from folding.shapes.facts import static_shape
 from passes.rules.rewriter import Rewriter, is_open, list_of, operand, optional, result, rule
 
 _PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
@@ -19,7 +19,7 @@ _PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
 
 def _axis(node: Node) -> int:
     axis: int = node.operation.attributes["axis"]
-    return axis if axis >= 0 else checked_axis(axis, len(known(result(node).fact.shape)))
+    return axis if axis >= 0 else checked_axis(axis, len(required(result(node).fact.shape)))
 
 
 @rule("movement", "Concat")
@@ -68,7 +68,7 @@ def needless_expand(node: Node, edit: Rewriter) -> bool:
         inner = edit.source(given, "Expand") if given else None
         if inner and edit.opset >= 8:
             inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
-            shapes = [known(known(value).fact.shape) for value in inputs]
+            shapes = [required(required(value).fact.shape) for value in inputs]
             if reduce(broadcast_shapes, shapes) == result(node).fact.shape:
                 edit.editor.set_input(node, position, operand(inner))
                 return True
@@ -87,7 +87,7 @@ def sequence_to_split(node: Node, edit: Rewriter) -> bool:
     ):
         return False
     axis, items = node.operation.attributes["axis"], sequence.fact.items
-    picks = [known(operand(reader, 1).fact.integers()) for reader in readers]
+    picks = [required(operand(reader, 1).fact.integers()) for reader in readers]
     if any(len(pick) != 1 for pick in picks):
         return False
     if not node.operation.attributes["keepdims"]:
@@ -96,18 +96,18 @@ def sequence_to_split(node: Node, edit: Rewriter) -> bool:
                 edit.replace(result(reader), edit.emit("Gather", data, edit.integers(pick), axis=axis))
         return split is None
     if items is None:
-        sizes = known(list_of(node, 1, "split") if split and len(known(split.fact.shape)) == 1 else None)
+        sizes = required(list_of(node, 1, "split") if split and len(required(split.fact.shape)) == 1 else None)
     else:
-        sizes = list(known(static_shape(tuple(known(item.shape)[axis] for item in items))))
+        sizes = list(required(static_shape(tuple(required(item.shape)[axis] for item in items))))
     if not all(-len(sizes) <= pick < len(sizes) for (pick,) in picks):
         return False
     read = [pick % len(sizes) for (pick,) in picks]
     edges = sorted({0, len(sizes), *read, *(pick + 1 for pick in read)})  # pieces that nothing reads stay together
     inputs, attributes = edit.lists("Split", split=[sum(sizes[a:b]) for a, b in pairwise(edges)])
     pieces = edit.emit_all("Split", [data, *inputs], len(edges) - 1, axis=axis, **attributes)
-    outputs = known(pieces[0].producer).outputs
+    outputs = required(pieces[0].producer).outputs
     for reader, pick in zip(readers, read):
-        piece = known(outputs[bisect_left(edges, pick)])
+        piece = required(outputs[bisect_left(edges, pick)])
         if not edit.replace(result(reader), piece):
             edit.replace(result(reader), edit.emit("Identity", piece))
     return True

@@ -1,10 +1,10 @@
 """Rules that turn a computed shape argument into a constant one, which frees the glue behind it."""
 
 from folding.dtypes import INT64, INT64_MAX, NUMPY
+from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.shapes.calculus import at_most
 from folding.shapes.dims import Dim, Shape, low
-from folding.shapes.registry import known
 from passes.rules.rewriter import Rewriter, list_of, operand, optional, result, rule
 
 
@@ -31,7 +31,7 @@ def reshape_target(node: Node, edit: Rewriter) -> Value | None:
     data, given = operand(node), operand(node, 1)
     if given.fact.tensor:
         return None
-    source, shape = data.fact.shape, known(result(node).fact.shape)
+    source, shape = data.fact.shape, required(result(node).fact.shape)
     target = constant_target(source, shape)
     if target is None and given.fact.symbols and source is not None and not node.operation.attributes.get("allowzero"):
         # An entry that equals the input's size on its axis means the same as 0, whatever the other entries are.
@@ -47,7 +47,7 @@ def expand_target(node: Node, edit: Rewriter) -> Value | None:
     data = operand(node)
     if operand(node, 1).fact.tensor:
         return None
-    source, shape = known(data.fact.shape), known(result(node).fact.shape)
+    source, shape = required(data.fact.shape), required(result(node).fact.shape)
     padded = (1,) * (len(shape) - len(source)) + source
     target = [1 if size == had else size for size, had in zip(shape, padded)]
     sizes = [size for size in target if isinstance(size, int)]
@@ -71,11 +71,11 @@ def slice_bounds(node: Node, edit: Rewriter) -> bool:
     for position in (1, 2):
         given = optional(node, position)
         if given and given.fact.symbols and given.fact.dtype == INT64 and min(steps) > 0:
-            shape = known(operand(node).fact.shape)
+            shape = required(operand(node).fact.shape)
             axes = list_of(node, 3, "axes") or range(len(given.fact.symbols))
             bounds = [_constant_bound(bound, shape[axis]) for bound, axis in zip(given.fact.symbols, axes)]
             if None not in bounds:
-                edit.editor.set_input(node, position, edit.integers([known(bound) for bound in bounds]))
+                edit.editor.set_input(node, position, edit.integers([required(bound) for bound in bounds]))
                 changed = True
     return changed
 

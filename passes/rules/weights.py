@@ -6,14 +6,13 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from folding.analysis.numbering import QUANTIZERS
 from folding.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, NUMPY, Array
-from folding.errors import Reason, require
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
 from folding.kernels.rounding import wide
-from folding.shapes.registry import known
 from folding.storage.tensors import ArrayTensor, StreamedTensor, Tensor
-from folding.sweep import QUANTIZERS
 from passes.rules.layout import RESHAPES
 from passes.rules.rewriter import Rewriter, constant_of, list_of, operand, optional, rule
 
@@ -34,8 +33,8 @@ class _Layer(NamedTuple):
 
 def _layer(edit: Rewriter, value: Value) -> _Layer:
     """The layer that gives this value to nothing but the root."""
-    node = known(edit.sole_source(value, *_LAYERS))
-    weights = known(operand(node, 1).tensor)
+    node = required(edit.sole_source(value, *_LAYERS))
+    weights = required(operand(node, 1).tensor)
     shape, attributes = weights.shape, node.operation.attributes
     quantized = any(v and v.producer and v.producer.kind in QUANTIZERS for v in node.inputs)
     require(weights.dtype in FLOATS and prod(shape) and not quantized, Reason.QUANTIZED, "it is not a float layer")
@@ -50,7 +49,7 @@ def _layer(edit: Rewriter, value: Value) -> _Layer:
 
 def _per_channel(layer: _Layer, value: Value) -> Array:
     """A constant that varies at most along the layer's channels and leaves its shape alone, as a vector."""
-    tensor = known(constant_of(value))
+    tensor = required(constant_of(value))
     shape = (1,) * (layer.trailing + 1 - len(tensor.shape)) + tensor.shape
     along = shape[-1 - layer.trailing]
     fits = along in (1, layer.channels) and prod(shape) == along and len(tensor.shape) <= (layer.rank or 1)
@@ -90,7 +89,9 @@ def _rescaled(weights: Tensor, scale: Array) -> Tensor:
 
 def _own(value: Value | None, reader: Node) -> bool:
     """Whether a constant goes with its reader, or is small enough for that not to matter."""
-    return value is None or (list(value.uses) == [reader] and not value.pinned) or known(value.tensor).nbytes < _SMALL
+    return (
+        value is None or (list(value.uses) == [reader] and not value.pinned) or required(value.tensor).nbytes < _SMALL
+    )
 
 
 def _freed_bytes(*values: Value | None) -> int:
@@ -109,7 +110,7 @@ def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array |
         return None
     offset = shift
     if bias:
-        old = wide(known(bias.tensor).array()) * attributes.pop("beta", 1)
+        old = wide(required(bias.tensor).array()) * attributes.pop("beta", 1)
         fits = old.shape == (layer.channels,) or (op_type == "Gemm" and old.shape[-1:] in ((), (1,), (layer.channels,)))
         require(fits, Reason.SHAPE_MISMATCH, "the bias does not fit")
         offset = old * (1 if scale is None else scale) + (0 if shift is None else shift)
@@ -136,7 +137,7 @@ def batch_norm_into_weights(node: Node, edit: Rewriter) -> Value | None:
     if attributes.get("training_mode") or not attributes.get("spatial", 1) or len(node.outputs) > 1:
         return None
     layer = _layer(edit, operand(node))
-    statistics = [known(constant_of(value)) for value in node.inputs[1:]]
+    statistics = [required(constant_of(value)) for value in node.inputs[1:]]
     if layer.rank != layer.trailing + 2 or any(tensor.shape != (layer.channels,) for tensor in statistics):
         return None
     gamma, beta, mean, variance = (wide(tensor.array()) for tensor in statistics)
@@ -179,7 +180,7 @@ def scale_into_weights(node: Node, edit: Rewriter) -> Value | None:
     scaled_bias = ArrayTensor(_narrowed(_per_channel(layer, bias) * scale, layer.weights.dtype)) if bias else None
     if bias and scaled_bias and not edit.editor.affords(scaled_bias.nbytes - _freed_bytes(bias)):
         return None
-    new = known(_absorbed(edit, layer, scale, None))
+    new = required(_absorbed(edit, layer, scale, None))
     if add and scaled_bias:
         new = edit.inheriting(add, edit.emit("Add", new, edit.constant(scaled_bias, "bias")))
     for move in reversed(moves):
@@ -205,15 +206,15 @@ def pad_into_conv(node: Node, edit: Rewriter) -> Value | None:
     if inner is None or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None
     fill = optional(inner, 2)
-    value = wide(known(constant_of(fill)).array()) if fill else np.array(inner.operation.attributes.get("value", 0))
-    data, rank = operand(inner), len(known(operand(node, 1).fact.shape))
+    value = wide(required(constant_of(fill)).array()) if fill else np.array(inner.operation.attributes.get("value", 0))
+    data, rank = operand(inner), len(required(operand(node, 1).fact.shape))
     if (
         inner.operation.attributes["mode"] != "constant"
         or value.any()
         or (data.producer and data.producer.kind in QUANTIZERS)
     ):
         return None
-    widths = margins(known(list_of(inner, 1, "pads")), list_of(inner, 3, "axes"), rank)
+    widths = margins(required(list_of(inner, 1, "pads")), list_of(inner, 3, "axes"), rank)
     if widths[:2] != [(0, 0), (0, 0)] or min(map(min, widths)) < 0:
         return None
     added = [width[side] for side in (0, 1) for width in widths[2:]]

@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 
 import oracle
+from folding.analysis.numbering import Policy
+from folding.analysis.sweep import Sweep
 from folding.graph.indexing import Indexer
 from folding.shapes.dims import Expr, high, low
 from folding.storage.reading import adopt_model
-from folding.sweep import Policy, Sweep
 
 
 def _broadcast(*sizes):

@@ -11,8 +11,8 @@ from folding.kernels.frameworks.conventions import DATA, Selection, Sizes, indic
 from folding.kernels.padding import embed
 from folding.kernels.registry import kernel
 from folding.kernels.slicing import Cut
-from folding.operations import Operation
-from folding.schemas import Attribute, Parameter
+from folding.ops.operations import Operation
+from folding.ops.schemas import Attribute, Parameter
 
 _ATTRIBUTES = dict.fromkeys(("starts", "ends"), Attribute(AttributeProto.INTS))
 _SLICE = signature([DATA, indices("starts", optional=True), indices("ends", optional=True)], range(1, 4), _ATTRIBUTES)

@@ -13,8 +13,8 @@ from folding.errors import Reason, require
 from folding.kernels.padding import embed
 from folding.kernels.registry import kernel
 from folding.kernels.slicing import Cut, Window, take
-from folding.operations import Operation
-from folding.schemas import Attribute, Parameter, Signature
+from folding.ops.operations import Operation
+from folding.ops.schemas import Attribute, Parameter, Signature
 
 Sizes = Sequence[int | None]  # None is a dynamic axis
 

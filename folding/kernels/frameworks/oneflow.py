@@ -24,7 +24,7 @@ from folding.kernels.movement import zero_of
 from folding.kernels.registry import kernel
 from folding.kernels.scatter import scatter
 from folding.kernels.slicing import Cut, element_coordinates, take
-from folding.schemas import Attribute
+from folding.ops.schemas import Attribute
 
 REDUCTIONS = {"update": "none", "add": "add", "mul": "mul"}  # with ONNX's name for each
 

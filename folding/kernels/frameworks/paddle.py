@@ -8,7 +8,7 @@ from folding.errors import Reason, require
 from folding.kernels.checks import checked_axis
 from folding.kernels.frameworks.conventions import DATA, Selection, Sizes, signature, slice_convention, within
 from folding.kernels.slicing import Cut
-from folding.schemas import Attribute
+from folding.ops.schemas import Attribute
 
 _ATTRIBUTES = dict.fromkeys(("axes", "starts", "ends"), Attribute(AttributeProto.INTS, required=True))
 

@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from folding.errors import NotChanged, Reason, require
-from folding.kernels.checks import TERMS
+from folding.kernels.checks import SETTINGS
 from folding.kernels.frameworks.conventions import Sizes
 from folding.kernels.slicing import Cut
 
@@ -46,7 +46,7 @@ def shares(
     require(len(mesh) == len(x_sbp) == len(y_sbp), Reason.BAD_ATTRIBUTE, "mesh, x_sbp and y_sbp differ in length")
     require(min(mesh, default=1) > 0, Reason.BAD_ATTRIBUTE, "the mesh is {}", list(mesh))
     axes = [_split_axis(x_label, y_label, len(sizes)) for x_label, y_label in zip(x_sbp, y_sbp)]
-    rank = TERMS.get().rank
+    rank = SETTINGS.get().rank
     if not mesh:
         return {}
     if rank is None:

@@ -51,7 +51,9 @@ def _divides_by_zero(node: Node) -> bool:
 def _miscounts_windows(node: Node) -> bool:
     """Whether inference may count a pooling's last window otherwise than runtimes do."""
     attributes = node.operation.attributes
-    return "Pool" in node.kind and bool(attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET")
+    return node.kind.endswith("Pool") and bool(
+        attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET"
+    )
 
 
 def _has_unequal_branches(node: Node) -> bool:
@@ -69,7 +71,7 @@ def _has_unequal_branches(node: Node) -> bool:
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED) or _miscounts_windows(node):
         return True
-    return bool(node.kind) and any(value and value.fact.shape is None for value in node.outputs)
+    return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 
 
 def _objection(model: StoredModel, serialized: bytes, annotated: bool = True) -> str:
@@ -88,7 +90,9 @@ def _objection(model: StoredModel, serialized: bytes, annotated: bool = True) ->
 def _forget_sizes(module: Module) -> None:
     """Drop the declared sizes of values for which ONNX may infer a shape, and the sweep has none to correct them by."""
     graph = module.model.proto.graph
-    unknown = {v.name for node in module.graph if node.kind for v in node.outputs if v and v.fact.shape is None}
+    unknown = {
+        v.name for node in module.graph if node.operation.known for v in node.outputs if v and v.fact.shape is None
+    }
     kept = [info for info in graph.value_info if info.name not in unknown]
     del graph.value_info[:]
     graph.value_info.extend(kept)
@@ -100,7 +104,7 @@ def new_objection(run: Run, original: bytes) -> str:
     """What inference says against the committed result but not the original. Stale annotations go, if that helps."""
     model = run.module.model
     # Nothing else checks the types that a user's own kernel gives.
-    foreign = any(node.kind and node.operation.domain for node, _ in run.changes)
+    foreign = any(node.operation.known and node.operation.domain for node, _ in run.changes)
     if not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
     if unequal := next(filter(_has_unequal_branches, run.module.nodes()), None):

@@ -4,7 +4,7 @@ from passes.run import Run
 
 
 def inline_branches(run: Run) -> None:
-    taken = run.sweep.control.taken
+    taken = run.sweep.taken
     # Outer ones first: those in a branch that is dropped may have been decided for just one step of a loop.
     for node in [node for node in run.module.nodes() if node in taken] if taken else ():
         if node.alive:

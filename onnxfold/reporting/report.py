@@ -7,8 +7,8 @@ from typing import Any
 
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
-from onnxfold.explain import RootCause, describe_change, why
-from passes.causes import Causes, own_refusal
+from onnxfold.reporting.causes import Causes, own_refusal
+from onnxfold.reporting.explain import RootCause, describe_change, why
 from passes.run import Run
 
 FORMAT = 1

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import GraphProto
@@ -13,16 +12,13 @@ from onnx import GraphProto
 from folding import limits
 from folding.dtypes import BOOL, INT64, Array
 from folding.errors import NotChanged, Reason, require
-from folding.facts import Fact, FactTable
 from folding.graph.annotations import declared_dims
 from folding.graph.ir import Graph, Node, label_of
 from folding.kernels.checks import checked_axis
 from folding.kernels.movement import joined
 from folding.shapes.dims import Algebra
+from folding.shapes.facts import Fact, FactTable
 from folding.storage.tensors import ArrayTensor
-
-if TYPE_CHECKING:
-    from folding.control import Control
 
 
 def flag_of(fact: Fact) -> bool | None:
@@ -152,9 +148,8 @@ def obstacle(body: Graph) -> NotChanged:
     return NotChanged(Reason.RUNTIME_INPUT, "its body reads a value that is known only at run time")
 
 
-def run(loop: Loop, control: Control) -> list[Fact]:
+def run(loop: Loop, facts: FactTable, sweep_body: Callable[[Graph, Sequence[Fact]], list[Fact]]) -> list[Fact]:
     """The outputs of a loop whose inputs are constant."""
-    facts = control.sweep.facts
     state, outputs = loop.state, list[Fact]()
     rows: list[list[Fact]] = []
     for step in count():
@@ -162,7 +157,7 @@ def run(loop: Loop, control: Control) -> list[Fact]:
         if inputs is None:
             break
         require(step < limits.LOOP_STEPS, Reason.TOO_MUCH_WORK, "it runs for more than {:,} steps", limits.LOOP_STEPS)
-        outputs = control.step(loop.body, inputs)
+        outputs = sweep_body(loop.body, inputs)
         if not all(fact.constant for fact in outputs):
             raise obstacle(loop.body)
         state = loop.state_after(outputs)

@@ -87,8 +87,18 @@ def attribute_value(proto: AttributeProto) -> Any:
     return decoded(value) if isinstance(value, bytes) else value
 
 
-def standard_signature(domain: str, op_type: str, opset: int) -> Signature:
+_declared: dict[tuple[str, str, int], Signature] = {}
+
+
+def declare(domain: str, op_type: str, opsets: range, signature: Signature) -> None:
+    """Make an op outside ONNX known. It may then be given a kernel, a shape rule, or both."""
+    _declared.update({(domain, op_type, opset): signature for opset in opsets})
+
+
+def signature_of(domain: str, op_type: str, opset: int) -> Signature:
     """The schema in force, or a refusal if there is none that the kernels and rules could know."""
+    if declared := _declared.get((domain, op_type, opset)):
+        return declared
     name = f"{domain}::{op_type}" if domain else op_type
     require(domain in _NEWEST, Reason.UNKNOWN_OP, "{} is not a standard op", name)
     detail = "opset {} is newer than {}, the newest that onnxfold knows"

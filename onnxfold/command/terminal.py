@@ -11,9 +11,9 @@ from typing import Any, TextIO
 from folding.errors import Reason, printable
 from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
-from onnxfold.api import Outcome
-from onnxfold.report import refusals, successes
-from onnxfold.typed import format_size
+from onnxfold.command.parsing import format_size
+from onnxfold.optimization import Optimization
+from onnxfold.reporting.report import refusals, successes
 
 _MOST_OPS = 10
 _PROGRESS_AFTER = 1.0  # seconds
@@ -29,9 +29,9 @@ def _row(label: str, before: int, after: int) -> Row:
     return printable(label)[:30], f"{before:,}", f"{after:,}", f"{after - before:+,}" if after != before else ""
 
 
-def _table(outcome: Outcome) -> list[Row]:
+def _table(optimization: Optimization) -> list[Row]:
     """The ops whose count changed most, then the totals."""
-    before, after = Counter(outcome.run.module.node_counts), Counter(count_nodes(outcome.run.module))
+    before, after = Counter(optimization.run.module.node_counts), Counter(count_nodes(optimization.run.module))
     changed = sorted(
         (op for op in before | after if before[op] != after[op]), key=lambda op: -abs(after[op] - before[op])
     )
@@ -39,7 +39,7 @@ def _table(outcome: Outcome) -> list[Row]:
     rows = [_row(op, before[op], after[op]) for op in shown]
     rest = [sum(count for op, count in counts.items() if op not in shown) for counts in (before, after)]
     rows += [_row("other ops", *rest)] if shown and any(rest) else []
-    size, new_size = outcome.model.size, outcome.size
+    size, new_size = optimization.model.size, optimization.size
     sizes = (
         "bytes",
         format_size(size),
@@ -55,9 +55,9 @@ def _tally(label: str, counts: Counter[str]) -> list[str]:
     return [f"{label:<13}{', '.join(parts + [f'others {rest:,}'] * bool(rest))}"] if counts else []
 
 
-def _notes(outcome: Outcome, check: str) -> list[str]:
-    changes = list(successes(outcome.run))
-    refused = list(refusals(outcome.causes))
+def _notes(optimization: Optimization, check: str) -> list[str]:
+    changes = list(successes(optimization.run))
+    refused = list(refusals(optimization.causes))
     lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
     lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))
     lines += _tally("not changed", Counter(remark.reason or "" for remark in refused))
@@ -66,16 +66,16 @@ def _notes(outcome: Outcome, check: str) -> list[str]:
     lines += [f'{"":13}{r.op_type} "{r.node}": {r.detail}' for r in list(notable.values())[:2]]
     lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
     lines.append(f"{'check':<13}{check}")
-    written = [str(path) for path in reversed(outcome.layout.files)] if outcome.layout else ["nothing"]
+    written = [str(path) for path in reversed(optimization.layout.files)] if optimization.layout else ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")
-    return [*map(printable, lines), f"{'status':<13}{outcome.status}"]
+    return [*map(printable, lines), f"{'status':<13}{optimization.status}"]
 
 
-def print_summary(outcome: Outcome, check: str) -> None:
-    rows = [("", "before", "after", "change"), *_table(outcome)]
+def print_summary(optimization: Optimization, check: str) -> None:
+    rows = [("", "before", "after", "change"), *_table(optimization)]
     width = max(12, *(len(row[0]) for row in rows))
     lines = [f"{label:<{width}} {before:>10} {after:>10} {change:>9}".rstrip() for label, before, after, change in rows]
-    notes = _notes(outcome, check)
+    notes = _notes(optimization, check)
     if not _is_terminal(sys.stdout) or os.environ.get("NO_COLOR"):
         print("\n".join([*lines, "", *notes]))
         return

@@ -6,12 +6,15 @@ from typing import Any
 from onnx import AttributeProto, helper
 
 from folding.errors import NotChanged, Reason, refusal_from, require
-from folding.kernels.registry import own_signature
-from folding.schemas import Signature, standard_signature
+from folding.ops.schemas import Signature, signature_of
 
 
 class Operation:
-    """Equal operations of one `Operations` table are one object."""
+    """Equal operations of one `Operations` table are one object.
+
+    An operation is *known* if it fits a schema, and *pure* if it is known and not random. Whether it can be evaluated
+    is a third matter, which the registry of kernels answers.
+    """
 
     def __init__(
         self, domain: str, op_type: str, opset: int | None, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]
@@ -28,16 +31,18 @@ class Operation:
         self._types: dict[tuple[int | None, ...], list[int] | NotChanged] = {}
         try:
             require(opset is not None, Reason.UNKNOWN_OP, 'the model does not import the domain "{}"', domain)
-            signature = own_signature(domain, op_type, self.opset) or standard_signature(domain, op_type, self.opset)
+            signature = signature_of(domain, op_type, self.opset)
             require(len(outputs) in signature.output_counts, Reason.BAD_ARITY, "cannot have {} outputs", len(outputs))
             self.attributes = signature.bind(protos)
             self.signature = signature
         except NotChanged as refusal:
             self.fault = refusal_from(refusal)
         self.version = self.signature.version if self.signature else 0
+        self.known = self.signature is not None
         self.pure = self.signature is not None and not self.signature.random
-        # What kernels and rules are looked up by. An op that is unknown or malformed matches none.
-        self.kind = "" if self.fault else f"{domain}::{op_type}" if domain else op_type
+        # What kernels and rules are looked up by. The mark keeps a malformed op from matching those of its name.
+        name = f"{domain}::{op_type}" if domain else op_type
+        self.kind = name if self.known else f"?{name}"
 
     def given(self) -> dict[str, Any]:
         """The attributes that the node spells out."""
@@ -73,7 +78,7 @@ class Operations:
         if operation is None:
             domain = "" if domain == "ai.onnx" else domain
             operation = Operation(domain, op_type, self.opsets.get(domain), list(protos), outputs)
-            if operation.kind:  # a default that is spelled out, or another order, changes nothing
+            if operation.known:  # a default that is spelled out, or another order, changes nothing
                 meaning = (operation.kind, outputs, *sorted((k, _key(v)) for k, v in operation.attributes.items()))
                 operation = self._by_meaning.setdefault(meaning, operation)
             self._as_written[key] = operation

@@ -1,90 +1,136 @@
-"""The sweep's way into If, Loop, Scan and calls of local functions."""
+"""The forward sweep: visit each node once, in order, and give each value a fact. It edits nothing.
 
-from __future__ import annotations
+It goes into the branches of If, the bodies of Loop and Scan, and the local functions that are called.
+"""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from onnx import FunctionProto, GraphProto
+from onnx import FunctionProto, GraphProto, SparseTensorProto, TensorProto
 
-from folding import limits, loops
+from folding import limits
+from folding.analysis import loops
+from folding.analysis.numbering import Numbering, Policy, Results, random_refusal
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
-from folding.facts import Fact
+from folding.graph.annotations import believed, input_fact
 from folding.graph.functions import specialised
-from folding.graph.ir import Graph, Node, callee_of, input_facts
-
-if TYPE_CHECKING:
-    from folding.sweep import Outcome, Sweep
+from folding.graph.indexing import Indexer
+from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
+from folding.shapes.facts import Fact
 
 _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes stay the same
 
 
-class Control:
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep = sweep
+class Sweep(Numbering):
+    def __init__(self, indexer: Indexer, policy: Policy, tick: Callable[[int], None] | None = None) -> None:
+        super().__init__(policy)
+        self.indexer = indexer
         self.taken: dict[Node, Graph] = {}  # for each If whose condition is known, the branch that runs
+        self.impure: NotChanged | None = None  # why the nodes visited since it was reset cannot be folded or merged
+        self.visits = 0
         self.spent = 0  # visits that the graph's own size does not account for
         self._bodies: dict[Hashable, Graph | None] = {}
         self._active: list[Graph] = []
         self._loop_depth = 0
+        self._tick = tick
 
-    def reset(self) -> None:
+    def run(self) -> None:
+        module = self.indexer.module
+        self.numbers.clear()
         self.taken.clear()
         self._bodies.clear()
         self.spent = 0
+        for body in module.functions.values():
+            self.graph(body, [Fact() for _ in body.inputs])
+        proto = module.graph.proto
+        assert isinstance(proto, GraphProto)
+        declared = {info.name: info for info in proto.input}
+        algebra, distinct = self.facts.algebra, self.policy.distinct_dims
+        self.certain = True
+        self.graph(module.graph, [input_fact(declared[v.name], algebra, distinct) for v in module.graph.inputs])
+        self.certain = False
 
-    def outcome(self, node: Node) -> Outcome:
-        sweep = self.sweep
+    def graph(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+        """Sweep a graph whose inputs have these facts, and give those of its outputs."""
+        for value in graph.stored:
+            value.fact = self.facts.constant(value.tensor) if value.tensor else _variable(value)
+        for value, fact in zip(graph.inputs, inputs):
+            value.fact = fact
+        for node in graph:
+            if node.subgraphs or not node.operation.known:
+                facts, node.refusal = self._nested(node)
+            else:
+                facts, node.refusal = self.results(node)
+                if not node.operation.pure:
+                    self.impure = random_refusal(node.operation)
+            for output, fact in zip(node.outputs, facts):
+                if output:
+                    output.fact = self._believed(node, output, fact) if self.policy.trust_shapes else fact
+            self.visits += 1
+            if self._tick and not self.visits % 256:
+                self._tick(self.visits)
+        return [value.fact for value in graph.sink.inputs if value]
+
+    def _believed(self, node: Node, value: Value, fact: Fact) -> Fact:
+        info = value.info
+        if info is None or fact.constant or fact.symbols or any(v and v.fact is fact for v in node.inputs):
+            return fact
+        dtype, shape = believed(fact, info, self.facts.algebra, self.policy.distinct_dims)
+        if (dtype, shape) == (fact.dtype, fact.shape):
+            return fact
+        return self.numbers.setdefault((fact, dtype, shape), ([Fact(dtype, shape)], None))[0][0]
+
+    def _nested(self, node: Node) -> Results:
+        """Of a node with subgraphs, a call, or an unknown op."""
         inputs = input_facts(node)
-        outer, sweep.impure = sweep.impure, None
+        outer, self.impure = self.impure, None
         facts: Sequence[Fact]
         if branch := self._decided(node, inputs):
             self.taken[node] = branch
-            facts = sweep.graph(branch, [])
-            sweep.impure = sweep.impure or outer
+            facts = self.graph(branch, [])
+            self.impure = self.impure or outer
             return facts, None
         self.taken.pop(node, None)
         with self._uncertain():
             facts, refusal = self._enter(node, inputs)
-        inner = sweep.impure
-        sweep.impure = inner or outer
+        inner = self.impure
+        self.impure = inner or outer
         if inner or node.frozen:
             return [fact.opaque() for fact in facts], node.frozen or inner
         return facts, refusal
 
     @contextmanager
     def _uncertain(self) -> Iterator[None]:
-        before, self.sweep.certain = self.sweep.certain, False
+        before, self.certain = self.certain, False
         try:
             yield
         finally:
-            self.sweep.certain = before
+            self.certain = before
 
     def _decided(self, node: Node, inputs: Sequence[Fact | None]) -> Graph | None:
-        if not _is_well_formed_if(node) or node.frozen or not self.sweep.policy.decide_branches or not inputs[0]:
+        if not _is_well_formed_if(node) or node.frozen or not self.policy.decide_branches or not inputs[0]:
             return None
         condition = None if _needs_missing_copy(node) else loops.flag_of(inputs[0])
         return None if condition is None else node.subgraphs["then_branch" if condition else "else_branch"]
 
-    def _enter(self, node: Node, inputs: Sequence[Fact | None]) -> Outcome:
+    def _enter(self, node: Node, inputs: Sequence[Fact | None]) -> Results:
         if _is_well_formed_if(node):
             return self._either(node, inputs[0]), None
         if loop := loops.loop_of(node, inputs):
             return self._loop(node, loop)
         for graph in node.subgraphs.values():
-            self.sweep.graph(graph, [Fact() for _ in graph.inputs])
-        if not node.subgraphs and (outcome := self._call(node, inputs)):
-            return outcome
+            self.graph(graph, [Fact() for _ in graph.inputs])
+        if not node.subgraphs and (results := self._call(node, inputs)):
+            return results
         detail = f"onnxfold cannot evaluate this {node.operation.op_type}"
-        self.sweep.impure = self.sweep.impure or node.operation.fault or NotChanged(Reason.NO_KERNEL, detail)
+        self.impure = self.impure or node.operation.fault or NotChanged(Reason.NO_KERNEL, detail)
         return [Fact() for _ in node.outputs], None
 
     def _numbered(self, key: Hashable, facts: Sequence[Fact]) -> Sequence[Fact]:
-        return self.sweep.numbers.setdefault(key, (facts, None))[0]
+        return self.numbers.setdefault(key, (facts, None))[0]
 
     def _either(self, node: Node, condition: Fact | None) -> Sequence[Fact]:
-        then, otherwise = (self.sweep.graph(node.subgraphs[name], []) for name in ("then_branch", "else_branch"))
+        then, otherwise = (self.graph(node.subgraphs[name], []) for name in ("then_branch", "else_branch"))
         facts = [a if a is b else self._common(a, b) for a, b in zip(then, otherwise)]
         return self._numbered(("If", condition, *then, *otherwise), facts)
 
@@ -93,15 +139,14 @@ class Control:
         dtype = a.dtype if a.dtype == b.dtype else 0
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
             return Fact(dtype)
-        return Fact(dtype, tuple(x if x == y else self.sweep.facts.algebra.fresh() for x, y in zip(a.shape, b.shape)))
+        return Fact(dtype, tuple(x if x == y else self.facts.algebra.fresh() for x, y in zip(a.shape, b.shape)))
 
-    def _loop(self, node: Node, loop: loops.Loop) -> Outcome:
-        sweep = self.sweep
+    def _loop(self, node: Node, loop: loops.Loop) -> Results:
         results, refusal = None, None
         self._loop_depth += 1
         if not node.frozen and all(value.fact.constant for value in node.inputs if value):
             try:
-                results = loops.run(loop, self)
+                results = loops.run(loop, self.facts, self._step)
             except Exception as error:
                 refusal = refusal_from(error)
         # This comes last, as the body must be left with facts that hold in every step.
@@ -109,7 +154,7 @@ class Control:
         state = [fact.opaque() if self._loop_depth <= _SPECULATION_DEPTH else Fact(fact.dtype) for fact in loop.state]
         for attempt in range(3):
             given = loop.any_step(state)
-            outputs = sweep.graph(loop.body, self._numbered((*key, *((f.dtype, f.shape) for f in given)), given))
+            outputs = self.graph(loop.body, self._numbered((*key, *((f.dtype, f.shape) for f in given)), given))
             following = loop.state_after(outputs)
             if all(a.shape is None or a.shape == b.shape for a, b in zip(state, following)):
                 break
@@ -120,29 +165,29 @@ class Control:
         self._loop_depth -= 1
         if results is not None:
             return results, None
-        return self._numbered((*key, *outputs), loop.results(state, outputs, sweep.facts.algebra)), refusal
+        return self._numbered((*key, *outputs), loop.results(state, outputs, self.facts.algebra)), refusal
 
     def _widened(self, before: Fact, after: Fact, key: Hashable, position: int) -> Fact:
         if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
             return Fact(before.dtype)
-        size = self.sweep.facts.algebra.size
+        size = self.facts.algebra.size
         pairs = enumerate(zip(before.shape, after.shape))
         return Fact(
             before.dtype, tuple(a if a == b else size("unknown", key=(key, position, i)) for i, (a, b) in pairs)
         )
 
-    def step(self, body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+    def _step(self, body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
         """Sweep a body once more, at the expense of the run's budget."""
         if self.spent > limits.BODY_VISITS:
             raise NotChanged(Reason.TOO_MUCH_WORK, f"loops and calls have used up {limits.BODY_VISITS:,} node visits")
-        before = self.sweep.visits - self.spent
-        outputs = self.sweep.graph(body, inputs)
-        self.spent = self.sweep.visits - before + 1
+        before = self.visits - self.spent
+        outputs = self.graph(body, inputs)
+        self.spent = self.visits - before + 1
         return outputs
 
-    def _call(self, node: Node, inputs: Sequence[Fact | None]) -> Outcome | None:
+    def _call(self, node: Node, inputs: Sequence[Fact | None]) -> Results | None:
         """The facts that a function's body gives for these arguments."""
-        function = self.sweep.indexer.module.functions.get(callee_of(node))
+        function = self.indexer.module.functions.get(callee_of(node))
         attributes = node.operation.protos
         if not function or function in self._active or len(self._active) >= limits.CALL_DEPTH:
             return None
@@ -153,20 +198,28 @@ class Control:
         key = (function, node.operation, given)
         if key not in self._bodies:
             try:
-                self._bodies[key] = self.sweep.indexer.function(specialised(function.proto, attributes, given))
+                self._bodies[key] = self.indexer.function(specialised(function.proto, attributes, given))
             except OnnxFoldError:
                 self._bodies[key] = None
         if (body := self._bodies[key]) is None:
             return None
         self._active.append(function)
         try:
-            facts = self.step(body, [fact for fact in inputs if fact])
+            facts = self._step(body, [fact for fact in inputs if fact])
             return facts, None if all(fact.constant for fact in facts) else loops.obstacle(body)
         except NotChanged as refusal:
-            self.sweep.impure = refusal_from(refusal)
+            self.impure = refusal_from(refusal)
             return None
         finally:
             self._active.pop()
+
+
+def _variable(value: Value) -> Fact:
+    """A stored value that is no constant: sparse, trained, or a default whose input then gives the fact."""
+    proto = value.proto
+    if isinstance(proto, SparseTensorProto):
+        return Fact(proto.values.data_type, tuple(proto.dims))
+    return Fact(proto.data_type, tuple(proto.dims)) if isinstance(proto, TensorProto) else Fact()
 
 
 def _needs_missing_copy(node: Node) -> bool:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from folding.errors import OnnxFoldError, Reason, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
-from passes.causes import Cause, Causes, own_refusal
+from onnxfold.reporting.causes import Cause, Causes, own_refusal
 from passes.run import Run
 
 _MOST_SHOWN = 10

@@ -2,27 +2,25 @@
 
 import json
 from collections import Counter
-from importlib.resources import files
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from folding.errors import printable
-
-if TYPE_CHECKING:
-    from onnxfold.api import Outcome
+from onnxfold.reporting.report import Report
+from passes.run import Run
 
 _MOST_CAUSES = 50
 
 
-def render_page(outcome: "Outcome") -> str:
-    report, run = outcome.report(), outcome.run
+def render_page(report: Report, run: Run) -> str:
+    path = run.module.model.path
     data = {
-        "model": outcome.model.path.name if outcome.model.path else "model",
+        "model": path.name if path else "model",
         "status": report.status,
         "ops": [
             [op, report.ops_before.get(op, 0), report.ops_after.get(op, 0)]
             for op in {**report.ops_before, **report.ops_after}
         ],
-        "bytes": _bytes(outcome, report.bytes_before, report.bytes_after),
+        "bytes": _bytes(run, report.bytes_before, report.bytes_after),
         "passes": list(run.seconds.items()),
         "opSeconds": Counter(run.sweep.seconds).most_common(12),
         "causes": [
@@ -35,17 +33,17 @@ def render_page(outcome: "Outcome") -> str:
     }
     # JSON has "<" only inside strings, so after this no name can close the script element or open a comment.
     text = json.dumps(_printable(data), separators=(",", ":")).replace("<", "\\u003c")
-    return files("onnxfold").joinpath("page.html").read_text("utf-8").replace("/*DATA*/", text)
+    return Path(__file__).with_name("page.html").read_text("utf-8").replace("/*DATA*/", text)
 
 
-def _bytes(outcome: "Outcome", before: int, after: int) -> list[tuple[str, int, int]]:
+def _bytes(run: Run, before: int, after: int) -> list[tuple[str, int, int]]:
     """Where the bytes are, before and after."""
-    module = outcome.run.module
+    module = run.module
     stored = [value for root in module.roots() for graph in root.graphs() for value in graph.stored]
-    size = outcome.run.editor.bytes_of
+    size = run.editor.bytes_of
     kept = sum(size(value) for value in stored if value.proto is not None)
     made = sum(size(value) for value in stored if value.proto is None)
-    dropped = sum(size(value) for value in outcome.run.editor.dropped if value.proto is not None)
+    dropped = sum(size(value) for value in run.editor.dropped if value.proto is not None)
     return [
         ("constants that were kept", kept, kept),
         ("constants that were used up or merged", dropped, 0),

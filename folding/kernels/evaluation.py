@@ -9,9 +9,9 @@ import numpy as np
 from folding import limits
 from folding.dtypes import CODES, DOUBLE, FLOAT, NAMES, NUMPY, STRING, Array, is_lossless
 from folding.errors import Reason, require
-from folding.kernels.checks import TERMS, Poisoned, Terms, broadcast_shape, reserve
+from folding.kernels.checks import SETTINGS, KernelSettings, Poisoned, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
-from folding.operations import Operation
+from folding.ops.operations import Operation
 from folding.storage.tensors import ArrayTensor, DeferredTensor, StreamedTensor, Tensor
 
 Constant = Tensor | list[Tensor]  # a list is a sequence
@@ -21,8 +21,8 @@ _DEFERRED_STEPS = 8  # a longer chain is kept too, or each link would compute al
 
 
 class Evaluator:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+    def __init__(self, settings: KernelSettings) -> None:
+        self.settings = settings
         self._held = 0  # bytes of large results in memory
 
     def evaluate(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
@@ -33,15 +33,19 @@ class Evaluator:
         weight = sum(tensor.nbytes for tensor in tensors)
         # Work on weights may be as large as they are, and widen them; a broadcast of a constant is no weight.
         weights = sum(tensor.nbytes for tensor in tensors if _is_weight(tensor)) if weight >= _DEFERRED_FROM else 0
-        terms = self.terms._replace(result_bytes=max(self.terms.result_bytes, 8 * weights)) if weights else self.terms
-        call = _bound(operation, kernel, dtypes, terms)
+        settings = (
+            self.settings._replace(result_bytes=max(self.settings.result_bytes, 8 * weights))
+            if weights
+            else self.settings
+        )
+        call = _bound(operation, kernel, dtypes, settings)
         if kernel.elementwise:
             require(len(tensors) == sum(i is not None for i in inputs), Reason.DTYPE_MISMATCH, "an input is a sequence")
         if any(tensor.poison is not None for tensor in tensors):
             return _with_poison(operation, kernel, call, inputs)
         deferrable = weights and sum(t.steps for t in tensors) < _DEFERRED_STEPS and len(tensors) == len(inputs)
         deferrable = deferrable and not any(isinstance(item, list) for item in inputs)
-        if deferrable and kernel.elementwise and (streamed := _streamed(operation, call, tensors, terms)):
+        if deferrable and kernel.elementwise and (streamed := _streamed(operation, call, tensors, settings)):
             return [streamed]
         # A view only needs the shape of a weight that has yet to be computed.
         probe = bool(deferrable and kernel.view and tensors[0].steps)
@@ -62,7 +66,7 @@ class Evaluator:
         if isinstance(result, Poisoned):
             return ArrayTensor(result.values, poison=result.undefined)
         if result.nbytes >= _DEFERRED_FROM and 0 not in result.strides and not _is_view(result, arrays):
-            limit = limits.HELD_RESULTS * max(self.terms.result_bytes, result.nbytes)
+            limit = limits.HELD_RESULTS * max(self.settings.result_bytes, result.nbytes)
             require(self._held + result.nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
             self._held += result.nbytes
         on_disk = tensors and tensors[0].sources and _is_view(result, arrays)
@@ -74,19 +78,21 @@ def keywords_of(operation: Operation, kernel: Kernel) -> dict[str, Any]:
     return {name: value for name, value in (operation.attributes | context).items() if name in kernel.keywords}
 
 
-def _bound(operation: Operation, kernel: Kernel, dtypes: Sequence[int], terms: Terms) -> Callable[..., list[Any]]:
+def _bound(
+    operation: Operation, kernel: Kernel, dtypes: Sequence[int], settings: KernelSettings
+) -> Callable[..., list[Any]]:
     """The kernel as a function from input arrays to a list of outputs that have the schema's dtypes."""
     keywords = keywords_of(operation, kernel)
 
     def call(*arrays: Any) -> list[Any]:
-        token = TERMS.set(terms)
+        token = SETTINGS.set(settings)
         try:
             if kernel.elementwise and len(arrays) > 1:
                 given = [array for array in arrays if array is not None]
                 reserve(broadcast_shape(*(array.shape for array in given)), given[-1].dtype)
             answer = kernel.function(*arrays, **keywords)
         finally:
-            TERMS.reset(token)
+            SETTINGS.reset(token)
         results = answer if type(answer) is tuple else (answer,)
         require(len(results) >= len(dtypes), Reason.NO_KERNEL, "only {} outputs can be computed", len(results))
         return [_typed(operation, result, dtype) for result, dtype in zip(results, dtypes)]
@@ -135,11 +141,11 @@ def _is_large_copy(result: Array | Poisoned, arrays: Sequence[Any]) -> bool:
 
 
 def _streamed(
-    operation: Operation, call: Callable[..., list[Any]], tensors: Sequence[Tensor], terms: Terms
+    operation: Operation, call: Callable[..., list[Any]], tensors: Sequence[Tensor], settings: KernelSettings
 ) -> Tensor | None:
     """An elementwise result that is computed a block at a time, or None if it has to be held whole."""
     shape = broadcast_shape(*(tensor.shape for tensor in tensors))
-    if not all(tensor.streams for tensor in tensors) or not 0 < prod(shape) <= terms.result_bytes // 8:
+    if not all(tensor.streams for tensor in tensors) or not 0 < prod(shape) <= settings.result_bytes // 8:
         return None
     corner = call(*(tensor.part((slice(0, 1),) * len(tensor.shape)) for tensor in tensors))[0]
     if isinstance(corner, Poisoned) or corner.dtype == object:

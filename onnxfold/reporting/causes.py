@@ -7,13 +7,13 @@ from typing import NamedTuple
 from onnx import FunctionProto, SparseTensorProto
 
 from folding.errors import NotChanged, Reason
-from folding.facts import Fact
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Graph, Module, Node, Value, label_of
 from folding.shapes.dims import Atom, Shape, independent_atoms
+from folding.shapes.facts import Fact
 
 # The shape of their result depends on the values of their first input too, not just on its shape.
-_SIZED_BY_FIRST = ("NonZero", "Unique", "Range", "ConstantOfShape", "NonMaxSuppression", "If", "Loop", "")
+_SIZED_BY_FIRST = ("NonZero", "Unique", "Range", "ConstantOfShape", "NonMaxSuppression", "If", "Loop")
 _WAYS_OUT = {
     Reason.OVERRIDABLE_INITIALIZER: "--freeze-initializers",
     Reason.QUANTIZED: "--fold-quantized",
@@ -98,12 +98,12 @@ class Causes:
         causes = sizing = 0
         for position, (value, bits) in enumerate(zip(reads, given)):
             causes |= bits
-            is_argument = position or node.kind in _SIZED_BY_FIRST
+            is_argument = position or node.kind in _SIZED_BY_FIRST or not node.operation.known
             sizing |= self._of_shape.get(value, 0) | (bits if is_argument else 0)
         if node.kind in ("Shape", "Size") and reads:
             causes = self._of_shape.get(reads[0], 0)
         own = 0
-        if refusal and not (node.kind and causes & self.run_time):
+        if refusal and not (node.operation.known and causes & self.run_time):
             subject = f'{node.operation.op_type} "{label_of(node)}"'
             own = self.bit(Cause(refusal.reason, subject, way_out(refusal.reason), refusal.detail, node))
         whole = 0

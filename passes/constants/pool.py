@@ -2,9 +2,9 @@
 
 from onnx import TensorProto
 
-from folding.facts import Fact
 from folding.graph.editing import Editor
 from folding.graph.ir import Graph, Value
+from folding.shapes.facts import Fact
 
 
 class Pool:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import storage_bytes
 from folding.graph.ir import Node, Value, computed_constants
-from passes.exposure import Concealed, kept_from_inference
-from passes.pool import is_tied
+from passes.constants.pool import is_tied
+from passes.inference_guard import Concealed, kept_from_inference
 from passes.run import Run
 
 BYTES_PER_NODE = 4096  # the most that a fold may cost for each node that it removes, by default
@@ -56,7 +56,7 @@ class _Frontier:
                 continue
             offers = [offer for group, cone in self._groups(costly) for offer in self._offers(group, cone)]
             for _, group in sorted(offers, key=lambda offer: offer[0].bytes / max(offer[0].nodes, 1)):
-                self._buy(group)
+                self._store_if_affordable(group)
 
     def _settled_alone(self, value: Value) -> bool:
         tensor = value.fact.tensor
@@ -123,7 +123,7 @@ class _Frontier:
         return list(groups.values())
 
     def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Price, list[Value]]]:
-        """What of a group is worth buying now. The rest is refused, or waits to be priced again."""
+        """What of a group is worth storing now. The rest is refused, or waits to be priced again."""
         price = self._price(group)
         if self._is_fair(price) and (len(group) == 1 or self.run.editor.affords(price.bytes)):
             return [(price, group)]
@@ -133,26 +133,26 @@ class _Frontier:
             for value in group
             if not (self._is_fair(prices[value]) and self.run.editor.affords(prices[value].bytes))
         ]
-        swollen = self._swollen(group, cone)
-        refused = [value for value in dear if value in swollen] or (dear if len(dear) == len(group) else [])
+        larger = self._larger_than_sources(group, cone)
+        refused = [value for value in dear if value in larger] or (dear if len(dear) == len(group) else [])
         for value in refused:
             self._refuse_size(value, price if self._is_fair(price) else prices[value])
         self.waiting.update(dict.fromkeys(value for value in (group if refused else dear) if value not in refused))
         return [] if refused else [(prices[value], [value]) for value in group if value not in dear]
 
-    def _swollen(self, group: list[Value], cone: list[Node]) -> set[Value]:
+    def _larger_than_sources(self, group: list[Value], cone: list[Node]) -> set[Value]:
         """Values that take more bytes than what they could be computed from, given that the others are stored."""
         members, least = set(group), dict[Value, int]()
-        swollen = set()
+        larger = set()
         for node in sorted(cone, key=self.open.__getitem__):
             sources = sum(0 if value in members else least.get(value, _nbytes(value)) for value in node.reads())
             for value in filter(None, node.outputs):
                 least[value] = min(sources, _nbytes(value))
                 if _nbytes(value) > sources:
-                    swollen.add(value)
-        return swollen
+                    larger.add(value)
+        return larger
 
-    def _buy(self, values: list[Value]) -> None:
+    def _store_if_affordable(self, values: list[Value]) -> None:
         values = [value for value in values if _is_live(value)]
         price = self._price(values)
         if self.run.editor.affords(price.bytes):

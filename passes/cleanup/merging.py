@@ -5,8 +5,8 @@ This removes repeats, shape values that are computed again by another route, and
 
 from collections import ChainMap
 
-from folding.facts import Fact
 from folding.graph.ir import Graph, Value
+from folding.shapes.facts import Fact
 from passes.run import Run
 
 _FOLDED_ANYWAY = 1024  # bytes; for a smaller constant it is quicker to let the frontier take each copy

@@ -1,0 +1,1 @@
+"""The sweep, which gives each value of a graph its fact."""

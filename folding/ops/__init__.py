@@ -1,0 +1,1 @@
+"""Ops by their schemas: which are known, which are pure, and which types they take."""

@@ -1,0 +1,1 @@
+"""Constant folding: which results to store, and storing equal ones once."""
