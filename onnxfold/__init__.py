@@ -1,10 +1,9 @@
 """A constant-folding optimizer for ONNX models that explains every refusal."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from folding.errors import NotChanged, OnnxFoldError, Reason
-from onnxfold.api import Result, check, fold_constants, optimize
-from onnxfold.extension import register_kernel
-from onnxfold.reporting.report import Status
-from onnxfold.switching import simplify
 
 __version__ = "0.1.0"
 
@@ -20,3 +19,23 @@ __all__ = [
     "register_kernel",
     "simplify",
 ]
+
+# Tracebacks and pickles name these by where users find them.
+NotChanged.__module__ = OnnxFoldError.__module__ = Reason.__module__ = __name__
+
+if TYPE_CHECKING:
+    from onnxfold.api import Result, check, fold_constants, optimize
+    from onnxfold.extension import register_kernel
+    from onnxfold.reporting.report import Status
+    from onnxfold.switching import simplify
+else:
+
+    def __getattr__(name):
+        """The rest loads at its first use, so that the command can set up its process before NumPy starts."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = [import_module(f"{__name__}.{module}") for module in ("api", "extension", "switching")]
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+    def __dir__():
+        return [*globals(), *__all__]

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from onnx import ModelProto
 
 from onnxfold.checking.verdict import Verdict
+from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, PathLike, as_path, load, options_from
 from onnxfold.reporting.report import Report, Status
 
@@ -47,8 +48,11 @@ class Result:
         return f"<onnxfold.Result {self.status}>"
 
 
-def optimize(model: ModelProto | PathLike, **options: Any) -> Result:
-    """Run every pass on a model, which is never modified. The keywords are the fields of `Options`."""
+Result.__module__ = Status.__module__ = "onnxfold"  # where users find them
+
+
+def optimize(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
+    """Run every pass on a model, which is never modified. Each keyword is a flag of the command."""
     chosen = options_from(options)
     return Result(Optimization(load(model), chosen))
 
@@ -67,7 +71,7 @@ def check(
     return compare(original, result._optimization if isinstance(result, Result) else result, inputs, rtol, atol)
 
 
-def fold_constants(model: ModelProto | PathLike, **options: Any) -> Result:
+def fold_constants(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
     """Like `optimize`, but only fold constants, inline decided Ifs, and remove what that leaves unread."""
     chosen = options_from(options)
     return Result(Optimization(load(model), chosen, folding_only=True))

@@ -1,7 +1,7 @@
 """onnxfold as a pass of `onnx_ir`, the graph library behind PyTorch's exporter. Needs the extra `[ir]`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from onnx import TensorProto
@@ -14,6 +14,7 @@ except ModuleNotFoundError as error:
 from folding.dtypes import NUMPY, STRING, Array
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel
 from folding.storage.tensors import Tensor
+from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, options_from
 from onnxfold.reporting.report import Report, Status
 
@@ -37,7 +38,7 @@ class FoldPass(ir.passes.InPlacePass):
     If anything changes, the model gets new graph objects. Weights that were not rewritten are the same objects still.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Unpack[Keywords]) -> None:
         super().__init__()
         self._options = options_from(options)
         self.report: Report | None = None  # of the last call

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,6 @@ from folding.storage.reading import adopt_model, read_model
 from folding.storage.writing import Layout, Progress, check_target, lay_out, write_files
 from onnxfold.reporting.causes import Causes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
-from onnxfold.reporting.page import render_page
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from passes.options import Options
 from passes.pipeline import run_passes
@@ -71,6 +71,8 @@ class Optimization:
 
     def save_report(self, path: Path) -> None:
         if path.suffix.lower() in (".html", ".htm"):
+            from onnxfold.reporting.page import render_page
+
             text = render_page(self.report(), self.run)
         else:
             import json
@@ -95,7 +97,7 @@ def load(model: ModelProto | PathLike) -> StoredModel:
     return adopt_model(model) if isinstance(model, ModelProto) else read_model(as_path(model, " or an onnx.ModelProto"))
 
 
-def options_from(keywords: dict[str, Any]) -> Options:
+def options_from(keywords: Mapping[str, Any]) -> Options:
     known = [field.name for field in fields(Options)]
     for name in keywords:
         if name not in known:

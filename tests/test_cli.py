@@ -64,7 +64,7 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(root):
     )
     modules = set(done.stdout.splitlines()[-1].split())
     assert "folding.analysis.sweep" in modules
-    assert not {"rich", "onnxruntime", "onnx.reference", "onnx_ir", "onnxfold.page", "difflib"} & modules
+    assert not {"rich", "onnxruntime", "onnx.reference", "onnx_ir", "onnxfold.reporting.page", "difflib"} & modules
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,19 @@ def test_an_impossible_output_name_gets_one_line(name, command, root, tmp_path):
 
 def test_explain_may_come_before_the_model(command, root):
     assert "What holds them back" in command("--explain", root / "models/demo.onnxtxt").out
+
+
+def test_numpy_loads_only_after_the_process_is_set_up(root):
+    program = (
+        "import gc, os, sys, cli; assert 'numpy' not in sys.modules; "
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'numpy' and print(gc.isenabled(), os.environ['OPENBLAS_NUM_THREADS'])); "
+        "cli.run()"
+    )
+    words = [sys.executable, "-c", program, root / "models/demo.onnxtxt", "-q"]
+    done = subprocess.run(words, cwd=root, env={}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "False 1\n")
+
+
+def test_help(command):
+    ran = command("--help")
+    assert (ran.code, "--input-shape " in ran.out, "--overwrite" in ran.out) == (0, True, False)

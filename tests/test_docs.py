@@ -7,9 +7,9 @@ from dataclasses import fields
 
 import pytest
 
-import cli
 import manual
 import onnxfold
+from onnxfold.command.arguments import make_parser
 from passes.options import Options
 from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
 
@@ -48,7 +48,7 @@ def test_links_lead_somewhere(page):
     ("names", "text"),
     [
         (list(onnxfold.Reason), PAGES["reasons.md"]),
-        (list(cli._parser()._option_string_actions.keys() - {"-h"}), PAGES["command-line.md"] + PAGES["switching.md"]),
+        (list(make_parser()._option_string_actions.keys() - {"-h"}), PAGES["command-line.md"] + PAGES["switching.md"]),
         ([field.name for field in fields(Options)], PAGES["library.md"]),
         ([*FOLDING_PASSES, *REWRITING_PASSES], PAGES["architecture.md"]),
         ([name for name in PAGES if name != "README.md"], PAGES["README.md"].replace("(docs/", "`")),

@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 
 import numpy as np
 import onnx
@@ -12,7 +13,13 @@ from onnx import numpy_helper
 import onnxfold
 from fuzzing.cases import random_case
 from onnxfold.ir import FoldPass
+from onnxfold.keywords import Keywords
 from oracle import assert_same, folded, one_node, op_types, parse, random_feeds, run, sketch
+from passes.options import Options
+
+
+def test_type_checkers_are_told_of_every_option():
+    assert Keywords.__annotations__ == {field.name: field.type for field in fields(Options)}
 
 
 def test_threads_do_not_interfere():

@@ -1,0 +1,136 @@
+"""The command's flags, and the library's keywords that they stand for. Nothing here loads NumPy."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from folding.errors import OnnxFoldError, nearest
+from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size
+from onnxfold.command.peers import add_peer_flags
+
+EXAMPLES = """\
+examples:
+  onnxfold model.onnx small.onnx                 fold and simplify
+  onnxfold model.onnx small.onnx --check         and compare the two in onnxruntime
+  onnxfold model.onnx --explain                  what holds nodes back? (writes nothing)
+  onnxfold model.onnx b1.onnx --dim batch=1      fix an axis, so that more folds
+  onnxfold model.onnx --report report.html       one page with all the details
+
+exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or file"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OnnxFoldError(message)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="onnxfold",
+        usage="onnxfold IN [OUT] [options]",
+        description="Fold the constants of an ONNX model, and say why for each node that has to stay.",
+        epilog=EXAMPLES,
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
+        allow_abbrev=False,
+        add_help=False,
+    )
+
+    def flag(*names: str, help: str) -> None:
+        group.add_argument(*names, action="store_true", help=help)
+
+    def listed(name: str, metavar: str, help: str) -> None:
+        group.add_argument(name, action="append", metavar=metavar, help=help)
+
+    parser.add_argument(
+        "input", metavar="IN", nargs="?", type=Path, help="the model: .onnx, or a text form such as .onnxtxt"
+    )
+    parser.add_argument("output", metavar="OUT", nargs="?", type=Path, help="the result; without it nothing is written")
+    parser.add_argument("-h", "--help", action="store_true", help="show this help and exit")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+
+    group = parser.add_argument_group("what may be touched")
+    listed("--only-ops", "A,B", "only nodes of these op types")
+    listed("--skip-ops", "A,B", "no nodes of these op types")
+    listed("--keep", "GLOB", "no nodes whose name matches")
+    listed("--skip-passes", "A,B", "leave out these passes or rules")
+    group.add_argument("--max-growth", metavar="SIZE", help="let the file grow this much (10MB, 1.5GiB)")
+    flag("--exact", help="no fold or rewrite that can change a bit")
+    flag("--freeze-initializers", help="take initializers that are also inputs as constants")
+    flag("--fold-quantized", help="fold QuantizeLinear and DequantizeLinear too")
+    flag("--inline-functions", help="replace calls of local functions by their bodies")
+
+    group = parser.add_argument_group("shapes and interface")
+    group.add_argument(
+        "--input-shape", action="extend", nargs="+", metavar="NAME:SHAPE", help="fix an input's axes (x:1x3x224x224)"
+    )
+    listed("--dim", "NAME=SIZE", "fix every input axis of this name (batch=1)")
+    listed("--outputs", "A,B", "keep only these values as outputs")
+    flag("--trust-shapes", help="believe the file's inner shape annotations")
+    flag("--distinct-dims", help="do not take input axes of one name as equal")
+    flag("--write-shapes", help="store the inferred shapes as value_info")
+    group.add_argument("--rank", type=int, metavar="R", help="specialise sharded slices for this rank")
+
+    group = parser.add_argument_group("checking")
+    flag("--check", help="compare the result with the original in onnxruntime")
+    group.add_argument(
+        "--check-inputs", type=Path, metavar="FILE.npz", help="check on these inputs, not generated ones"
+    )
+    group.add_argument("--rtol", type=float, metavar="X", help="relative tolerance (default: by dtype)")
+    group.add_argument("--atol", type=float, metavar="X", help="absolute tolerance (default: by dtype and scale)")
+
+    group = parser.add_argument_group("saving and reporting")
+    flag("--external-data", help="put the weights in OUT.data")
+    group.add_argument(
+        "--explain", nargs="?", const="", metavar="NAME", help="why a node stayed; without NAME, rank the causes"
+    )
+    group.add_argument(
+        "--report", action="append", type=Path, metavar="FILE", help="write a report: .html, or else JSON"
+    )
+    flag("-q", "--quiet", help="print no summary")
+
+    add_peer_flags(parser)
+    return parser
+
+
+def read_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = make_parser()
+    args, extra = parser.parse_known_intermixed_args(argv)
+    if args.help or args.version:
+        return args
+    if args.output and len(extra) == 1 and extra[0].isdecimal():  # onnxsim's third argument: how often to check
+        args.check |= int(extra.pop()) > 0
+    if extra:
+        word = extra[0].partition("=")[0]
+        flags = [name for name in parser._option_string_actions if word.startswith("-")]
+        raise OnnxFoldError(f'unrecognized argument "{extra[0]}"{nearest(word, flags)}')
+    shapes = args.input_shape or []
+    for name in ("output", "input") if args.input is None else ("output",):  # the paths may follow a list of shapes
+        if (
+            getattr(args, name) is None
+            and len(shapes) > 1
+            and Path(shapes[-1]).suffix[1:2].isalpha()
+            and ":" not in shapes[-1][2:]
+        ):
+            setattr(args, name, Path(shapes.pop()))
+    if args.input is None:
+        args.input, args.output = args.output, None
+    if args.input is None and args.explain:  # the flag came first, and took the path for a name
+        args.input, args.explain = Path(args.explain), ""
+    if args.input is None:
+        raise OnnxFoldError("no model is given: onnxfold IN [OUT] [options]; --help lists the options")
+    return args
+
+
+def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
+    flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
+    keywords = {name: getattr(args, name) for name in flags.split()}
+    for name in ("only_ops", "skip_ops", "skip_passes", "outputs"):
+        if getattr(args, name) is not None:
+            keywords[name] = parse_list(getattr(args, name))
+    keywords["keep"] = [*(args.keep or ()), *parse_list(args.keep or ())]
+    keywords["input_shape"] = parse_shapes(args.input_shape or ())
+    keywords["dim"] = parse_dims(args.dim or ())
+    if args.max_growth:
+        keywords["max_growth"] = parse_size(args.max_growth)
+    return keywords

@@ -1,0 +1,52 @@
+"""The command as a function and as a process, and its exit codes."""
+
+import gc
+import os
+import signal
+from collections.abc import Sequence
+from typing import NoReturn
+
+from folding.errors import OnnxFoldError
+from onnxfold import __version__
+from onnxfold.command.arguments import make_parser, read_arguments
+from onnxfold.command.streams import prepare_streams, say, standard_output
+
+DONE, DIFFERENT, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = read_arguments(argv)
+        if args.help or args.version:
+            with standard_output():
+                print(make_parser().format_help().rstrip() if args.help else f"onnxfold {__version__}")
+            return DONE
+        from onnxfold.command.work import work  # only now: it loads NumPy, which reads what `run` has set
+
+        return DONE if work(args) else DIFFERENT
+    except OnnxFoldError as error:
+        say(str(error))
+    except MemoryError:
+        say("there is not enough memory for this model")
+    except Exception as error:  # left to Python it would exit with 1, which here means that the models differ
+        from traceback import extract_tb
+
+        place = extract_tb(error.__traceback__)[-1]
+        say(f"unexpected {type(error).__name__} at {os.path.basename(place.filename)}:{place.lineno}: {error}")
+    return UNUSABLE
+
+
+def run() -> NoReturn:
+    """The command as a whole process. What it sets here would be rude in a library."""
+    gc.disable()  # the graph is one large cycle that lives to the end: collections would only walk it again and again
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads costs more than folding's products do
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)  # so that unfinished files are removed, as on Ctrl-C
+    prepare_streams()
+    try:
+        code = main()
+    except KeyboardInterrupt:
+        say("interrupted")
+        code = INTERRUPTED
+    os._exit(code)  # without freeing the graph, node by node

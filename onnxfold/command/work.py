@@ -1,0 +1,58 @@
+"""What the command does with a model: optimize, check, save, and tell."""
+
+from argparse import Namespace
+
+from folding.errors import OnnxFoldError
+from folding.storage.writing import check_target
+from onnxfold.command.arguments import keywords_of
+from onnxfold.command.parsing import parse_list
+from onnxfold.command.streams import say, standard_output
+from onnxfold.command.terminal import print_summary, progress_bar
+from onnxfold.optimization import Optimization, load, options_from
+from onnxfold.switching import outputs_without
+
+
+def work(args: Namespace) -> bool:
+    """False if the check found a difference."""
+    model = load(args.input)
+    keywords = keywords_of(args)
+    if "unused_outputs" in args:
+        outputs = keywords.get("outputs") or [info.name for info in model.proto.graph.output]
+        keywords["outputs"] = outputs_without(outputs, parse_list(args.unused_outputs))
+    options = options_from(keywords)
+    reports = args.report or []
+    for path in filter(None, (args.output, *reports)):
+        check_target(path, model)
+    for path in reports:
+        if path.resolve() in [file.resolve() for file in (args.input, args.output, args.check_inputs) if file]:
+            raise OnnxFoldError(f"the report would overwrite {path}")
+
+    verdict = None
+    with progress_bar(not args.quiet) as progress:
+        optimization = Optimization(model, options, progress=progress)
+        explanation = None if args.explain is None else optimization.explain(args.explain)
+        if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
+            from onnxfold.checking.check import compare
+
+            verdict = compare(args.input, optimization, args.check_inputs, args.rtol, args.atol, progress)
+        different = verdict is not None and verdict.differs
+        if args.output and not different:
+            optimization.save(args.output, args.external_data, progress)
+    for path in reports:
+        optimization.save_report(path)
+
+    with standard_output():
+        if not args.quiet:
+            print_summary(
+                optimization,
+                verdict.summary if verdict is not None else "not run (--check compares the models in onnxruntime)",
+            )
+            if verdict is not None and verdict.outputs:
+                print(f"\n{verdict.table()}")
+        if explanation:
+            print(explanation if args.quiet else f"\n{explanation}")
+    if optimization.layout and optimization.layout.overflowed:
+        say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.layout.files))}")
+    if verdict is not None and (different or (args.quiet and not verdict.ok)):
+        say(f"check {verdict.summary}")
+    return not different
