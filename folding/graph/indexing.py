@@ -79,6 +79,7 @@ class Indexer:
     def __init__(self, model: StoredModel, guard: Guard | None = None) -> None:
         self.module = Module(model)
         self._guard = guard
+        self._functions = {(function.domain, function.name) for function in model.proto.functions}
         self._constants: dict[bytes, Tensor | None] = {}
         self._tables: dict[frozenset[tuple[str, int]], Operations] = {}
 
@@ -101,7 +102,7 @@ class Indexer:
     def _operations(self, opsets: dict[str, int]) -> Operations:
         for domain in opsets:
             load_domain(domain)
-        return self._tables.setdefault(frozenset(opsets.items()), Operations(opsets))
+        return self._tables.setdefault(frozenset(opsets.items()), Operations(opsets, self._functions))
 
     def _graph(
         self, proto: GraphProto | FunctionProto, operations: Operations, owner: Node | None, outer: _Scope | None

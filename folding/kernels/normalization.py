@@ -69,7 +69,7 @@ def group_normalization(
     return _by_group(x, scale, bias, num_groups, epsilon)
 
 
-@kernel("LayerNormalization")
+@kernel("LayerNormalization", since=17)
 def layer_normalization(
     x: Array, scale: Array, bias: Array | None = None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Array, ...]:

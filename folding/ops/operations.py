@@ -1,6 +1,6 @@
 """An op with its attributes, checked once against its schema and shared by all nodes that apply it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from onnx import AttributeProto, helper
@@ -17,7 +17,13 @@ class Operation:
     """
 
     def __init__(
-        self, domain: str, op_type: str, opset: int | None, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]
+        self,
+        domain: str,
+        op_type: str,
+        opset: int | None,
+        protos: Sequence[AttributeProto],
+        outputs: tuple[bool, ...],
+        is_function: bool = False,
     ) -> None:
         self.domain = domain
         self.op_type = op_type
@@ -31,7 +37,7 @@ class Operation:
         self._types: dict[tuple[int | None, ...], list[int] | NotChanged] = {}
         try:
             require(opset is not None, Reason.UNKNOWN_OP, 'the model does not import the domain "{}"', domain)
-            signature = signature_of(domain, op_type, self.opset)
+            signature = signature_of(domain, op_type, self.opset, is_function)
             require(len(outputs) in signature.output_counts, Reason.BAD_ARITY, "cannot have {} outputs", len(outputs))
             self.attributes = signature.bind(protos)
             self.signature = signature
@@ -67,7 +73,8 @@ class Operation:
 class Operations:
     """The operations under one list of opset imports."""
 
-    def __init__(self, opsets: Mapping[str, int]) -> None:
+    def __init__(self, opsets: Mapping[str, int], functions: Collection[tuple[str, str]] = ()) -> None:
+        self._functions = functions  # of the model, by domain and name
         self.opsets = {("" if domain == "ai.onnx" else domain): version for domain, version in opsets.items()}
         self._as_written: dict[tuple[object, ...], Operation] = {}
         self._by_meaning: dict[tuple[object, ...], Operation] = {}
@@ -77,7 +84,8 @@ class Operations:
         operation = self._as_written.get(key)
         if operation is None:
             domain = "" if domain == "ai.onnx" else domain
-            operation = Operation(domain, op_type, self.opsets.get(domain), list(protos), outputs)
+            is_function = (domain, op_type) in self._functions
+            operation = Operation(domain, op_type, self.opsets.get(domain), list(protos), outputs, is_function)
             if operation.known:  # a default that is spelled out, or another order, changes nothing
                 meaning = (operation.kind, outputs, *sorted((k, _key(v)) for k, v in operation.attributes.items()))
                 operation = self._by_meaning.setdefault(meaning, operation)

@@ -1,5 +1,6 @@
 """What `onnx.defs` says of an op, in the form that the checks need."""
 
+from ast import literal_eval
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from onnx import AttributeProto, defs, helper
 from folding import limits
 from folding.dtypes import NAMES
 from folding.errors import NotChanged, Reason, require
+from folding.ops import contrib
 from folding.storage.tensors import decoded
 
 _TYPE_CODES = {f"tensor({name})": code for code, name in NAMES.items()}
@@ -95,10 +97,15 @@ def declare(domain: str, op_type: str, opsets: range, signature: Signature) -> N
     _declared.update({(domain, op_type, opset): signature for opset in opsets})
 
 
-def signature_of(domain: str, op_type: str, opset: int) -> Signature:
-    """The schema in force, or a refusal if there is none that the kernels and rules could know."""
+def signature_of(domain: str, op_type: str, opset: int, is_function: bool = False) -> Signature:
+    """The schema in force, or a refusal if there is none that the kernels and rules could know.
+
+    `is_function` says that the model has a function of this name, which need not do what onnxruntime's op does.
+    """
     if declared := _declared.get((domain, op_type, opset)):
         return declared
+    if not is_function and (definition := contrib.definition_of(domain, op_type, opset)):
+        return _contrib_signature(definition)
     name = f"{domain}::{op_type}" if domain else op_type
     require(domain in _NEWEST, Reason.UNKNOWN_OP, "{} is not a standard op", name)
     detail = "opset {} is newer than {}, the newest that onnxfold knows"
@@ -133,6 +140,28 @@ def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
     dtypes = frozenset(_TYPE_CODES[name] for name in formal.types if name in _TYPE_CODES)
     optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
     return Parameter(formal.name, formal.type_str if formal.is_homogeneous else "", dtypes, optional)
+
+
+@cache
+def _contrib_signature(definition: str) -> Signature:
+    parameters, _, names = definition.partition("|")
+    inputs, outputs = (side.split() for side in parameters.split("->"))
+    attributes = {}
+    for name, _, default in (word.partition("=") for word in names.split()):
+        kind = contrib.ATTRIBUTE_TYPES.get(name, AttributeProto.INT)
+        attributes[name] = Attribute(kind, default=literal_eval(default) if default else None)
+
+    def parameter(position: int, word: str) -> Parameter:
+        name = word.rstrip("?*")
+        dtype = _TYPE_CODES.get(f"tensor({name})")
+        return Parameter(f"input {position}", name, frozenset([dtype] if dtype else ()), word.endswith("?"))
+
+    def counts(words: list[str]) -> range:
+        needed = max((i + 1 for i, word in enumerate(words) if not word.endswith("?")), default=0)
+        return range(needed, (_UNBOUNDED if words[-1].endswith("*") else len(words)) + 1)
+
+    takes, gives = ([parameter(i, word) for i, word in enumerate(side)] for side in (inputs, outputs))
+    return Signature(1, takes, gives, counts(inputs), counts(outputs), attributes)
 
 
 def _spelled(counts: range) -> str:

@@ -2,7 +2,7 @@
 
 from onnx import TensorProto
 
-from folding.dtypes import BOOL, FLOAT, NUMPY
+from folding.dtypes import BOOL, FLOAT, INT64, NUMPY
 from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.linear import einsum_labels
@@ -95,7 +95,11 @@ def reduce(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
     if not listed and not keepdims and not noop:
         return ()
     shape = required(data.shape)
-    return _reduced(shape, reduced_axes(listed, len(shape), noop), keepdims)
+    reduced = _reduced(shape, reduced_axes(listed, len(shape), noop), keepdims)
+    # onnxruntime's sum of one element clears the sign of -0.0, and its int64 product goes through a double.
+    kind = site.operation.kind
+    keeps_one_element = kind in ("ReduceMax", "ReduceMin") or (kind == "ReduceProd" and data.dtype != INT64)
+    return data if keeps_one_element and data.dtype and reduced == shape else reduced
 
 
 @shape_rule("ArgMax", "ArgMin")
@@ -104,19 +108,19 @@ def arg_extreme(site: Site, data: Fact) -> ShapeOrFact:
     return _reduced(shape, (checked_axis(site.attributes["axis"], len(shape)),), site.attributes["keepdims"])
 
 
-def _product(a: Shape, b: Shape) -> Shape:
+def product_shape(a: Shape, b: Shape) -> Shape:
     require(a and b, Reason.RANK_MISMATCH, "an operand has rank 0")
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
 @shape_rule("MatMul", "MatMulInteger")
 def matmul(site: Site, a: Fact, b: Fact, *zero_points: Fact | None) -> ShapeOrFact:
-    return _product(required(a.shape), required(b.shape))
+    return product_shape(required(a.shape), required(b.shape))
 
 
 @shape_rule("QLinearMatMul")
 def quantized_matmul(site: Site, a: Fact, a_scale: Fact, a_zero: Fact, b: Fact, *others: Fact) -> ShapeOrFact:
-    return _product(required(a.shape), required(b.shape))
+    return product_shape(required(a.shape), required(b.shape))
 
 
 @shape_rule("Gemm")
@@ -126,7 +130,7 @@ def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> ShapeOrFact:
         shape = required(site.unknown(2) if operand.shape is None and site.version < 29 else operand.shape)
         require(len(shape) == 2 or site.version >= 29, Reason.RANK_MISMATCH, "an operand is no matrix")
         operands.append(shape[:-2] + shape[-2:][::-1] if flipped else shape)
-    return _product(*operands)
+    return product_shape(*operands)
 
 
 @shape_rule("Einsum")

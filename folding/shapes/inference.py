@@ -6,11 +6,19 @@ from importlib import import_module
 from folding import limits
 from folding.dtypes import INT64_MAX
 from folding.errors import NotChanged, refusal_from
+from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
 from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, windows  # noqa: F401 (they register)
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.registry import SHAPE_RULES, ShapeOrFact, Site
 from folding.shapes.values import VALUE_OPS, symbolic_values
+
+# The modules that are imported only for a model that needs them, by domain or else by op type.
+_RARE_RULES = {
+    **dict.fromkeys(OWN_DOMAINS, "frameworks"),
+    **dict.fromkeys(("com.microsoft", "com.microsoft.nchwc", "SimplifiedLayerNormalization"), "contrib"),
+    "ai.onnx.ml": "classical",
+}
 
 
 def infer(
@@ -20,8 +28,8 @@ def infer(
     dtypes: Sequence[int] = (0,) * len(operation.outputs)
     try:
         dtypes = operation.output_dtypes(tuple([fact.dtype if fact else None for fact in inputs]))
-        if operation.domain.startswith("onnxfold."):
-            import_module(f"{__package__}.frameworks")
+        if module := _RARE_RULES.get(operation.domain or operation.op_type):
+            import_module(f"{__package__}.{module}")
         rule = SHAPE_RULES.get(operation.kind)
         site = Site(operation, dtypes, facts, certain)
         answer = rule(site, *inputs) if rule else None

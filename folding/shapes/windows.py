@@ -17,7 +17,7 @@ def _geometry(site: Site, kernel: Sequence[int]) -> list[tuple[int, int, int, in
     return [(slide.reach, slide.stride, slide.before, slide.after) for slide in slides(site.attributes, kernel)]
 
 
-def _positions(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
+def window_counts(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
     """How many times a window fits along each axis. Where runtimes differ on that, an unknown."""
     require(len(sizes) == len(kernel), Reason.RANK_MISMATCH, "the kernel does not fit the rank")
     same = site.attributes.get("auto_pad", "NOTSET").startswith("SAME")
@@ -51,7 +51,7 @@ def _operands(site: Site, data: Fact, weights: Fact) -> tuple[Shape, Shape, Sequ
 @shape_rule("Conv", "ConvInteger", "QLinearConv")
 def conv(site: Site, data: Fact, *others: Fact) -> ShapeOrFact:
     shape, filters, kernel = _operands(site, data, others[2 if site.operation.kind == "QLinearConv" else 0])
-    return shape[0], filters[0], *_positions(site, shape[2:], kernel)
+    return shape[0], filters[0], *window_counts(site, shape[2:], kernel)
 
 
 @shape_rule("ConvTranspose")
@@ -72,7 +72,7 @@ def conv_transpose(site: Site, data: Fact, weights: Fact, bias: Fact | None = No
 @shape_rule("MaxPool", "AveragePool", "LpPool")
 def pool(site: Site, data: Fact) -> list[ShapeOrFact]:
     shape = required(data.shape)
-    return [(*shape[:2], *_positions(site, shape[2:], required(site.attributes.get("kernel_shape"))))] * 2
+    return [(*shape[:2], *window_counts(site, shape[2:], required(site.attributes.get("kernel_shape"))))] * 2
 
 
 @shape_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

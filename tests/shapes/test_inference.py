@@ -62,6 +62,11 @@ def test_a_deep_stack_needs_no_more_glue_than_one_layer():
     assert glue(12) == glue(1) == 1
 
 
+def test_a_product_or_extreme_of_one_element_is_that_element():
+    body = "a = ReduceProd(x, i1); b = ReduceMax(a, i1); c = ReduceSum(b, i1); y = ReduceMin(c, i0)"
+    assert op_types(keeps_promises(sketch("float[n,1] x", INTS, body)).model) == ["ReduceSum", "ReduceMin"]
+
+
 def test_a_size_that_wraps_in_a_narrow_type_is_not_taken_for_itself():
     model = sketch("float[n] x", "", "s = Shape(x); a = Cast<to=3>(s); y = Cast<to=7>(a)")
     assert op_types(keeps_promises(model, [{"x": np.zeros(300, "f")}]).model) == ["Shape", "Cast", "Cast"]
