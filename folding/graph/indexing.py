@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+from onnx import IR_VERSION, AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from folding import limits
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason, listing
@@ -14,8 +14,10 @@ from folding.kernels.registry import load_domain
 from folding.ops.operations import Operations
 from folding.storage.model import StoredModel, tensors_in
 from folding.storage.tensors import Tensor
+from folding.storage.wire import fields
 
 KEEP_KEY = "onnxfold.keep"
+_DEVICE_CONFIGURATIONS = 10  # a field of NodeProto
 
 Guard = Callable[[str, str], NotChanged | None]  # from a node's op type and name to why it may not be touched
 
@@ -170,7 +172,7 @@ class Indexer:
         operation = graph.operations.get(proto.domain, op_type, plain, tuple(map(bool, names)))
         node = Node(operation, graph, proto.name, proto)
         node.outputs = [scope.define(name, node) if name else None for name in names]
-        if self._guard or proto.metadata_props or proto.device_configurations:
+        if self._guard or proto.metadata_props or self._spans_devices(proto):
             node.frozen = self._frozen(proto)
         return node
 
@@ -186,13 +188,20 @@ class Indexer:
             return None
         value = scope.define(name)
         value.tensor, value.proto = self._constants[key], proto
-        if self._guard or proto.metadata_props or proto.device_configurations:
+        if self._guard or proto.metadata_props or self._spans_devices(proto):
             value.pinned = isinstance(self._frozen(proto), Kept)
         scope.graph.stored[value] = None
         return value
 
+    def _spans_devices(self, proto: NodeProto) -> bool:
+        """In a model that is newer than the installed onnx, the field may be there without a name."""
+        if self.module.model.proto.ir_version <= IR_VERSION:
+            return bool(getattr(proto, "device_configurations", None))
+        data = proto.SerializeToString()
+        return any(field[0] == _DEVICE_CONFIGURATIONS for field in fields(data, 0, len(data)))
+
     def _frozen(self, proto: NodeProto) -> NotChanged | None:
-        if proto.device_configurations:
+        if self._spans_devices(proto):
             return Kept(Reason.MULTI_DEVICE, "it carries a multi-device annotation")
         if any(entry.key == KEEP_KEY for entry in proto.metadata_props):
             return Kept(Reason.EXCLUDED, f"it carries the metadata key {KEEP_KEY}")

@@ -4,11 +4,11 @@ import re
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
 
 from folding.dtypes import (
     BOOL,
     CODES,
+    FLOAT8E8M0,
     FLOATS,
     NAMES,
     NUMPY,
@@ -89,7 +89,7 @@ def _truncated(data: Array, target: DType) -> Array | Poisoned:
 def _narrowed(data: Array, to: int, saturate: bool, round_mode: str, version: int) -> Array:
     """To a float of 16 bits or fewer, which runtimes reach by way of float32."""
     target, single = NUMPY[to], data.astype(np.float32)
-    if to == TensorProto.FLOAT8E8M0:
+    if to == FLOAT8E8M0:
         return _power_of_two(data, saturate, round_mode)
     info = ml_dtypes.finfo(target)
     largest = np.float32(info.max)
@@ -124,7 +124,7 @@ def _power_of_two(data: Array, saturate: bool, round_mode: str) -> Array:
     fraction, exponent = np.frexp(values)
     up = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[round_mode]
     bits = np.where(known, np.where(values == 0, 0, exponent + 126 + up), 255)
-    return bits.astype(np.uint8).view(NUMPY[TensorProto.FLOAT8E8M0])
+    return bits.astype(np.uint8).view(NUMPY[FLOAT8E8M0])
 
 
 @kernel("BitCast")

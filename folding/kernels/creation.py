@@ -3,7 +3,7 @@
 from math import ceil, prod
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto
 
 from folding.dtypes import NUMPY, Array, is_float
 from folding.errors import NotChanged, Reason, require
@@ -13,12 +13,13 @@ from folding.kernels.registry import kernel
 from folding.kernels.rounding import is_half, wide
 from folding.kernels.scatter import scatter
 from folding.kernels.slicing import tuple_coordinates
+from folding.storage.elements import array_of
 
 
 def attribute_array(tensor: TensorProto) -> Array:
     try:
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError):
+        return array_of(tensor)
+    except ValueError:
         raise NotChanged(Reason.BAD_ATTRIBUTE, "a tensor attribute does not fit its shape or type") from None
 
 

@@ -11,14 +11,16 @@ from folding import limits
 from folding.dtypes import NAMES
 from folding.errors import NotChanged, Reason, require
 from folding.ops import contrib
-from folding.storage.tensors import decoded
+from folding.storage.elements import decoded
 
 _TYPE_CODES = {f"tensor({name})": code for code, name in NAMES.items()}
 _UNBOUNDED = 2**31 - 1
 _NEWEST = {"": limits.NEWEST_OPSET, "ai.onnx.ml": 5}
+_INSTALLED = defs.onnx_opset_version()
 
-# onnx marks these as not deterministic, the first four only because of what their bodies may hold.
-_DETERMINISTIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "AffineGrid"})
+_RANDOM = frozenset(
+    {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 
 
 class Parameter(NamedTuple):
@@ -110,6 +112,9 @@ def signature_of(domain: str, op_type: str, opset: int, is_function: bool = Fals
     require(domain in _NEWEST, Reason.UNKNOWN_OP, "{} is not a standard op", name)
     detail = "opset {} is newer than {}, the newest that onnxfold knows"
     require(opset <= _NEWEST[domain], Reason.UNSUPPORTED_OPSET, detail, opset, _NEWEST[domain])
+    # Asked about an opset that it does not know, onnx answers with an older schema.
+    detail = "opset {} is newer than the installed onnx, which knows up to {}: upgrade onnx"
+    require(domain or opset <= _INSTALLED, Reason.UNSUPPORTED_OPSET, detail, opset, _INSTALLED)
     return _signature(domain, op_type, opset)
 
 
@@ -124,7 +129,6 @@ def _signature(domain: str, op_type: str, opset: int) -> Signature:
         name: Attribute(int(a.type), a.required, attribute_value(a.default_value) if a.default_value.type else None)
         for name, a in schema.attributes.items()
     }
-    random = schema.node_determinism == defs.OpSchema.NodeDeterminism.NonDeterministic
     return Signature(
         schema.since_version,
         [_parameter(formal) for formal in schema.inputs],
@@ -132,7 +136,7 @@ def _signature(domain: str, op_type: str, opset: int) -> Signature:
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
         attributes,
-        random and op_type not in _DETERMINISTIC,
+        op_type in _RANDOM,
     )
 
 

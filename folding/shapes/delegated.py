@@ -4,12 +4,13 @@ Listed are those for which it only copies dims, or computes them as onnxruntime 
 as names.
 """
 
-from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, shape_inference
 
 from folding.errors import NotChanged, Reason, required
 from folding.shapes.dims import Dim
 from folding.shapes.facts import Fact
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
+from folding.storage.elements import proto_of
 
 DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT Det GRU GridSample HammingWindow
     HannWindow LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot RNN
@@ -33,7 +34,7 @@ def by_onnx(site: Site, *inputs: Fact | None) -> list[ShapeOrFact]:
                 required(fact.dtype or None), None if fact.shape is None else dims
             )
             if fact.tensor and fact.tensor.nbytes <= 256 and fact.tensor.poison is None:
-                values[name] = numpy_helper.from_array(fact.tensor.array(), name)
+                values[name] = proto_of(fact.tensor.array())
     try:
         schema = defs.get_schema(operation.op_type, operation.opset)
         imports = [helper.make_opsetid("", operation.opset)]

@@ -7,14 +7,14 @@ from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from folding import limits
 from folding.dtypes import NAMES, NUMPY, STRING, stored_bytes
 from folding.errors import OnnxFoldError
+from folding.storage.elements import array_of, encoded, typed_field
 from folding.storage.files import Span
-from folding.storage.tensors import ArrayTensor, RawTensor, Tensor, decoded, encoded
+from folding.storage.tensors import ArrayTensor, RawTensor, Tensor
 from folding.storage.wire import RAW_DATA, header
 
 SET_ASIDE_FROM = 4096  # bytes
@@ -106,11 +106,9 @@ class StoredModel:
 
 def _from_typed_field(proto: TensorProto, name: str) -> Tensor:
     try:
-        if proto.data_type == STRING:
-            return ArrayTensor(np.array([decoded(s) for s in proto.string_data], object).reshape(tuple(proto.dims)))
-        return ArrayTensor(numpy_helper.to_array(proto))
+        return ArrayTensor(array_of(proto))
     except ValueError:
-        count = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type)))
+        count = len(getattr(proto, typed_field(proto.data_type)[0]))
         raise OnnxFoldError(f'tensor "{name}" has {count} values, which do not fill {list(proto.dims)}') from None
 
 

@@ -7,9 +7,9 @@ from math import prod
 from typing import BinaryIO
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
 
 from folding.dtypes import CODES, NUMPY, PACKED_BITS, STRING, Array, stored_bytes
+from folding.storage.elements import encoded, from_raw_data, raw_data_of
 from folding.storage.files import BLOCK_BYTES, Source, Span
 
 Index = tuple[slice, ...]
@@ -51,8 +51,7 @@ class Tensor(ABC):
 
     def tobytes(self) -> bytes:
         """The tensor's `raw_data`."""
-        array = self.array()
-        data = numpy_helper.from_array(array).raw_data if self.dtype in PACKED_BITS else array.tobytes()
+        data = raw_data_of(self.array())
         self.release()
         return data
 
@@ -88,7 +87,7 @@ class RawTensor(Tensor):
 
     def array(self) -> Array:
         if self.dtype in PACKED_BITS:
-            return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=self.shape, raw_data=self.tobytes()))
+            return from_raw_data(self.tobytes(), self.dtype, self.shape)
         data = self.data.view() if isinstance(self.data, Span) else self.data
         return np.frombuffer(data, NUMPY[self.dtype]).reshape(self.shape)
 
@@ -167,12 +166,3 @@ def _contiguous(view: Array, release: Callable[[], None]) -> Array:
             release()
             resident = 0
     return result
-
-
-def encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def decoded(data: bytes) -> str:
-    """ONNX strings should be UTF-8; those that are not survive a round trip all the same."""
-    return data.decode(errors="surrogateescape")

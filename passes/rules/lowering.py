@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 
 import numpy as np
-from onnx import FunctionProto, numpy_helper
+from onnx import FunctionProto
 
 from folding.dtypes import INT64, NAMES, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require, required
@@ -18,6 +18,7 @@ from folding.ops.schemas import signature_of
 from folding.shapes.dims import Shape
 from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position
+from folding.storage.elements import proto_of
 from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
 from passes.rules.slices import sliced
 
@@ -141,7 +142,7 @@ def lower_dim_scatter(node: Node, edit: Rewriter) -> Value:
     _afford(edit, 1 + 2 * (attributes["like"] + (trims or not given) + (not shape)) + (not places), 1)
 
     if attributes["like"]:
-        zero = numpy_helper.from_array(np.zeros(1, NUMPY[dtype]))
+        zero = proto_of(np.zeros(1, NUMPY[dtype]))
         data = edit.emit("ConstantOfShape", edit.emit("Shape", data), value=zero)
     data, index = (
         v if own else edit.emit("Reshape", v, edit.integers([1])) for v, own in ((data, shape), (index, places))
