@@ -1,7 +1,10 @@
 """The library's keywords, for users' editors and type checkers. They are the fields of `Options`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
 from typing import TypedDict
+
+from numpy.typing import ArrayLike
 
 
 class Keywords(TypedDict, total=False):
@@ -13,7 +16,10 @@ class Keywords(TypedDict, total=False):
     exact: bool
     input_shape: Mapping[str, Sequence[int | str | None]]
     dim: Mapping[str, int]
+    input_value: Mapping[str, ArrayLike | PathLike[str]]
+    inputs: Sequence[str] | None
     outputs: Sequence[str] | None
+    drop_unread_inputs: bool
     freeze_initializers: bool
     fold_quantized: bool
     trust_shapes: bool

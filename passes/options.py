@@ -4,8 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
 
 
@@ -21,7 +26,10 @@ class Options:
     exact: bool = False
     input_shape: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
     dim: Mapping[str, int] = field(default_factory=dict)
+    input_value: Mapping[str, ArrayLike | PathLike[str]] = field(default_factory=dict)
+    inputs: Sequence[str] | None = None
     outputs: Sequence[str] | None = None
+    drop_unread_inputs: bool = False
     freeze_initializers: bool = False
     fold_quantized: bool = False
     trust_shapes: bool = False
@@ -33,14 +41,16 @@ class Options:
     def __post_init__(self) -> None:
         """Check each value, and keep a copy of it that the caller cannot change."""
         clean: dict[str, Any] = {}
-        for name in ("only_ops", "skip_ops", "keep", "skip_passes", "outputs"):
+        for name in ("only_ops", "skip_ops", "keep", "skip_passes", "inputs", "outputs"):
             given = getattr(self, name)
-            clean[name] = None if given is None and name in ("only_ops", "outputs") else _names(name, given or ())
+            is_unset = given is None and name in ("only_ops", "inputs", "outputs")
+            clean[name] = None if is_unset else _names(name, given or ())
         for name in ("max_growth", "rank"):
             clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name))
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
         clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
         clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
+        clean["input_value"] = {name: _array(name, value) for name, value in _items("input_value", self.input_value)}
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
         for name, value in clean.items():
@@ -85,3 +95,16 @@ def _shape(name: str, given: object) -> tuple[int | str | None, ...]:
         raise OnnxFoldError(f'the shape of "{name}" must be a list of sizes, not {given!r}')
     sizes = (None if size == -1 else size for size in given)
     return tuple(s if s is None or isinstance(s, str) else _count(f'a size of "{name}"', s) for s in sizes)
+
+
+def _array(name: str, given: object) -> Array:
+    if isinstance(given, PathLike):
+        try:
+            with open(given, "rb") as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        except (OSError, ValueError, MemoryError) as error:
+            raise OnnxFoldError(f"{given}: {getattr(error, 'strerror', None) or 'is not an .npy file'}") from None
+    try:
+        return np.array(given)
+    except ValueError:
+        raise OnnxFoldError(f'the value of "{name}" is no array: its rows differ in length') from None

@@ -10,7 +10,6 @@ from folding import limits
 from folding.analysis.numbering import Policy
 from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
-from folding.graph import interface
 from folding.graph.committing import Style, commit, commit_functions
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
@@ -19,7 +18,7 @@ from folding.ops.schemas import standard_op_types
 from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, lay_out
-from passes import inference_guard
+from passes import inference_guard, interface
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier
 from passes.options import Options
@@ -45,8 +44,9 @@ def run_passes(
     is_binary_file = model.path and not text_format_of(model.path)
     size = model.size if is_binary_file else lay_out(model, Path("model.onnx")).size
     model.size = model.size or size
-    reshaped = _apply_interface(model, options)
-    counts = Indexer(model).index().node_counts if options.inline_functions else {}
+    edits_nodes = options.inline_functions or options.input_value or options.inputs is not None
+    counts = Indexer(model).index().node_counts if edits_nodes else {}
+    reshaped = interface.apply_interface(model, options)
     if options.inline_functions and model.proto.functions:
         model.proto, reshaped = inlined(model.proto), True
     original = model.proto.SerializeToString()
@@ -59,7 +59,7 @@ def run_passes(
     run.module.node_counts = counts or run.module.node_counts
     if reshaped and not (changed or options.write_shapes):
         _commit(run)
-    return run, changed or reshaped
+    return run, interface.settle_inputs(model, options) or changed or reshaped
 
 
 def _attempt(
@@ -91,7 +91,7 @@ def _attempt(
 
 def _commit(run: Run) -> None:
     options = run.options
-    fixed = bool(options.input_shape or options.dim or options.outputs)
+    fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
     with run.timed("commit"):
         commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed))
 
@@ -125,22 +125,6 @@ def _simplify(run: Run) -> None:
         # A fold that was refused may be allowed now that a rule has removed the reader in its way.
         if not run.unsettled and (run.editor.edits == folded or not frontier.has_refusals(run)):
             break
-
-
-def _apply_interface(model: StoredModel, options: Options) -> bool:
-    graph = model.proto.graph
-
-    def declared() -> list[bytes]:
-        return [info.SerializeToString() for info in (*graph.input, *graph.output)]
-
-    before = declared()
-    if options.freeze_initializers:
-        interface.freeze_initializers(model.proto)
-    if options.input_shape or options.dim:
-        interface.fix_axes(graph, options.input_shape, options.dim, options.distinct_dims)
-    if options.outputs:
-        interface.select_outputs(graph, options.outputs)
-    return declared() != before
 
 
 def _expanded(passes: dict[str, tuple[str, ...]]) -> frozenset[str]:

@@ -1,12 +1,15 @@
 """The options that change a model's inputs and outputs. They edit the protos before these are indexed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
+from typing import TypeVar
 
 from onnx import GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
 
 from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import axis_name, declared_dims, fixed_size, set_sizes
 from folding.storage.model import nodes_of, subgraphs_of
+
+Item = TypeVar("Item")
 
 
 def freeze_initializers(model: ModelProto) -> None:
@@ -21,7 +24,6 @@ def fix_axes(
     graph: GraphProto, shapes: Mapping[str, Sequence[int | str | None]], sizes: Mapping[str, int], distinct: bool
 ) -> None:
     """Give input axes a size, by input or by name. The size of a named axis holds wherever that name is used."""
-    inputs = {info.name: info for info in graph.input}
     names = dict.fromkeys(name for info in graph.input for dim in declared_dims(info) or () if (name := axis_name(dim)))
     for name in sizes:
         if name not in names:
@@ -29,7 +31,7 @@ def fix_axes(
             raise OnnxFoldError(f'no input has an axis named "{name}"{hint}; the named axes are: {listing(names)}')
     sizes = dict(sizes)
     for name, shape in shapes.items():
-        info = _input(graph, inputs, name)
+        info = input_named(graph, name)
         for axis, (dim, size) in enumerate(zip(_dims_of_rank(info, len(shape)), shape)):
             if isinstance(size, str) and fixed_size(dim) is None and not axis_name(dim):
                 dim.dim_param = size
@@ -47,8 +49,9 @@ def fix_axes(
             set_sizes(info, sizes)
 
 
-def _input(graph: GraphProto, inputs: Mapping[str, ValueInfoProto], name: str) -> ValueInfoProto:
+def input_named(graph: GraphProto, name: str) -> ValueInfoProto:
     """A blank name stands for the only input."""
+    inputs = {info.name: info for info in graph.input}
     stored = {tensor.name for tensor in graph.initializer}
     fed = [info for info in inputs.values() if info.name not in stored]
     if name in inputs or (not name and len(fed) == 1):
@@ -90,3 +93,35 @@ def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
             outputs[-1].type.tensor_type.elem_type = noted[name]
     del graph.output[:]
     graph.output.extend(outputs)
+
+
+def retain(field: MutableSequence[Item], wanted: Callable[[Item], bool]) -> None:
+    kept = list(filter(wanted, field))
+    if len(kept) < len(field):
+        del field[:]
+        field.extend(kept)
+
+
+def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
+    """With what is stored under their names."""
+    retain(graph.input, lambda info: info.name not in names)
+    retain(graph.initializer, lambda tensor: tensor.name not in names)
+    retain(graph.sparse_initializer, lambda tensor: tensor.values.name not in names)
+
+
+def names_in(graph: GraphProto) -> set[str]:
+    """Of the values in all scopes."""
+    names = set[str]()
+    for each in (graph, *(inner for node in nodes_of(graph.node) for inner in subgraphs_of(node.attribute))):
+        names.update((item.name for item in each.input), (tensor.name for tensor in each.initializer))
+        names.update(name for node in each.node for name in (*node.input, *node.output))
+    return names
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    """It is then taken."""
+    name = stem
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

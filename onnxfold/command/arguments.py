@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from folding.errors import OnnxFoldError, nearest
-from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size
+from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size, parse_values
 from onnxfold.command.peers import add_peer_flags
 
 EXAMPLES = """\
@@ -65,7 +65,10 @@ def make_parser() -> argparse.ArgumentParser:
         "--input-shape", action="extend", nargs="+", metavar="NAME:SHAPE", help="fix an input's axes (x:1x3x224x224)"
     )
     listed("--dim", "NAME=SIZE", "fix every input axis of this name (batch=1)")
+    listed("--input-value", "NAME=VALUE", "make an input a constant (sr=16000, or FILE.npy)")
+    listed("--inputs", "A,B", "keep only these values as inputs")
     listed("--outputs", "A,B", "keep only these values as outputs")
+    flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
     flag("--trust-shapes", help="believe the file's inner shape annotations")
     flag("--distinct-dims", help="do not take input axes of one name as equal")
     flag("--write-shapes", help="store the inferred shapes as value_info")
@@ -124,13 +127,14 @@ def read_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
     flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
-    keywords = {name: getattr(args, name) for name in flags.split()}
-    for name in ("only_ops", "skip_ops", "skip_passes", "outputs"):
+    keywords = {name: getattr(args, name) for name in (*flags.split(), "drop_unread_inputs")}
+    for name in ("only_ops", "skip_ops", "skip_passes", "inputs", "outputs"):
         if getattr(args, name) is not None:
             keywords[name] = parse_list(getattr(args, name))
     keywords["keep"] = [*(args.keep or ()), *parse_list(args.keep or ())]
     keywords["input_shape"] = parse_shapes(args.input_shape or ())
     keywords["dim"] = parse_dims(args.dim or ())
+    keywords["input_value"] = parse_values(args.input_value or ())
     if args.max_growth:
         keywords["max_growth"] = parse_size(args.max_growth)
     return keywords

@@ -1,7 +1,9 @@
-"""Sizes, shapes and lists as people type them."""
+"""Sizes, shapes, values and lists as people type them."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from folding.errors import OnnxFoldError
 
@@ -79,3 +81,47 @@ def parse_dims(words: Iterable[str]) -> dict[str, int]:
         if sizes.setdefault(match[1], int(match[2])) != int(match[2]):
             raise OnnxFoldError(f'two different sizes are given for "{match[1]}"')
     return sizes
+
+
+def parse_values(words: Iterable[str]) -> dict[str, object]:
+    """`NAME=VALUE`, one in each word or several with commas between them."""
+    values: dict[str, object] = {}
+    for item in (item for word in words for item in re.split(r"[,;](?=[^=,;]+=)", word)):
+        name, _, text = map(str.strip, item.partition("=") if "=" in item else item.rpartition(":"))
+        if not name or not text:
+            raise OnnxFoldError(f'"{item}" does not give an input a value: write NAME=VALUE, as in sr=16000')
+        value = _value(text)
+        if repr(values.setdefault(name, value)) != repr(value):
+            raise OnnxFoldError(f'two different values are given for "{name}"')
+    return values
+
+
+def _value(text: str) -> object:
+    """A file, one element, a list, or lists in brackets for the rows of a table."""
+    if text.lower().endswith(".npy"):
+        return Path(text).expanduser()
+    if not re.search(r"[,\[(]", text):
+        return _element(text)
+    rows: list[list[object]] = [[]]
+    for token in re.findall(r"[][()]|[^][(),\s]+", text):
+        if token in "[(":
+            rows.append([])
+        elif token not in "])":
+            rows[-1].append(_element(token))
+        elif len(rows) > 1:
+            row = rows.pop()
+            rows[-1].append(row)
+    if len(rows) > 1:
+        raise OnnxFoldError(f'"{text}" leaves a bracket open')
+    (items,) = rows
+    words = [item for item in items if isinstance(item, str)]
+    if words and len(words) < len(items):
+        raise OnnxFoldError(f'"{words[0]}" in "{text}" is not a number')
+    return items[0] if len(items) == 1 and isinstance(items[0], list) else items
+
+
+def _element(text: str) -> object:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
