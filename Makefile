@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 0
 COUNT ?= 20000
 
-.PHONY: demo test lint docs fuzz bench
+.PHONY: demo test lint docs harness fuzz bench
 
 demo: $(VENV)/.product
 	mkdir -p build
@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m manual
+
+harness: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m harness $(RULES)
 
 fuzz: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(SEED) $(COUNT)

@@ -41,6 +41,34 @@ def run(model, feeds=None):
     return session(model).run(None, feeds or {})
 
 
+def with_checked_concats(model):
+    """Beside each Concat, put one of non-empty tensors: onnxruntime does not check the shapes of empty ones."""
+    strict = onnx.ModelProto.FromString(model.SerializeToString())
+    for body in (strict.graph, *strict.functions):
+        _guard_concats(body.node)
+    return strict
+
+
+def _guard_concats(nodes):
+    result = []
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _guard_concats(attribute.g.node)
+        result.append(node)
+        if node.op_type == "Concat":
+            stem = f"{node.output[0]}_guard"
+            result.append(helper.make_node("Constant", [], [stem], value=helper.make_tensor("", 7, [], [1])))
+            for i, name in enumerate(node.input):
+                result.append(helper.make_node("Shape", [name], [f"{stem}_shape{i}"]))
+                result.append(helper.make_node("Add", [f"{stem}_shape{i}", stem], [f"{stem}_larger{i}"]))
+                result.append(helper.make_node("ConstantOfShape", [f"{stem}_larger{i}"], [f"{stem}_{i}"]))
+            parts = [f"{stem}_{i}" for i in range(len(node.input))]
+            result.append(helper.make_node("Concat", parts, [f"{stem}_all"], axis=node.attribute[0].i))
+    del nodes[:]
+    nodes.extend(result)
+
+
 def assert_same(got, want, tolerance=0.0):
     """Equal in dtype, shape and values. A tolerance is relative, with an absolute term on the scale of the values."""
     if isinstance(want, list):

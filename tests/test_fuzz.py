@@ -1,8 +1,12 @@
 """A short, seeded stretch of the fuzzer."""
 
+from itertools import product
+
+import onnx
 import pytest
 
-from fuzzing.cases import check_seed
+from fuzzing.cases import check_seed, valid_feeds
+from oracle import keeps_promises, random_feeds
 
 
 @pytest.mark.parametrize("first", range(0, 400, 50))
@@ -12,7 +16,23 @@ def test_random_graphs_keep_the_promises(first):
     assert len(set().union(*filter(None, outcomes))) > 10
 
 
-@pytest.mark.parametrize("seed", [1496, 2448, 2936, 13548, 14456, 14884, 16655, 17645, 54136])
-def test_graphs_that_are_hard_to_settle_in_one_run(seed):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("1496", {"exact": True}),
+        ("2448", {"exact": True}),
+        ("2936", {}),
+        ("13548", {}),
+        ("14456", {"skip_passes": ["merge"]}),
+        ("14884", {"skip_passes": ["merge"]}),
+        ("16655", {"skip_ops": ["Reshape", "Add"]}),
+        ("17645", {}),
+        ("54136", {"max_growth": 1 << 20}),
+    ],
+)
+def test_graphs_that_are_hard_to_settle_in_one_run(name, options, root):
     """Outputs that are priced together, folds that get cheaper or safe, and shape values that a new route repeats."""
-    assert check_seed(seed) is not None
+    model = onnx.parser.parse_model((root / f"tests/fuzzing/unsettled/{name}.onnxtxt").read_text())
+    feeds = valid_feeds(model, [random_feeds(model, dict(zip("nmk", own))) for own in product(range(1, 5), repeat=3)])
+    assert feeds
+    keeps_promises(model, feeds[:4], **options)

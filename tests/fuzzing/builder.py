@@ -12,6 +12,7 @@ from onnx import ValueInfoProto, helper, numpy_helper
 
 import oracle
 
+MAX, MIN = 2**63 - 1, -(2**63)
 _LIST_AS_INPUT_FROM = {
     "Squeeze": 13,
     "Unsqueeze": 13,

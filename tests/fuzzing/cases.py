@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import helper
 
 import oracle
 from fuzzing.builder import Builder, info_of
-from fuzzing.patterns import PATTERNS
+from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"distinct_dims": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
@@ -27,7 +27,7 @@ def random_case(seed):
         return [(rng.integers(-4, 5, [sizes.get(d, d) for d in dims]) / 2).astype(np.float32) for dims in declared]
 
     inputs = [b.define(sample) for sample in draw(sizes)]
-    b.grow(PATTERNS, b.between(2, 9))
+    b.grow(all_patterns(), b.between(2, 9))
     results = [var for var in b.everything.values() if isinstance(var.sample, np.ndarray)]
     read = {name for node in b.nodes for name in node.input}
     computed = {name for node in b.nodes if node.op_type not in ("Constant", "Squeeze") for name in node.output}
@@ -52,34 +52,10 @@ def _as_function(model):
     return model
 
 
-def _guard_concats(nodes):
-    """Beside each Concat, put one of non-empty tensors: onnxruntime does not check the shapes of empty ones."""
-    result = []
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _guard_concats(attribute.g.node)
-        result.append(node)
-        if node.op_type == "Concat":
-            stem = f"{node.output[0]}_guard"
-            result.append(helper.make_node("Constant", [], [stem], value=helper.make_tensor("", 7, [], [1])))
-            for i, name in enumerate(node.input):
-                result.append(helper.make_node("Shape", [name], [f"{stem}_shape{i}"]))
-                result.append(helper.make_node("Add", [f"{stem}_shape{i}", stem], [f"{stem}_larger{i}"]))
-                result.append(helper.make_node("ConstantOfShape", [f"{stem}_larger{i}"], [f"{stem}_{i}"]))
-            parts = [f"{stem}_{i}" for i in range(len(node.input))]
-            result.append(helper.make_node("Concat", parts, [f"{stem}_all"], axis=node.attribute[0].i))
-    del nodes[:]
-    nodes.extend(result)
-
-
 def valid_feeds(model, feed_sets):
-    strict = ModelProto.FromString(model.SerializeToString())
-    for body in (strict.graph, *strict.functions):
-        _guard_concats(body.node)
     valid = []
     with suppress(*oracle.RUNTIME_ERRORS):
-        session = oracle.session(strict)
+        session = oracle.session(oracle.with_checked_concats(model))
         for feeds in feed_sets:
             with suppress(*oracle.RUNTIME_ERRORS):
                 session.run(None, feeds)

@@ -1,0 +1,1 @@
+"""Each module here is found by the harness. One subject to a module."""
