@@ -6,11 +6,14 @@ CALL_DEPTH = 16  # nested calls of local functions that are looked into
 RANK = 32  # of a tensor that is evaluated or whose shape is tracked
 
 RESULT_BYTES = 64 << 20  # of one result, unless its inputs or the allowance for growth are larger
-HELD_RESULTS = 6  # all results held in memory together, in multiples of the limit for one
-WORK = 4 * 10**9  # multiply-adds or element visits in one evaluation
+HELD_RESULTS = 6  # all results that cannot be computed again, in multiples of the limit for one
+CHAIN_STEPS = 12  # kernels behind a result that is computed again, rather than held
+
+WORK = 6 * 10**9  # elementary operations of a whole run, each about a nanosecond
+WORK_PER_BYTE = 32  # more for each byte of the model, so that work in proportion to the weights is always done
+VISIT_WORK = 50_000  # what it counts to visit a node once more, in a constant loop or a call
 
 LOOP_STEPS = 1024  # iterations of one constant Loop or Scan
-BODY_VISITS = 200_000  # nodes visited in one sweep while running loops and looking into calls
 
 SHAPE_VALUE_ELEMENTS = 64  # of a tensor whose elements are tracked symbolically
 EXPRESSION_SIZE = 24  # factors and terms of one symbolic dim; a larger one is a fresh unknown

@@ -33,10 +33,10 @@ class Policy(NamedTuple):
 
 
 class Numbering:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, model_bytes: int) -> None:
         self.policy = policy
         self.facts = FactTable()
-        self.evaluator = Evaluator(policy.settings)
+        self.evaluator = Evaluator(policy.settings, model_bytes)
         self.numbers: dict[Hashable, Results] = {}  # by operation and input facts
         self.certain = False  # whether the node being visited runs whenever the model does
         self.seconds: dict[str, float] = defaultdict(float)  # by op type

@@ -23,12 +23,11 @@ _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes 
 
 class Sweep(Numbering):
     def __init__(self, indexer: Indexer, policy: Policy, tick: Callable[[int], None] | None = None) -> None:
-        super().__init__(policy)
+        super().__init__(policy, indexer.module.model.size)
         self.indexer = indexer
         self.taken: dict[Node, Graph] = {}  # for each If whose condition is known, the branch that runs
         self.impure: NotChanged | None = None  # why the nodes visited since it was reset cannot be folded or merged
         self.visits = 0
-        self.spent = 0  # visits that the graph's own size does not account for
         self._bodies: dict[Hashable, Graph | None] = {}
         self._active: list[Graph] = []
         self._loop_depth = 0
@@ -39,7 +38,6 @@ class Sweep(Numbering):
         self.numbers.clear()
         self.taken.clear()
         self._bodies.clear()
-        self.spent = 0
         for body in module.functions.values():
             self.graph(body, [Fact() for _ in body.inputs])
         proto = module.graph.proto
@@ -178,12 +176,8 @@ class Sweep(Numbering):
 
     def _step(self, body: Graph, inputs: Sequence[Fact]) -> list[Fact]:
         """Sweep a body once more, at the expense of the run's budget."""
-        if self.spent > limits.BODY_VISITS:
-            raise NotChanged(Reason.TOO_MUCH_WORK, f"loops and calls have used up {limits.BODY_VISITS:,} node visits")
-        before = self.visits - self.spent
-        outputs = self.graph(body, inputs)
-        self.spent = self.visits - before + 1
-        return outputs
+        self.evaluator.budget.spend(limits.VISIT_WORK * (1 + sum(1 for _ in body.walk())))
+        return self.graph(body, inputs)
 
     def _call(self, node: Node, inputs: Sequence[Fact | None]) -> Results | None:
         """The facts that a function's body gives for these arguments."""

@@ -13,12 +13,25 @@ from folding.dtypes import Array
 from folding.errors import NotChanged, Reason, require
 
 
+class Budget:
+    """The work that a whole run may still do, in elementary operations. It grows with the model."""
+
+    def __init__(self, model_bytes: int) -> None:
+        self.total = self.left = limits.WORK + limits.WORK_PER_BYTE * model_bytes
+
+    def spend(self, work: int) -> None:
+        detail = "it would take {:,} operations, and {:,} are left of the {:,} that a run may take"
+        require(work <= self.left, Reason.TOO_MUCH_WORK, detail, work, self.left, self.total)
+        self.left -= work
+
+
 class KernelSettings(NamedTuple):
     """What the run allows the kernel that is being evaluated."""
 
     exact: bool = False
     result_bytes: int = limits.RESULT_BYTES
     rank: int | None = None  # the device that sharded operators are specialised for
+    budget: Budget | None = None  # None while a result that has been paid for is computed again
 
 
 class Poisoned(NamedTuple):
@@ -42,7 +55,10 @@ def reserve(shape: Sequence[int], dtype: DTypeLike) -> None:
 
 
 def spend(work: int) -> None:
-    require(work <= limits.WORK, Reason.TOO_MUCH_WORK, "it would take {:,} operations to evaluate", work)
+    """Pay for work before it is done. What takes no longer than a visit of the node is free."""
+    budget = SETTINGS.get().budget
+    if budget and work > limits.VISIT_WORK:
+        budget.spend(work)
 
 
 def inexact(what: str) -> None:

@@ -1,76 +1,172 @@
 """Run a kernel on constant tensors: check the signature, carry poison along, and keep weights on disk."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from folding import limits
-from folding.dtypes import CODES, DOUBLE, FLOAT, NAMES, NUMPY, STRING, Array, is_lossless
-from folding.errors import Reason, require
-from folding.kernels.checks import SETTINGS, KernelSettings, Poisoned, broadcast_shape, reserve
+from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array
+from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.kernels.checks import SETTINGS, Budget, KernelSettings, Poisoned, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
 from folding.ops.operations import Operation
-from folding.storage.tensors import ArrayTensor, DeferredTensor, StreamedTensor, Tensor
+from folding.storage.cached import CachedTensor, RecentResults
+from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor, Tensor
 
 Constant = Tensor | list[Tensor]  # a list is a sequence
+Call = Callable[..., list[Any]]
 
-_DEFERRED_FROM = 256 << 10  # bytes; smaller results of weights are simply kept
-_DEFERRED_STEPS = 8  # a longer chain is kept too, or each link would compute all those before it
+_LARGE = 256 << 10  # bytes; smaller results are simply kept
+_PRODUCTS = ("MatMul", "Gemm", "Einsum")  # their results may be far larger than their operands
 
 
 class Evaluator:
-    def __init__(self, settings: KernelSettings) -> None:
+    """Evaluates each operation on the same tensors once, however many sweeps ask."""
+
+    def __init__(self, settings: KernelSettings, model_bytes: int) -> None:
         self.settings = settings
-        self._held = 0  # bytes of large results in memory
+        self.budget = Budget(model_bytes)
+        self._model_bytes = model_bytes
+        self._answers: dict[Hashable, list[Constant] | NotChanged] = {}
+        self._recent = RecentResults(settings.result_bytes)
+        self._held = 0  # bytes of large results that cannot be released
 
     def evaluate(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         """The outputs of an operation, or `NotChanged`."""
+        key = (operation, *[tuple(item) if isinstance(item, list) else item for item in inputs])
+        answer = self._answers.get(key)
+        if answer is None:
+            try:
+                answer = self._outputs(operation, inputs)
+            except NotChanged as refusal:
+                answer = refusal_from(refusal)
+            self._answers[key] = answer
+        if isinstance(answer, NotChanged):
+            raise refusal_from(answer)
+        return answer
+
+    def _outputs(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         tensors = [t for item in inputs if item is not None for t in (item if isinstance(item, list) else [item])]
         dtypes = operation.output_dtypes(tuple(None if i is None else getattr(i, "dtype", 0) for i in inputs))
         kernel = find_kernel(operation.kind, operation.version)
-        weight = sum(tensor.nbytes for tensor in tensors)
-        # Work on weights may be as large as they are, and widen them; a broadcast of a constant is no weight.
-        weights = sum(tensor.nbytes for tensor in tensors if _is_weight(tensor)) if weight >= _DEFERRED_FROM else 0
-        settings = (
-            self.settings._replace(result_bytes=max(self.settings.result_bytes, 8 * weights))
-            if weights
-            else self.settings
-        )
-        call = _bound(operation, kernel, dtypes, settings)
-        if kernel.elementwise:
-            require(len(tensors) == sum(i is not None for i in inputs), Reason.DTYPE_MISMATCH, "an input is a sequence")
+        has_sequence = any(isinstance(item, list) for item in inputs)
+        require(not (kernel.elementwise and has_sequence), Reason.DTYPE_MISMATCH, "an input is a sequence")
+        # Work on weights may be as large as they are, and widen them.
+        weights = sum(tensor.nbytes for tensor in tensors if tensor.is_weight)
+        limit = max(self.settings.result_bytes, 8 * min(weights, self._model_bytes))
+        settings = KernelSettings(self.settings.exact, limit, self.settings.rank)
+        call = _bound(operation, kernel, dtypes, settings._replace(budget=self.budget))
         if any(tensor.poison is not None for tensor in tensors):
+            self._spend(sum(tensor.work + prod(tensor.shape) for tensor in tensors))
             return _with_poison(operation, kernel, call, inputs)
-        deferrable = weights and sum(t.steps for t in tensors) < _DEFERRED_STEPS and len(tensors) == len(inputs)
-        deferrable = deferrable and not any(isinstance(item, list) for item in inputs)
-        if deferrable and kernel.elementwise and (streamed := _streamed(operation, call, tensors, settings)):
-            return [streamed]
-        # A view only needs the shape of a weight that has yet to be computed.
-        probe = bool(deferrable and kernel.view and tensors[0].steps)
-        arrays = [_blank(tensors[0]) if probe and not i else _argument(item) for i, item in enumerate(inputs)]
-        results: list[Constant] = []
-        for position, result in enumerate(call(*arrays)):
+        if has_sequence:
+            return self._whole(call, None, inputs, tensors)
+        again = _without_gaps(_bound(operation, kernel, dtypes, settings), inputs)
+        if kernel.view and not operation.domain and (tensors[0].is_weight or tensors[0].steps) and tensors[0].nbytes:
+            from folding.kernels.streaming import rearranged
+
+            views = rearranged(operation, again, [item for item in inputs if not isinstance(item, list)])
+            return [self._settled(view, WEIGHT_BYTES) for view in views]
+        is_large = weights >= _LARGE or (operation.kind in _PRODUCTS and sum(t.nbytes for t in tensors) >= WEIGHT_BYTES)
+        if is_large and (result := self._streamed(operation, kernel, again, tensors, limit)):
+            return [result]
+        return self._whole(call, again, inputs, tensors)
+
+    def _streamed(
+        self, operation: Operation, kernel: Kernel, call: Call, tensors: Sequence[Tensor], limit: int
+    ) -> Tensor | None:
+        from folding.kernels.streaming import Undefined, may_refuse, streamed
+
+        result = streamed(operation, kernel, call, tensors)
+        if result is None:
+            return None
+        limit = max(limit, 2 * self._model_bytes)  # a product of adapters is as large as a weight that it does not read
+        detail = "the result would take {:,} bytes, over the limit of {:,}"
+        require(result.nbytes <= limit, Reason.TOO_LARGE, detail, result.nbytes, limit)
+        try:
+            # What is far smaller than its operands is kept: they would be read again for each block that needs it.
+            settled = self._settled(result, max(_LARGE, max(tensor.nbytes for tensor in tensors) // 64))
+            if settled is result and may_refuse(operation, tensors[0].dtype, result.dtype):
+                self._spend(result.work)
+                deque(result.blocks(), maxlen=0)
+            elif settled is result:
+                self._spend(result.work - sum(tensor.work for tensor in tensors))
+        except Undefined:
+            return None
+        return settled
+
+    def _settled(self, tensor: Tensor, lazy_from: int) -> Tensor:
+        """A tensor that is computed when it is read, or its values if it is small or ends a long chain."""
+        if tensor.nbytes >= lazy_from and tensor.steps <= limits.CHAIN_STEPS:
+            return tensor
+        if not tensor.nbytes:
+            return ArrayTensor(np.empty(tensor.shape, NUMPY[tensor.dtype]))
+        self._hold(tensor.nbytes)
+        self._spend(tensor.work)
+        array = tensor.array()
+        return ArrayTensor(array if array.flags.owndata else array.copy())  # a view would keep its base alive
+
+    def _whole(
+        self, call: Call, again: Call | None, inputs: Sequence[Constant | None], tensors: Sequence[Tensor]
+    ) -> list[Constant]:
+        self._spend(sum(tensor.work for tensor in tensors))
+        before = self.budget.left
+        outputs = call(*map(_argument, inputs))
+        work, results = before - self.budget.left, list[Constant]()
+        releasable = sum(tensor.steps for tensor in tensors) < limits.CHAIN_STEPS
+        for position, result in enumerate(outputs):
             if isinstance(result, list):
-                results.append([self._kept(item, arrays, tensors) for item in result])
-            elif probe or (deferrable and _is_large_copy(result, arrays)):
-                results.append(DeferredTensor(CODES[result.dtype], result.shape, _output(call, position), tensors))
+                results.append([self._kept(item) for item in result])
+            elif again and releasable and _is_large(result) and result.dtype != object:
+                self._spend(result.size)
+                results.append(CachedTensor(result, _output(again, position), tensors, work, self._recent))
             else:
-                results.append(self._kept(result, arrays, tensors))
-        for tensor in tensors if weights else ():
-            tensor.release()
+                results.append(self._kept(result))
         return results
 
-    def _kept(self, result: Array | Poisoned, arrays: Sequence[Any], tensors: Sequence[Tensor]) -> Tensor:
-        if isinstance(result, Poisoned):
-            return ArrayTensor(result.values, poison=result.undefined)
-        if result.nbytes >= _DEFERRED_FROM and 0 not in result.strides and not _is_view(result, arrays):
-            limit = limits.HELD_RESULTS * max(self.settings.result_bytes, result.nbytes)
-            require(self._held + result.nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
-            self._held += result.nbytes
-        on_disk = tensors and tensors[0].sources and _is_view(result, arrays)
-        return ArrayTensor(result, tensors[0].sources if on_disk else ())
+    def _kept(self, result: Array | Poisoned) -> Tensor:
+        values, poison = result if isinstance(result, Poisoned) else (result, None)
+        if _is_large(values):
+            self._spend(values.size)
+            self._hold(values.nbytes)
+        return ArrayTensor(values, poison)
+
+    def _hold(self, nbytes: int) -> None:
+        if nbytes >= _LARGE:
+            limit = limits.HELD_RESULTS * max(self.settings.result_bytes, nbytes)
+            require(self._held + nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
+            self._held += nbytes
+
+    def _spend(self, work: int) -> None:
+        if work > limits.VISIT_WORK:
+            self.budget.spend(work)
+
+
+def _is_large(result: Array | Poisoned) -> bool:
+    """A broadcast is not: it takes no memory."""
+    if isinstance(result, Poisoned) or result.nbytes < _LARGE:
+        return False
+    return all(stride or size == 1 for stride, size in zip(result.strides, result.shape))
+
+
+def _output(call: Call, position: int) -> Callable[..., Array]:
+    return lambda *arrays: np.asarray(call(*arrays)[position])
+
+
+def _without_gaps(call: Call, inputs: Sequence[Constant | None]) -> Call:
+    """The call as a function of only those inputs that are given."""
+    gaps = [position for position, item in enumerate(inputs) if item is None]
+
+    def filled(*given: Array) -> list[Any]:
+        arrays: list[Array | None] = list(given)
+        for position in gaps:
+            arrays.insert(position, None)
+        return call(*arrays)
+
+    return filled
 
 
 def keywords_of(operation: Operation, kernel: Kernel) -> dict[str, Any]:
@@ -78,9 +174,7 @@ def keywords_of(operation: Operation, kernel: Kernel) -> dict[str, Any]:
     return {name: value for name, value in (operation.attributes | context).items() if name in kernel.keywords}
 
 
-def _bound(
-    operation: Operation, kernel: Kernel, dtypes: Sequence[int], settings: KernelSettings
-) -> Callable[..., list[Any]]:
+def _bound(operation: Operation, kernel: Kernel, dtypes: Sequence[int], settings: KernelSettings) -> Call:
     """The kernel as a function from input arrays to a list of outputs that have the schema's dtypes."""
     keywords = keywords_of(operation, kernel)
 
@@ -117,59 +211,7 @@ def _argument(item: Constant | None) -> Any:
     return None if item is None else [tensor.array() for tensor in item] if isinstance(item, list) else item.array()
 
 
-def _blank(tensor: Tensor) -> Array:
-    return np.broadcast_to(np.zeros((), NUMPY[tensor.dtype]), tensor.shape)
-
-
-def _output(call: Callable[..., list[Any]], position: int) -> Callable[..., Array]:
-    return lambda *arrays: np.asarray(call(*arrays)[position])
-
-
-def _is_weight(tensor: Tensor) -> bool:
-    """Whether its values come from the model's own bytes, and can be had again at no cost in memory."""
-    return bool(tensor.sources) or not isinstance(tensor, ArrayTensor)
-
-
-def _is_view(result: Array, arrays: Sequence[Any]) -> bool:
-    return bool(arrays) and isinstance(arrays[0], np.ndarray) and np.may_share_memory(result, arrays[0])
-
-
-def _is_large_copy(result: Array | Poisoned, arrays: Sequence[Any]) -> bool:
-    if isinstance(result, Poisoned) or result.dtype == object:
-        return False
-    return result.nbytes >= _DEFERRED_FROM and not _is_view(result, arrays)
-
-
-def _streamed(
-    operation: Operation, call: Callable[..., list[Any]], tensors: Sequence[Tensor], settings: KernelSettings
-) -> Tensor | None:
-    """An elementwise result that is computed a block at a time, or None if it has to be held whole."""
-    shape = broadcast_shape(*(tensor.shape for tensor in tensors))
-    if not all(tensor.streams for tensor in tensors) or not 0 < prod(shape) <= settings.result_bytes // 8:
-        return None
-    corner = call(*(tensor.part((slice(0, 1),) * len(tensor.shape)) for tensor in tensors))[0]
-    if isinstance(corner, Poisoned) or corner.dtype == object:
-        return None
-    source, dtype = tensors[0].dtype, CODES[corner.dtype]
-    if dtype not in (FLOAT, DOUBLE) or not (
-        operation.kind in ("Add", "Sub", "Mul", "Div") or (operation.kind == "Cast" and is_lossless(source, dtype))
-    ):
-        # Whether the kernel refuses depends on the values, so they are all computed once, and dropped.
-        poisoned: list[bool] = []
-
-        def trial(*arrays: Array) -> Array:
-            result = call(*arrays)[0]
-            poisoned.append(isinstance(result, Poisoned))
-            return np.asarray(result.values if poisoned[-1] else result)
-
-        if any(poisoned[-1] for _ in StreamedTensor(dtype, shape, trial, tensors).blocks()):
-            return None
-    return StreamedTensor(dtype, shape, _output(call, 0), tensors)
-
-
-def _with_poison(
-    operation: Operation, kernel: Kernel, call: Callable[..., list[Any]], inputs: Sequence[Constant | None]
-) -> list[Constant]:
+def _with_poison(operation: Operation, kernel: Kernel, call: Call, inputs: Sequence[Constant | None]) -> list[Constant]:
     """Undefined elements flow through elementwise ops and views, and Where may discard them."""
     arrays = [_argument(item) for item in inputs]
     masks = [item.poison if isinstance(item, Tensor) else None for item in inputs]

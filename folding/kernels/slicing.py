@@ -67,13 +67,25 @@ def sliced_axes(rank: int, lengths: Sequence[int], axes: Sequence[int] | None) -
 def slice_(
     data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None, *, version: int
 ) -> Array:
+    return take(data, slice_window(data.shape, starts, ends, axes, steps, version=version))
+
+
+def slice_window(
+    shape: Sequence[int],
+    starts: Array,
+    ends: Array,
+    axes: Array | None = None,
+    steps: Array | None = None,
+    *,
+    version: int,
+) -> Window:
     first, last = integers(starts, "starts"), integers(ends, "ends")
     strides = [1] * len(first) if steps is None else integers(steps, "steps")
     listed = None if axes is None else integers(axes, "axes")
-    window = [range(size) for size in data.shape]
-    for i, axis in enumerate(sliced_axes(data.ndim, [len(first), len(last), len(strides)], listed)):
-        window[axis] = clamped(first[i], last[i], strides[i], data.shape[axis], axis, version)
-    return take(data, window)
+    window = [range(size) for size in shape]
+    for i, axis in enumerate(sliced_axes(len(shape), [len(first), len(last), len(strides)], listed)):
+        window[axis] = clamped(first[i], last[i], strides[i], shape[axis], axis, version)
+    return window
 
 
 def split_sizes(size: int, split: Sequence[int] | None, count: int, num_outputs: int | None, version: int) -> list[int]:

@@ -9,7 +9,7 @@ from folding.errors import OnnxFoldError
 from folding.storage.files import Source, Span
 from folding.storage.model import Entry, StoredModel, tensors_of
 from folding.storage.tensors import RawTensor
-from folding.storage.wire import Chunk
+from folding.storage.wire import VARINT_FIELDS, Chunk
 
 _EXTERNAL_FROM = 1024  # bytes; runtimes need small tensors, such as shapes, in the model itself
 
@@ -78,7 +78,8 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     for tensor in tensors_of(proto, initializers_only=True) if everything else ():
-        if tensor.data_type != STRING and not model.entry(tensor.raw_data) and tensor.ByteSize() >= _EXTERNAL_FROM:
+        entry = model.entry(tensor.raw_data)
+        if tensor.data_type != STRING and not entry and tensor.ByteSize() >= _EXTERNAL_FROM:
             values = model.tensor(tensor, tensor.name)
             for field in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                 tensor.ClearField(field)
@@ -94,7 +95,7 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
         entry = model.entry(tensor.raw_data)
         if not entry or not (entry.external or everything) or entry.payload.nbytes < _EXTERNAL_FROM:
             continue
-        payload = entry.payload
+        payload = model.tensor(tensor, tensor.name) if entry.field in VARINT_FIELDS else entry.payload
         if thrifty and payload not in model.tied and payload.nbytes < 1000 * (reference - entry.reference):
             continue
         if payload not in offsets:

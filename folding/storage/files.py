@@ -4,7 +4,7 @@ import mmap
 import os
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -27,7 +27,7 @@ class Source:
         self.path = path.absolute()
         self.size = status.st_size
         self._identity = _identity(status)
-        self._map: mmap.mmap | None = None
+        self._map: Callable[[], mmap.mmap | None] = lambda: None  # a weak reference: it lasts as long as its views
         self._held: BinaryIO | None = None
 
     def hold(self) -> None:
@@ -51,13 +51,14 @@ class Source:
 
     def mapped(self) -> mmap.mmap:
         with self._opened() as file:
-            if self._map is None:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                _maps.add(self._map)
-        return self._map
+            if (data := self._map()) is None:
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._map = weakref.ref(data)
+                _maps.add(data)
+        return data
 
     def view(self, offset: int, length: int) -> bytes | memoryview:
-        if self._map is not None or (length >= _MAPPED_FROM and len(_maps) < _MOST_MAPS):
+        if length >= _MAPPED_FROM and (self._map() is not None or len(_maps) < _MOST_MAPS):
             return memoryview(self.mapped())[offset : offset + length]
         with self._opened() as file:
             file.seek(offset)
@@ -65,8 +66,8 @@ class Source:
 
     def release(self) -> None:
         """Give back the pages that have been read through the map. Views stay valid."""
-        if self._map is not None and hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
+        if (data := self._map()) is not None and hasattr(mmap, "MADV_DONTNEED"):
+            data.madvise(mmap.MADV_DONTNEED)
 
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         end = offset + length
@@ -99,6 +100,13 @@ class Span(NamedTuple):
 
     def write(self, out: BinaryIO) -> None:
         self.source.copy(self.offset, self.nbytes, out)
+
+
+def is_mapped(array: object) -> bool:
+    """Whether an array is a view of a file."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return isinstance(array, memoryview) and isinstance(array.obj, mmap.mmap)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from folding import limits
-from folding.dtypes import NAMES, NUMPY, STRING, stored_bytes
+from folding.dtypes import NAMES, NUMPY, PACKED_BITS, STRING, stored_bytes
 from folding.errors import OnnxFoldError
 from folding.storage.elements import array_of, encoded, typed_field
 from folding.storage.files import Span
 from folding.storage.tensors import ArrayTensor, RawTensor, Tensor
-from folding.storage.wire import RAW_DATA, header
+from folding.storage.varints import VarintTensor
+from folding.storage.wire import RAW_DATA, VARINT_FIELDS, header
 
 SET_ASIDE_FROM = 4096  # bytes
 TOKEN_BYTES = 24
@@ -64,11 +65,14 @@ class StoredModel:
             return _from_typed_field(proto, name)
         raw = proto.raw_data
         entry = self.entry(raw)
+        if entry and entry.field in VARINT_FIELDS:
+            return _from_varints(proto, name, entry)
         have, need = entry.payload.nbytes if entry else len(raw), stored_bytes(dtype, shape)
         if have != need:
             raise OnnxFoldError(f'tensor "{name}" has {have} bytes, but {NAMES[dtype]}{list(shape)} takes {need}')
-        data = entry.payload if entry else raw
-        return data if isinstance(data, Tensor) else RawTensor(dtype, shape, data)
+        if entry and entry.field == RAW_DATA and isinstance(entry.payload, Tensor):
+            return entry.payload
+        return RawTensor(dtype, shape, _bytes_or_span(entry) if entry else raw)
 
     def fill(self, proto: TensorProto, tensor: Tensor) -> None:
         """Make an empty TensorProto stand for a tensor. Large values are not computed yet."""
@@ -102,6 +106,20 @@ class StoredModel:
             elif entry:
                 proto.ClearField("raw_data")
                 proto.MergeFromString(header(entry.field, entry.payload.nbytes) + entry.payload.tobytes())
+
+
+def _bytes_or_span(entry: Entry) -> bytes | Span:
+    return entry.payload if isinstance(entry.payload, Span) else entry.payload.tobytes()
+
+
+def _from_varints(proto: TensorProto, name: str, entry: Entry) -> Tensor:
+    dtype, shape = proto.data_type, tuple(proto.dims)
+    data = RawTensor(TensorProto.UINT8, (entry.payload.nbytes,), _bytes_or_span(entry))
+    tensor = VarintTensor(dtype, shape, entry.field, data, name)
+    count = tensor.count if typed_field(dtype)[0] == VARINT_FIELDS[entry.field] else 0
+    if count != (tensor.nbytes if PACKED_BITS.get(dtype) in (2, 4) else prod(shape)):  # those share a number
+        raise OnnxFoldError(f'tensor "{name}" has {count} values, which do not fill {list(shape)}')
+    return tensor
 
 
 def _from_typed_field(proto: TensorProto, name: str) -> Tensor:

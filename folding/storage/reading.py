@@ -12,6 +12,7 @@ from folding.storage import wire
 from folding.storage.external import attach_external_data
 from folding.storage.files import Source, Span
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel, tensors_of
+from folding.storage.tensors import RawTensor
 from folding.storage.text import parse_text, text_format_of
 
 # What is often found under the name of a model, by the offset and bytes that give it away.
@@ -58,11 +59,9 @@ def _read_binary(model: StoredModel, source: Source, path: Path) -> bytes:
     data = source.mapped()
 
     def set_aside(at: int, end: int) -> list[wire.Chunk]:
-        kinds = (wire.FLOAT_DATA, wire.RAW_DATA, wire.DOUBLE_DATA)
-        found = [field for field in wire.fields(data, at, end) if abs(field[0]) in kinds]
         chunks: list[wire.Chunk]
-        match found:
-            case [(number, start, content, stop)] if stop - content >= SET_ASIDE_FROM:
+        match wire.payload_field(data, at, end):
+            case (number, start, content, stop) if stop - content >= SET_ASIDE_FROM:
                 token = model.set_aside(Entry(Span(source, content, stop - content), number))
                 chunks = [data[at:start], wire.header(wire.RAW_DATA, len(token)), token, data[stop:end]]
             case _:
@@ -98,10 +97,28 @@ def adopt_model(proto: ModelProto) -> StoredModel:
     copy = ModelProto()
     copy.CopyFrom(proto)
     for tensor in tensors_of(copy):
-        if tensor.data_location == TensorProto.EXTERNAL and not tensor.HasField("raw_data"):
-            raise OnnxFoldError(f'the data of tensor "{tensor.name}" is in another file: pass the path of the model')
-        raw = tensor.raw_data
-        if len(raw) >= SET_ASIDE_FROM and tensor.data_type in NUMPY and tensor.data_type != STRING:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            if not tensor.HasField("raw_data"):
+                raise OnnxFoldError(
+                    f'the data of tensor "{tensor.name}" is in another file: pass the path of the model'
+                )
+            tensor.ClearField("external_data")  # it was only marked for a save that has not happened
+            tensor.ClearField("data_location")
+        if tensor.data_type not in NUMPY or tensor.data_type == STRING:
+            continue
+        if not tensor.HasField("raw_data"):
+            _set_typed_field_aside(model, tensor)
+        elif len(tensor.raw_data) >= SET_ASIDE_FROM:
             tensor.raw_data = model.set_aside(Entry(model.tensor(tensor, tensor.name)))
     model.proto.CopyFrom(copy)  # a message keeps the memory of overwritten fields; its copy does not
     return model
+
+
+def _set_typed_field_aside(model: StoredModel, tensor: TensorProto) -> None:
+    data = tensor.SerializeToString()
+    match len(data) >= SET_ASIDE_FROM and wire.payload_field(data, 0, len(data)):
+        case (number, start, content, stop) if stop - content >= SET_ASIDE_FROM:
+            tensor.ParseFromString(data[:start] + data[stop:])
+            tensor.raw_data = model.set_aside(
+                Entry(RawTensor(TensorProto.UINT8, (stop - content,), data[content:stop]), number)
+            )

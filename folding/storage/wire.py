@@ -5,6 +5,7 @@ Reading swaps each large payload for a short token before protobuf parses the re
 
 import mmap
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import BinaryIO, Protocol
 
 from google.protobuf.message import DecodeError
@@ -14,6 +15,7 @@ from folding import limits
 Buffer = bytes | mmap.mmap
 
 FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10  # fields of TensorProto; packed floats are laid out like raw data
+VARINT_FIELDS = {5: "int32_data", 7: "int64_data", 11: "uint64_data"}
 
 # For each message on the way to a tensor: the field numbers that lead on, and to which message.
 _ROUTES: dict[str, dict[int, str]] = {
@@ -96,6 +98,13 @@ def fields(data: Buffer, at: int, end: int, shortest: int = 0) -> Iterator[Field
                 yield (tag >> 3 if tag & 7 == _DELIMITED else -(tag >> 3)), start, content, at
     except IndexError:
         raise DecodeError("it ends in the middle of a field") from None
+
+
+def payload_field(data: Buffer, at: int, end: int) -> Field | None:
+    """The field that holds a tensor's numbers, if they are all in one, end to end."""
+    kinds = (FLOAT_DATA, RAW_DATA, DOUBLE_DATA, *VARINT_FIELDS)
+    found = list(islice((field for field in fields(data, at, end) if abs(field[0]) in kinds), 2))
+    return found[0] if len(found) == 1 and found[0][0] > 0 else None
 
 
 def splice(
