@@ -10,7 +10,7 @@ HELD_RESULTS = 6  # all results that cannot be computed again, in multiples of t
 CHAIN_STEPS = 12  # kernels behind a result that is computed again, rather than held
 
 WORK = 6 * 10**9  # elementary operations of a whole run, each about a nanosecond
-WORK_PER_BYTE = 32  # more for each byte of the model, so that work in proportion to the weights is always done
+WORK_PER_BYTE = 64  # more for each byte of the model, so that work in proportion to the weights is always done
 VISIT_WORK = 50_000  # what it counts to visit a node once more, in a constant loop or a call
 
 LOOP_STEPS = 1024  # iterations of one constant Loop or Scan

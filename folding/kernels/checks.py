@@ -18,11 +18,15 @@ class Budget:
 
     def __init__(self, model_bytes: int) -> None:
         self.total = self.left = limits.WORK + limits.WORK_PER_BYTE * model_bytes
+        self.asked = 0  # with what was free
 
     def spend(self, work: int) -> None:
-        detail = "it would take {:,} operations, and {:,} are left of the {:,} that a run may take"
-        require(work <= self.left, Reason.TOO_MUCH_WORK, detail, work, self.left, self.total)
-        self.left -= work
+        """Pay for work before it is done. What takes less than a visit of its node is free, so small folds go on."""
+        self.asked += work
+        if work >= limits.VISIT_WORK:
+            detail = "it would take {:,} operations, and {:,} are left of the {:,} that a run may take"
+            require(work <= self.left, Reason.TOO_MUCH_WORK, detail, work, self.left, self.total)
+            self.left -= work
 
 
 class KernelSettings(NamedTuple):
@@ -55,9 +59,7 @@ def reserve(shape: Sequence[int], dtype: DTypeLike) -> None:
 
 
 def spend(work: int) -> None:
-    """Pay for work before it is done. What takes no longer than a visit of the node is free."""
-    budget = SETTINGS.get().budget
-    if budget and work > limits.VISIT_WORK:
+    if budget := SETTINGS.get().budget:
         budget.spend(work)
 
 

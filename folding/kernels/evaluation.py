@@ -60,7 +60,7 @@ class Evaluator:
         settings = KernelSettings(self.settings.exact, limit, self.settings.rank)
         call = _bound(operation, kernel, dtypes, settings._replace(budget=self.budget))
         if any(tensor.poison is not None for tensor in tensors):
-            self._spend(sum(tensor.work + prod(tensor.shape) for tensor in tensors))
+            self.budget.spend(sum(tensor.work + prod(tensor.shape) for tensor in tensors))
             return _with_poison(operation, kernel, call, inputs)
         if has_sequence:
             return self._whole(call, None, inputs, tensors)
@@ -71,18 +71,24 @@ class Evaluator:
             views = rearranged(operation, again, [item for item in inputs if not isinstance(item, list)])
             return [self._settled(view, WEIGHT_BYTES) for view in views]
         is_large = weights >= _LARGE or (operation.kind in _PRODUCTS and sum(t.nbytes for t in tensors) >= WEIGHT_BYTES)
-        if is_large and (result := self._streamed(operation, kernel, again, tensors, limit)):
+        if is_large and (
+            result := self._streamed(operation, kernel, _without_gaps(call, inputs), again, tensors, limit)
+        ):
             return [result]
         return self._whole(call, again, inputs, tensors)
 
     def _streamed(
-        self, operation: Operation, kernel: Kernel, call: Call, tensors: Sequence[Tensor], limit: int
+        self, operation: Operation, kernel: Kernel, call: Call, again: Call, tensors: Sequence[Tensor], limit: int
     ) -> Tensor | None:
         from folding.kernels.streaming import Undefined, may_refuse, streamed
 
-        result = streamed(operation, kernel, call, tensors)
+        asked = self.budget.asked
+        result = streamed(operation, kernel, call, again, tensors)
         if result is None:
             return None
+        # The kernel has said what a corner of two positions on each axis costs.
+        own = (self.budget.asked - asked) * prod(result.shape) // prod(min(size, 2) or 1 for size in result.shape)
+        result.work = max(result.work, own + sum(tensor.work for tensor in tensors))
         limit = max(limit, 2 * self._model_bytes)  # a product of adapters is as large as a weight that it does not read
         detail = "the result would take {:,} bytes, over the limit of {:,}"
         require(result.nbytes <= limit, Reason.TOO_LARGE, detail, result.nbytes, limit)
@@ -90,10 +96,10 @@ class Evaluator:
             # What is far smaller than its operands is kept: they would be read again for each block that needs it.
             settled = self._settled(result, max(_LARGE, max(tensor.nbytes for tensor in tensors) // 64))
             if settled is result and may_refuse(operation, tensors[0].dtype, result.dtype):
-                self._spend(result.work)
+                self.budget.spend(result.work)
                 deque(result.blocks(), maxlen=0)
             elif settled is result:
-                self._spend(result.work - sum(tensor.work for tensor in tensors))
+                self.budget.spend(result.work - sum(tensor.work for tensor in tensors))
         except Undefined:
             return None
         return settled
@@ -105,14 +111,14 @@ class Evaluator:
         if not tensor.nbytes:
             return ArrayTensor(np.empty(tensor.shape, NUMPY[tensor.dtype]))
         self._hold(tensor.nbytes)
-        self._spend(tensor.work)
+        self.budget.spend(tensor.work)
         array = tensor.array()
         return ArrayTensor(array if array.flags.owndata else array.copy())  # a view would keep its base alive
 
     def _whole(
         self, call: Call, again: Call | None, inputs: Sequence[Constant | None], tensors: Sequence[Tensor]
     ) -> list[Constant]:
-        self._spend(sum(tensor.work for tensor in tensors))
+        self.budget.spend(sum(tensor.work for tensor in tensors))
         before = self.budget.left
         outputs = call(*map(_argument, inputs))
         work, results = before - self.budget.left, list[Constant]()
@@ -121,7 +127,7 @@ class Evaluator:
             if isinstance(result, list):
                 results.append([self._kept(item) for item in result])
             elif again and releasable and _is_large(result) and result.dtype != object:
-                self._spend(result.size)
+                self.budget.spend(result.size)
                 results.append(CachedTensor(result, _output(again, position), tensors, work, self._recent))
             else:
                 results.append(self._kept(result))
@@ -130,7 +136,7 @@ class Evaluator:
     def _kept(self, result: Array | Poisoned) -> Tensor:
         values, poison = result if isinstance(result, Poisoned) else (result, None)
         if _is_large(values):
-            self._spend(values.size)
+            self.budget.spend(values.size)
             self._hold(values.nbytes)
         return ArrayTensor(values, poison)
 
@@ -139,10 +145,6 @@ class Evaluator:
             limit = limits.HELD_RESULTS * max(self.settings.result_bytes, nbytes)
             require(self._held + nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
             self._held += nbytes
-
-    def _spend(self, work: int) -> None:
-        if work > limits.VISIT_WORK:
-            self.budget.spend(work)
 
 
 def _is_large(result: Array | Poisoned) -> bool:

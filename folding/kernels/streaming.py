@@ -65,8 +65,13 @@ def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]
     return [View(shape, call, position, operands) for position, shape in enumerate(shapes)]
 
 
-def streamed(operation: Operation, kernel: Kernel, call: Call, operands: Sequence[Tensor]) -> Tensor | None:
-    """The result as a tensor that is computed when it is read, or None if the kernel needs whole operands."""
+def streamed(
+    operation: Operation, kernel: Kernel, call: Call, again: Call, operands: Sequence[Tensor]
+) -> ComputedTensor | None:
+    """The result as a tensor that is computed when it is read, or None if the kernel needs whole operands.
+
+    `call` tries a corner now, at the run's expense. `again` computes the parts later.
+    """
     if not all(tensor.streams and tensor.dtype != STRING for tensor in operands):
         return None
     if operation.kind == "Concat":
@@ -89,7 +94,7 @@ def streamed(operation: Operation, kernel: Kernel, call: Call, operands: Sequenc
     corner = call(*(tensor.part(cut) for tensor, cut in zip(operands, cuts)))[0]
     if isinstance(corner, Poisoned) or corner.dtype == object:
         return None
-    return StreamedTensor(CODES[corner.dtype], tuple(sizes.values()), _defined(call), operands, labels)
+    return StreamedTensor(CODES[corner.dtype], tuple(sizes.values()), _defined(again), operands, labels)
 
 
 class Undefined(Exception):
