@@ -31,7 +31,7 @@ def _referenced(*op_types: str, since: int = 1) -> Callable[[Guard], Guard]:
             inexact(operation.op_type)
             given = [array for array in inputs if array is not None]
             require(all(array.size for array in given), Reason.UNDEFINED_RESULT, "an input is empty")
-            elements, work = guard(operation.attributes | {"outputs": operation.outputs}, *inputs)
+            elements, work = guard(operation.attributes, *inputs)
             reserve([elements], np.float32)
             spend(work + 20 * elements)
             dtype = next((array.dtype for array in given if is_float(array.dtype)), np.dtype(np.float32))
@@ -73,42 +73,6 @@ def _ranked(array: Array, *ranks: int) -> tuple[int, ...]:
     return array.shape
 
 
-@_referenced("Attention")
-def attention(attributes: Attributes, q: Array, k: Array, v: Array, *others: Array | None) -> Cost:
-    mask, past_key, _, lengths = (*others, None, None, None, None)[:4]
-    _ranked(q, 3, 4)
-    fits = k.ndim == v.ndim == q.ndim and len(q) == len(k) == len(v)
-    require(fits, Reason.SHAPE_MISMATCH, "Q, K and V differ in rank or batch")
-    heads = q.shape[1] if q.ndim == 4 else attributes.get("q_num_heads", 1)
-    keys = k.shape[-2] + (0 if past_key is None else _ranked(past_key, 4)[2])
-    causal, windowed = (
-        attributes["is_causal"],
-        max(attributes.get(f"{s}_window_size", -1) for s in ("left", "right")) >= 0,
-    )
-    _agrees(not (causal and past_key is not None and q.shape[-2] != k.shape[-2]), "a causal mask beside a cache")
-    raw_scores = attributes["outputs"][3:] == (True,) and not attributes["qk_matmul_output_mode"]
-    _agrees(not (raw_scores and attributes["softcap"]), "whether the scores that it gives out are capped")
-    if q.ndim == 4:
-        require(heads % k.shape[1] == 0 == k.shape[1] - v.shape[1], Reason.SHAPE_MISMATCH, "the heads do not fit")
-    if mask is not None:
-        fits = all(size in (1, whole) for size, whole in zip(mask.shape[-2::-1], (q.shape[-2], heads, len(q))))
-        require(fits, Reason.SHAPE_MISMATCH, "the mask does not fit the queries")
-        _agrees(mask.dtype == bool or is_float(mask.dtype), "a mask of integers")
-        _agrees(_ranked(mask, 2, 3, 4)[-1] == keys or lengths is not None, "a mask that is shorter than the keys")
-        _agrees(mask.shape[-2] == q.shape[-2] or not (causal or windowed), "a causal mask that the queries share")
-        # Beside a huge finite mask, float32 loses the scores and float64 does not.
-        hidden = ~mask if mask.dtype == bool else wide(mask) < -100
-        sees_first = not hidden[..., 0].any() and not (windowed and hidden.any())
-        _agrees(sees_first or not (causal or windowed or lengths is not None or hidden.all(-1).any()), "a hidden row")
-        _agrees(mask.dtype == bool or (wide(mask) < 100).all(), "a mask of large values")
-    if lengths is not None:
-        _agrees(
-            past_key is None and ((lengths >= (q.shape[-2] if causal else 1)) & (lengths <= keys)).all(), "this padding"
-        )
-    scores = len(q) * heads * q.shape[-2] * keys
-    return scores + heads * (k.size + v.size), scores * (q.shape[-1] + v.shape[-1]) // 4
-
-
 @_referenced("RotaryEmbedding")
 def rotary_embedding(attributes: Attributes, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Cost:
     shape = _ranked(x, 3, 4)
@@ -131,20 +95,6 @@ def loss(attributes: Attributes, scores: Array, labels: Array, weights: Array | 
     require(((counted >= 0) & (counted < scores.shape[1])).all(), Reason.OUT_OF_BOUNDS, "a label is no class")
     finite(scores)
     return scores.size, _STEP * labels.size
-
-
-@_referenced("LSTM", "GRU", "RNN", since=7)
-def recurrent(attributes: Attributes, x: Array, w: Array, r: Array, *others: Array | None) -> Cost:
-    steps, batch, _ = _ranked(x, 3)
-    usual = not {"clip", "activation_alpha", "activation_beta"} & attributes.keys() and not attributes.get(
-        "input_forget"
-    )
-    usual = usual and attributes.get("activations", ("Tanh", "Tanh")) == ("Tanh", "Tanh")
-    _agrees(usual and not attributes.get("layout"), "other activations, clipping and the batch-first layout")
-    lengths = others[1] if len(others) > 1 else None
-    _agrees(lengths is None or (lengths == steps).all(), "sequences of different lengths")
-    _agrees(attributes.get("hidden_size") == _ranked(r, 3)[2], "a hidden_size that is not that of the weights")
-    return 4 * steps * batch * r.shape[1], steps * (batch * (w.size + r.size) // 4 + 60 * _STEP)
 
 
 @_referenced("GridSample", since=20)

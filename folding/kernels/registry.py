@@ -38,6 +38,8 @@ FAMILIES = (
     "quantization",
     "strings",
     "signals",
+    "attention",
+    "recurrent",
     "referenced",
 )
 OWN_DOMAINS = ("onnxfold.ge", "onnxfold.caffe2", "onnxfold.paddle", "onnxfold.oneflow")

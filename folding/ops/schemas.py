@@ -122,17 +122,18 @@ def signature_of(domain: str, op_type: str, opset: int, is_function: bool = Fals
 def _signature(domain: str, op_type: str, opset: int) -> Signature:
     try:
         schema: Any = defs.get_schema(op_type, max(opset, 0), domain)
-    except (defs.SchemaError, TypeError):  # the second for a name that is not UTF-8
+    except (defs.SchemaError, TypeError, UnicodeDecodeError):  # the last two for a name that is not UTF-8
         raise NotChanged(Reason.UNKNOWN_OP, f"opset {opset} has no op {op_type}") from None
     require(not schema.deprecated, Reason.UNSUPPORTED_OPSET, "{} is deprecated at opset {}", op_type, opset)
     attributes = {
         name: Attribute(int(a.type), a.required, attribute_value(a.default_value) if a.default_value.type else None)
         for name, a in schema.attributes.items()
     }
+    constraints = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
     return Signature(
         schema.since_version,
-        [_parameter(formal) for formal in schema.inputs],
-        [_parameter(formal) for formal in schema.outputs],
+        [_parameter(formal, constraints) for formal in schema.inputs],
+        [_parameter(formal, constraints) for formal in schema.outputs],
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
         attributes,
@@ -140,8 +141,9 @@ def _signature(domain: str, op_type: str, opset: int) -> Signature:
     )
 
 
-def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
-    dtypes = frozenset(_TYPE_CODES[name] for name in formal.types if name in _TYPE_CODES)
+def _parameter(formal: defs.OpSchema.FormalParameter, constraints: Mapping[str, Sequence[str]]) -> Parameter:
+    names = constraints.get(formal.type_str, [formal.type_str])  # `formal.types` fails in onnx 1.20
+    dtypes = frozenset(_TYPE_CODES[name] for name in names if name in _TYPE_CODES)
     optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
     return Parameter(formal.name, formal.type_str if formal.is_homogeneous else "", dtypes, optional)
 
