@@ -1,29 +1,65 @@
-"""Imports run one way, and kernels never see the graph."""
+"""Imports run one way and in no circle, wherever in a file they stand."""
 
 import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 
-LAYERS = ["cli", "onnxfold", "passes", "folding"]
+ROOT = Path(__file__).parents[1]
+PACKAGES = ("folding", "passes", "onnxfold")
+
+# Each may import those before it. "folding" stands for the files at its root.
+LAYERS = [
+    "folding",
+    *(f"folding.{name}" for name in ("storage", "ops", "kernels", "shapes", "graph", "analysis", "descriptions")),
+    "passes",
+    "onnxfold",
+    "cli",
+]
+
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+    for path in (ROOT / "cli.py", *(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")))
+}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_of(tree):
+    """Our own modules."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.module
+            yield from (alias.name for alias in node.names if alias.name in TREES)
+        elif isinstance(node, ast.ImportFrom) and node.module in TREES:
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in TREES else node.module for name in names)
 
 
-@pytest.mark.parametrize(
-    ("folder", "forbidden"),
-    [
-        *((layer, LAYERS[:i]) for i, layer in enumerate(LAYERS) if i),
-        ("folding/kernels", ["folding.graph", "folding.shapes.facts"]),
-        ("folding/storage", ["folding.graph"]),
-    ],
-)
-def test_imports(folder, forbidden, root):
-    imported = {f"{name}." for path in (root / folder).rglob("*.py") for name in imports_of(path)}
-    assert imported
-    assert not [name for name in imported if name.startswith(tuple(f"{layer}." for layer in forbidden))]
+IMPORTS = {module: set(imports_of(tree)) for module, tree in TREES.items()}
+
+
+def layer_of(module):
+    parts = module.split(".")
+    is_below_root = parts[0] == "folding" and ROOT.joinpath(*parts[:2]).is_dir()
+    return LAYERS.index(".".join(parts[:2]) if is_below_root else parts[0])
+
+
+def test_imports_run_one_way():
+    assert "onnxfold.command.main" in IMPORTS["cli"]
+    assert [(module, used) for module in IMPORTS for used in IMPORTS[module] if layer_of(used) > layer_of(module)] == []
+
+
+def test_there_is_no_circle():
+    TopologicalSorter(IMPORTS).prepare()  # its CycleError names the circle
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_imports_have_the_form_that_the_wheel_rewrites(package):
+    """`from folding.x import y`, with no dots before it; and by name only through `__package__`."""
+    for module, tree in TREES.items():
+        for node in ast.walk(tree) if module.startswith(package) else ():
+            if isinstance(node, ast.Import):
+                assert not [a.name for a in node.names if a.name.partition(".")[0] in PACKAGES], module
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, module
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+                assert "__package__" in ast.unparse(node), module
