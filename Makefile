@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 0
 COUNT ?= 20000
 
-.PHONY: demo test lint docs harness fuzz bench
+.PHONY: demo test lint docs harness fuzz bench wheel
 
 demo: $(VENV)/.product
 	mkdir -p build
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+
+wheel: $(VENV)/.dev
+	.ci/wheel $(PYTHON) $(BIN)/mypy
 
 docs: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m manual
@@ -34,13 +37,12 @@ bench: build/bench-env/.peers
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e '.[dev]'
-	touch $@ $(VENV)/.product
+$(VENV)/.dev: $(VENV)/.product
+	$(BIN)/pip install -q --no-compile -e '.[dev]'
+	touch $@
 
 build/bench-env/.peers: pyproject.toml
 	$(PYTHON) -m venv build/bench-env

@@ -65,7 +65,8 @@ def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
                 return {"failure": f"over {limit:.0f} s" if seconds >= limit else f"failed at {peak:,.0f} MB"}
             samples.append((seconds, peak))
         row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
-        examined = timed([sys.executable, "-P", HERE / "examine.py", source, target], 2 * limit)  # it loads two models
+        python = ["env", f"PYTHONPATH={HERE.parent}", sys.executable, "-P"]  # examine.py imports from the checkout
+        examined = timed([*python, HERE / "examine.py", source, target], 2 * limit)  # it loads two models
         for line in examined[3].splitlines():
             row |= json.loads(line)
     return row

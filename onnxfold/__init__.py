@@ -34,7 +34,7 @@ else:
         """The rest loads at its first use, so that the command can set up its process before NumPy starts."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = [import_module(f"{__name__}.{module}") for module in ("api", "extension", "switching")]
+        modules = [import_module(f"{__package__}.{module}") for module in ("api", "extension", "switching")]
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__():

@@ -27,9 +27,9 @@ def test_the_demo_and_its_report(command, tmp_path):
     assert (report["format"], report["status"], report["nodes_before"], report["nodes_after"]) == (1, "SUCCESS", 4, 2)
     assert report["bytes_after"] == os.path.getsize("out.onnx")
     assert sorted((r["node"], r["op_type"], r["outputs"], r["status"], r["reason"]) for r in report["remarks"]) == [
-        ("patch", "ScatterElements", ["bias"], "SUCCESS", None),
-        ("reverse", "Slice", ["reversed"], "NOT_CHANGED", "runtimes_disagree"),
-        ("second_row", "Slice", ["row"], "SUCCESS", None),
+        ("patch", "ScatterElements", ["patch"], "SUCCESS", None),
+        ("reverse", "Slice", ["reverse"], "NOT_CHANGED", "runtimes_disagree"),
+        ("second_row", "Slice", ["second_row"], "SUCCESS", None),
     ]
 
 
