@@ -62,6 +62,10 @@ class Kept(NotChanged):
     """The refusal of a node that was singled out: it stays even if nothing reads it, and keeps its outputs' names."""
 
 
+class Declined(NotChanged):
+    """The refusal of a rule that a user could act on. Unlike any other, it leaves a remark."""
+
+
 def require(condition: object, reason: Reason, detail: str, *arguments: object) -> None:
     """Refuse unless the condition holds. The detail is a template, filled in only on refusal."""
     if not condition:

@@ -13,6 +13,9 @@ WORK = 6 * 10**9  # elementary operations of a whole run, each about a nanosecon
 WORK_PER_BYTE = 64  # more for each byte of the model, so that work in proportion to the weights is always done
 VISIT_WORK = 50_000  # what it counts to visit a node once more, in a constant loop or a call
 
+ROUNDS = 32  # of all passes; each but the last makes the graph simpler, and real models need under six
+GUARD_ATTEMPTS = 64  # runs made to find the edits that ONNX's inference rejects
+GUARD_VISITS = 200_000  # nodes in all those runs together
 LOOP_STEPS = 1024  # iterations of one constant Loop or Scan
 
 SHAPE_VALUE_ELEMENTS = 64  # of a tensor whose elements are tracked symbolically

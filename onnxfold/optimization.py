@@ -19,7 +19,7 @@ from onnxfold.reporting.causes import Causes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from passes.options import Options
-from passes.pipeline import run_passes
+from passes.stages import run_passes
 
 PathLike = str | os.PathLike[str]
 
@@ -54,7 +54,7 @@ class Optimization:
 
     def report(self) -> Report:
         module = self.run.module
-        remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.causes))
+        remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.run, self.causes))
         counts = module.node_counts, count_nodes(module)
         return Report(self.status, remarks, *counts, self.model.size, self.size, tuple(ranked_causes(self.causes)))
 

@@ -1,51 +1,26 @@
 """A fold can be right and still break a model: ONNX's shape inference, which runtimes load it by, then sees more.
 
-It rejects a node that is invalid but need not run, one whose shape the runtime computes otherwise, and a stale
-annotation. The folds that would plainly show it such a node are refused, and what is left is tried on the result.
+So the result is tried on it. If it is rejected and the original is not, the run is made again with the nodes at fault
+left alone.
 """
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Collection
 
 from onnx import ModelProto, checker, shape_inference
 
-from folding.dtypes import INTEGERS
+from folding import limits
 from folding.errors import NotChanged, Reason
 from folding.graph.annotations import declared_dims
-from folding.graph.ir import Module, Node, Value, computed_constants, label_of
+from folding.graph.indexing import Indexer
+from folding.graph.ir import Module, Node, label_of
 from folding.storage.model import StoredModel, tensors_of
+from passes.constants.concealment import DISPUTED
 from passes.run import Run
 
-_INVALID = (Reason.RANK_MISMATCH, Reason.SHAPE_MISMATCH, Reason.BAD_AXIS, Reason.BAD_ARGUMENT)
-_DISPUTED = (Reason.RUNTIMES_DISAGREE, Reason.UNDEFINED_RESULT)
-_SIZED_BY_ARGUMENTS = ("Slice", "Squeeze", "Reshape", "Resize", "Upsample", "Concat")
 
-
-class Concealed(NotChanged):
-    """A refusal that holds only as long as the node that would be rejected stays."""
-
-
-def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
-    """Refuse the nodes that compute the constants which such a node reads."""
-    unseen: dict[Node, Node] = {}  # with the node that it would reject
-    for node in reversed(nodes):
-        if not (node.refusal or node.graph.owner or node in unseen):
-            continue
-        reason, reads = node.refusal and node.refusal.reason, list[Value | None]()
-        if node in unseen or (node.graph.owner and (reason in _INVALID or _divides_by_zero(node))):
-            reads = node.inputs
-        elif reason in _DISPUTED and node.kind in _SIZED_BY_ARGUMENTS:
-            reads = node.inputs[node.kind != "Concat" :]
-        for producer in filter(None, (value.producer for value in computed_constants(reads))):
-            rejected = unseen[producer] = unseen.get(node, node)
-            detail = f'with its result in sight, ONNX\'s shape inference may reject "{label_of(rejected)}"'
-            producer.refusal = Concealed(Reason.RUNTIMES_DISAGREE, detail)
-    return set(unseen)
-
-
-def _divides_by_zero(node: Node) -> bool:
-    """onnxruntime looks at a stored divisor when it loads the model."""
-    divisor = node.inputs[-1].fact.tensor if node.kind in ("Div", "Mod") and node.inputs and node.inputs[-1] else None
-    return divisor is not None and divisor.dtype in INTEGERS and not divisor.array().all()
+class _AtFault(NotChanged):
+    """The refusal of a node that is left alone for the sake of inference."""
 
 
 def _miscounts_windows(node: Node) -> bool:
@@ -58,7 +33,7 @@ def _miscounts_windows(node: Node) -> bool:
 
 def _has_unequal_branches(node: Node) -> bool:
     """Before opset 11 both must give one shape. Only onnxruntime's own inference holds them to it."""
-    if node.kind != "If" or node.operation.version >= 11:
+    if node.kind != "If" or node.operation.version >= 11 or isinstance(node.frozen, _AtFault):
         return False
     for values in zip(*(branch.sink.inputs for branch in node.subgraphs.values())):
         shapes = [value.fact.shape for value in values if value and value.fact.shape is not None]
@@ -69,7 +44,7 @@ def _has_unequal_branches(node: Node) -> bool:
 
 
 def _is_doubtful(node: Node) -> bool:
-    if node.subgraphs or (node.refusal and node.refusal.reason in _DISPUTED) or _miscounts_windows(node):
+    if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED) or _miscounts_windows(node):
         return True
     return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 
@@ -100,12 +75,12 @@ def _forget_sizes(module: Module) -> None:
         dim.ClearField("dim_value")
 
 
-def new_objection(run: Run, original: bytes) -> str:
+def _new_objection(run: Run, original: bytes) -> str:
     """What inference says against the committed result but not the original. Stale annotations go, if that helps."""
     model = run.module.model
     # Nothing else checks the types that a user's own kernel gives.
     foreign = any(node.operation.known and node.operation.domain for node, _ in run.changes)
-    if not (foreign or any(map(_is_doubtful, run.module.nodes()))):
+    if not run.changed or not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
     if unequal := next(filter(_has_unequal_branches, run.module.nodes()), None):
         return f'the branches of "{label_of(unequal)}" differ in shape, which If allows only from opset 11'
@@ -115,3 +90,53 @@ def new_objection(run: Run, original: bytes) -> str:
         return _objection(model, result, annotated=False) if any(map(_miscounts_windows, run.module.nodes())) else ""
     _forget_sizes(run.module)
     return _objection(model, model.proto.SerializeToString())
+
+
+def guarded(
+    run: Run, original: bytes, index: Callable[[ModelProto], Indexer], attempt: Callable[[Indexer], Run]
+) -> Run:
+    """The run, if inference accepts its result, or else one that gives up as few edits as a bounded search can."""
+    objection = _new_objection(run, original)
+    if not objection:
+        return run
+    refusal = _AtFault(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
+
+    def without(positions: Collection[int]) -> Run:
+        indexer = index(ModelProto.FromString(original))
+        nodes = list(indexer.module.nodes())
+        for position in positions:
+            _freeze(nodes[position], refusal)
+        return attempt(indexer)
+
+    # Start with every node left alone, and let go of halves, quarters and so on wherever that is accepted.
+    count = sum(1 for _ in index(ModelProto.FromString(original)).module.nodes())
+    frozen, doubtful = set(range(count)), deque(_halves(range(count)))
+    for _ in range(min(limits.GUARD_ATTEMPTS, limits.GUARD_VISITS // max(count, 1))):
+        if not doubtful:
+            break
+        part = doubtful.popleft()
+        if _new_objection(without(frozen.difference(part)), original):
+            doubtful += _halves(part)
+        else:
+            frozen.difference_update(part)
+    run = without(frozen)
+    _new_objection(run, original)  # for the annotations that it drops
+    return run
+
+
+def _halves(positions: range) -> list[range]:
+    return [positions[len(positions) // 2 :], positions[: len(positions) // 2]] if len(positions) > 1 else []
+
+
+def _freeze(node: Node, refusal: NotChanged) -> None:
+    """What onnxruntime infers of an old If cannot be tried here, so all that it is inferred from is left with it."""
+    node.frozen = node.frozen or refusal
+    pending = [node] if node.kind == "If" and node.operation.version < 11 else []
+    seen = set(pending)
+    while pending:
+        current = pending.pop()
+        current.frozen = current.frozen or refusal
+        inner = [each for graph in current.subgraphs.values() for each in graph]
+        others = {*inner, *filter(None, (value.producer for value in current.reads()))} - seen
+        seen |= others
+        pending += others

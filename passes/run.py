@@ -6,12 +6,12 @@ from time import perf_counter
 from typing import NamedTuple
 
 from folding.analysis.sweep import Sweep
+from folding.errors import NotChanged
 from folding.graph.editing import Editor
 from folding.graph.ir import Node
+from passes.budget import Budget
 from passes.constants.pool import Pool
 from passes.options import Options
-
-_SLACK = 256  # bytes of the allowance that are left for length prefixes and the like
 
 
 class Change(NamedTuple):
@@ -24,12 +24,14 @@ class Run:
         self.options = options
         self.sweep = sweep
         self.module = sweep.indexer.module
-        self.editor = Editor(self.module, _allowance(options, size, bool(self.module.model.data_files)))
-        self.pool = Pool(self.editor)
+        self.editor = Editor(self.module)
+        self.budget = Budget(self.editor, size, options.max_growth)
+        self.pool = Pool(self.editor, self.budget)
         self.skipped = skipped  # passes and rules
         self.changes: list[Change] = []
         self.seconds: dict[str, float] = {}  # by pass
-        self.unsettled = False  # whether a rewrite uncovered something that only another sweep can use
+        self.changed = False  # whether the model's proto was written anew
+        self.limit: NotChanged | None = None  # what ended the run before its work did
         self._credited: dict[Node, str] = {}
 
     def credit(self, node: Node, rule: str) -> None:
@@ -49,10 +51,3 @@ class Run:
         start = perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0) + perf_counter() - start
-
-
-def _allowance(options: Options, size: int, external: bool) -> int:
-    if options.max_growth is not None:
-        return options.max_growth
-    reserved = size // 200 + 1024 if external else 0  # for aligning external tensors, and for longer references to them
-    return max(size // 100, 4096) - reserved - _SLACK

@@ -12,7 +12,7 @@ from onnx import defs
 
 import cli
 from folding.kernels.registry import all_kernels
-from passes.rules.driver import RULES
+from passes.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

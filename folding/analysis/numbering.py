@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from folding.dtypes import FLOAT16, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
-from folding.graph.ir import UNSWEPT, Node, input_facts
+from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
 from folding.ops.operations import Operation
-from folding.shapes.dims import independent_atoms
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.inference import infer
 
@@ -41,29 +40,19 @@ class Numbering:
         self.certain = False  # whether the node being visited runs whenever the model does
         self.seconds: dict[str, float] = defaultdict(float)  # by op type
 
-    def revisit(self, node: Node) -> bool:
-        """Look at a node that a rule made or rewired. New values get facts; the others keep theirs.
-
-        The answer is whether it now repeats another node or is known better, which only a new sweep would spread.
-        """
-        if node.subgraphs or not node.operation.known:
-            return True
-        key, atoms = self.key(node), len(self.facts.algebra.atoms)
-        repeats = key in self.numbers
+    def evaluate_again(self, node: Node) -> bool:
+        """Give a node constant results, if a rewrite has made all its inputs constant. The answer is whether it did."""
+        if node.subgraphs or not node.operation.pure or node.frozen or computed_constants(node.outputs):
+            return False
+        if not all(value is None or value.fact.constant for value in reversed(node.inputs)):
+            return False
         facts, node.refusal = self.results(node)
-        news = any(fact.constant for fact in facts)
+        if not all(fact.constant for fact in facts):
+            return False
         for value, fact in zip(node.outputs, facts):
-            if value and value.fact is UNSWEPT:
+            if value:
                 value.fact = fact
-                news |= repeats or fact in key
-            elif value and value.fact is not fact:
-                news |= repeats or fact in key or _says_more(fact, value.fact, atoms)
-        if key in self.numbers:
-            self.numbers[key] = (
-                [value.fact if value else fact for value, fact in zip(node.outputs, facts)],
-                node.refusal,
-            )
-        return news
+        return True
 
     def key(self, node: Node) -> tuple[Operation, *tuple[Fact | None, ...]]:
         """What numbers a node's results."""
@@ -111,17 +100,6 @@ class Numbering:
 
 def random_refusal(operation: Operation) -> NotChanged:
     return NotChanged(Reason.RANDOM, f"{operation.op_type} gives other values on each run")
-
-
-def _says_more(new: Fact, old: Fact, atoms: int) -> bool:
-    """Whether a second inference found what the first did not. An unknown that it has just made up is no find."""
-    if new.symbols or (new.dtype and not old.dtype):
-        return True
-    if new.shape is None or old.shape is None:
-        return new.shape is not None
-    return any(
-        a != b and all(atom.number < atoms for atom in independent_atoms(a)) for a, b in zip(new.shape, old.shape)
-    )
 
 
 def _constant(fact: Fact) -> Constant:

@@ -53,7 +53,7 @@ class Sweep(Numbering):
         for value in graph.stored:
             value.fact = self.facts.constant(value.tensor) if value.tensor else _variable(value)
         for value, fact in zip(graph.inputs, inputs):
-            value.fact = fact
+            value.fact, value.depth = fact, 1
         for node in graph:
             if node.subgraphs or not node.operation.known:
                 facts, node.refusal = self._nested(node)
@@ -61,8 +61,11 @@ class Sweep(Numbering):
                 facts, node.refusal = self.results(node)
                 if not node.operation.pure:
                     self.impure = random_refusal(node.operation)
+            node.remark = None
+            depth = 1 + max([value.depth for value in node.inputs if value], default=0)
             for output, fact in zip(node.outputs, facts):
                 if output:
+                    output.depth = depth
                     output.fact = self._believed(node, output, fact) if self.policy.trust_shapes else fact
             self.visits += 1
             if self._tick and not self.visits % 256:

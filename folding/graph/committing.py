@@ -164,7 +164,9 @@ class _Writer:
 def _node_proto(node: Node) -> NodeProto:
     proto = node.proto
     if proto is None:
-        proto = NodeProto(op_type=node.operation.op_type, attribute=node.operation.protos)
+        proto = NodeProto(
+            op_type=node.operation.op_type, domain=node.operation.domain or None, attribute=node.operation.protos
+        )
         if node.template:
             proto.metadata_props.extend(node.template.metadata_props)
             if node.template.doc_string:

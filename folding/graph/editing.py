@@ -1,38 +1,34 @@
-"""Every change to a graph goes through the editor, which keeps uses and order right and remembers what it did."""
+"""Every change to a graph goes through the editor, which keeps uses right and remembers what it did."""
 
-from collections.abc import Sequence
-
-from onnx import NodeProto, TensorProto
+from collections.abc import Callable, Collection, Iterable
 
 from folding.errors import Kept
-from folding.graph.indexing import constant_tensor
 from folding.graph.ir import FunctionKey, Graph, Module, Node, Value
-from folding.ops.operations import Operation
+from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
+
+NameCheck = Callable[[str, Value], bool]  # whether the readers of the value may read it by this name instead
 
 
 class Editor:
-    def __init__(self, module: Module, allowance: int) -> None:
+    def __init__(self, module: Module) -> None:
         self.module = module
-        self.allowance = allowance  # for growth, in bytes
         self.edits = 0
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
-        self.rewired: list[Node] = []  # nodes that got another input; a pass that cares takes them out
-        self.lost_readers: list[Value] = []  # values that lost a reader, likewise
+        self.lost_readers: list[Value] = []  # values that still have others; a pass that cares takes them out
+        self.ledger: list[tuple[Node | Value, int]] = []  # what came (1) and went (-1); the budget takes it out
+        self.name_growth = 0  # bytes, from readers that were given a longer name
         self._suspects: list[Value] = []  # values that may have lost their last reader
-        self._ledger: list[tuple[Node | Value, int]] = []  # what came (1) and went (-1) since `growth` was last asked
-        self._growth = 0
 
-    def add_node(self, before: Node, operation: Operation, inputs: Sequence[Value | None], stem: str) -> Node:
-        node = Node(operation, before.graph)
-        node.inputs = list(inputs)
-        node.outputs = [Value(self.module.fresh_name(stem), node.graph, node) for _ in operation.outputs]
-        for value in filter(None, inputs):
-            value.uses[node] = None
+    def insert(self, node: Node, before: Node) -> None:
+        """Put a new node into the graph. Its outputs' names are only stems until now."""
+        for value in filter(None, node.outputs):
+            value.name = self.module.fresh_name(value.name)
+            self._suspects.append(value)
+        node.start_reading()
         node.link_before(before)
         self._record(node, 1)
-        return node
 
     def add_constant(self, graph: Graph, fact: Fact, stem: str) -> Value:
         value = Value(self.module.fresh_name(stem), graph)
@@ -54,29 +50,16 @@ class Editor:
         value.graph = value.graph.root
         value.graph.stored[value] = None
 
-    def set_input(self, node: Node, position: int, value: Value) -> None:
-        old, node.inputs[position] = node.inputs[position], value
-        value.uses[node] = None
-        self._growth += max(len(value.name.encode()) - len(old.name.encode() if old else ""), 0)
-        if old and old not in node.inputs:
-            self._release(old, node)
-        self.rewired.append(node)
-        self.edits += 1
-
     def redefine(self, old: Value, new: Value) -> None:
-        """Let the node just added for `new` define `old` instead, and inherit the name and notes of its producer."""
-        node, former = new.producer, old.producer
-        assert node and not new.uses
-        if former and not node.template and len(former.outputs) == 1:
-            self.inherit(node, former)
+        """Let the node just inserted for `new` define `old` instead."""
+        node = new.producer
+        assert node
         self._disown(old)
-        node.outputs[node.outputs.index(new)], old.producer = old, node
-        self.edits += 1
+        node.outputs[new.position], old.producer, old.position = old, node, new.position
+        new.producer = None
+        self._move_uses(new, old)
 
-    def inherit(self, node: Node, original: Node) -> None:
-        node.name, node.template = original.name, original.proto or original.template
-
-    def forward(self, old: Value, new: Value) -> bool:
+    def forward(self, old: Value, new: Value, affordable: NameCheck) -> bool:
         """Make the readers of `old` read the equal value `new`. The answer is whether anything changed.
 
         An output of the graph keeps its name: it passes to `new`, or failing that is copied by an Identity.
@@ -84,56 +67,40 @@ class Editor:
         if old.pinned or old is new:
             return False
         if not old.is_output:
-            if not self._pays_for_name(new.name, old):
+            if not affordable(new.name, old):
                 return False
             self._move_uses(old, new)
-            return True
-        if self._take_over(old, new):
-            return True
-        producer, opset = old.producer, old.graph.opset
-        copies = opset >= 14 if new.fact.items else opset and new.fact.dtype  # Identity takes no maps
-        if producer is None or producer.kind == "Identity" or not copies:
+        elif can_rename(new, old) and affordable(old.name, new):
+            self._take_over(old, new)
+        elif old.producer and old.producer.kind != "Identity" and can_copy(new, old.graph):
+            self._copy(old, new, old.producer)
+        else:
             return False
-        self._copy(old, new, producer)
         return True
 
-    def _pays_for_name(self, name: str, value: Value) -> bool:
-        """Book what the readers of a value grow by under this name, if the allowance has room for it."""
-        longer = len(name.encode()) - len(value.name.encode())
-        if longer > 0:
-            price = longer * sum(reader.inputs.count(value) for reader in value.uses)
-            if price > 2 * len(value.name) and not self.affords(price):  # so much goes with the old name's producer
-                return False
-            self._growth += price
-        return True
-
-    def _take_over(self, old: Value, new: Value) -> bool:
-        """Give `new` the name and the readers of `old`, if it is free to be renamed."""
-        if not new.producer or new.graph is not old.graph or new.pinned or new.is_output:
-            return False
-        if not self._pays_for_name(old.name, new):
-            return False
+    def _take_over(self, old: Value, new: Value) -> None:
+        """Give `new` the name and the readers of `old`."""
+        self.name_growth += lengthening(new, old.name)
         new.name, new.info, new.pinned = old.name, old.info, old.pinned
-        old.name, old.pinned = self.module.fresh_name(old.name), False
+        old.pinned = False
         self._move_uses(old, new)
-        return True
+        old.name = self.module.fresh_name(old.name)
 
     def _copy(self, target: Value, source: Value, after: Node) -> None:
-        copy = self.add_node(
-            after.next, target.graph.operations.standard("Identity", {}), [source], target.name
-        ).outputs[0]
-        assert copy
+        node = Node(target.graph.operations.standard("Identity", {}), target.graph)
+        node.inputs = [source]
+        if target.producer and len(target.producer.outputs) == 1:
+            node.inherit(target.producer)
+        copy = node.add_output(target.name)
+        self.insert(node, after.next)
         self.redefine(target, copy)
-        self.rewired.append(after.next)
 
     def _move_uses(self, old: Value, new: Value) -> None:
-        for node in old.uses:
-            position = -1
-            for _ in range(node.inputs.count(old)):
-                position = node.inputs.index(old, position + 1)
+        self.name_growth += lengthening(old, new.name)
+        for node, positions in old.uses.items():
+            for position in positions:
                 node.inputs[position] = new
-        new.uses.update(old.uses)
-        self.rewired += old.uses
+            new.uses.setdefault(node, []).extend(positions)
         old.uses = {}
         self._suspects.append(old)
         self.edits += 1
@@ -141,14 +108,14 @@ class Editor:
     def _disown(self, value: Value) -> None:
         """Part a value from its producer, which gets an output that nothing reads in its place."""
         if node := value.producer:
-            spare = node.outputs[node.outputs.index(value)] = Value(value.name, node.graph, node)
+            spare = node.outputs[value.position] = Value(value.name, node.graph, node, value.position)
             spare.fact = value.fact
             if len(node.outputs) > 1 or not _is_removable(node):
                 spare.name = self.module.fresh_name(value.name)
             value.producer = None
             self._suspects.append(spare)
 
-    def inline(self, node: Node, branch: Graph) -> None:
+    def inline(self, node: Node, branch: Graph, affordable: NameCheck) -> None:
         """Put the nodes of one branch in the place of an If."""
         graph = node.graph
         for inner in list(branch):
@@ -161,9 +128,13 @@ class Editor:
             value.graph = graph
         graph.stored |= branch.stored
         branch.stored = {}
-        for position, outer in enumerate(list(node.outputs)):
-            result = branch.sink.inputs[position]
-            if outer and result and not self._take_over(outer, result) and not self.forward(outer, result):
+        for outer, position in zip(list(node.outputs), range(len(branch.sink.inputs))):
+            result = branch.sink.inputs[position]  # an earlier step may have changed it
+            if outer is None or result is None:
+                continue
+            if can_rename(result, outer) and affordable(outer.name, result):
+                self._take_over(outer, result)
+            elif not self.forward(outer, result, affordable):
                 self._copy(outer, result, node)
         self.remove(node)
 
@@ -172,9 +143,9 @@ class Editor:
         node.unlink()
         for reader in _readers_in(node):
             for value in reader.inputs:
-                if value:
-                    self._release(value, reader)
-            if reader is not reader.graph.sink:
+                if value and value.uses.pop(reader, None):
+                    (self.lost_readers if value.uses else self._suspects).append(value)
+            if not reader.is_sink:
                 reader.alive = False
                 self.removed.append(reader)
                 self._record(reader, -1)
@@ -184,11 +155,7 @@ class Editor:
             self.remove(node)
         self.edits += 1
 
-    def _release(self, value: Value, reader: Node) -> None:
-        value.uses.pop(reader, None)
-        (self.lost_readers if value.uses else self._suspects).append(value)
-
-    def suspect(self, values: Sequence[Value]) -> None:
+    def suspect(self, values: Iterable[Value]) -> None:
         self._suspects += values
 
     def collect(self, forced: bool = False) -> None:
@@ -203,66 +170,65 @@ class Editor:
                     self.dropped.append(value)
                     self._record(value, -1)
             elif node.alive and (_is_removable(node) or (forced and not isinstance(node.frozen, Kept))):
-                if not any(output.uses or output.pinned for output in node.outputs if output):
+                if not any(other.uses or other.pinned for other in _outputs_from(value)):
                     self.remove(node)
 
-    def freed_by(self, values: Sequence[Value], keeping: Sequence[Value] = ()) -> list[Node | Value]:
-        """The nodes and stored values that would go if these values no longer needed their producers."""
-        unread = set(values)
-        gone: dict[Node | Value, None] = {}
-        lost: dict[Value, int] = {}
-        pending = [value.producer for value in values]
-        while pending:
-            node = pending.pop()
-            if not node or node in gone or not _is_removable(node):
-                continue
-            if any(value and value not in unread and (value.uses or value.pinned) for value in node.outputs):
-                continue
-            for reader in _readers_in(node):
-                if reader is not reader.graph.sink:
-                    gone[reader] = None
-                for value in dict.fromkeys(filter(None, reader.inputs)):
-                    lost[value] = lost.get(value, 0) + 1
-                    if lost[value] == len(value.uses) and not value.pinned and value not in keeping:
-                        unread.add(value)
-                        if value.tensor:
-                            gone[value] = None
-                        pending.append(value.producer)
-        return list(gone)
-
     def _record(self, item: Node | Value, sign: int) -> None:
-        self._ledger.append((item, sign))
+        self.ledger.append((item, sign))
         self.edits += 1
 
-    def affords(self, price: int) -> bool:
-        """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
-        return price <= 0 or self.growth() + price <= self.allowance
 
-    def growth(self) -> int:
-        """By how many bytes the edits so far have grown the model, or a little more."""
-        self._growth += sum(sign * self.bytes_of(item) for item, sign in self._ledger)
-        self._ledger.clear()
-        return self._growth
+def freed_by(values: Collection[Value], keeping: Collection[Value] = ()) -> list[Node | Value]:
+    """The nodes and stored values that would go if these values no longer needed their producers."""
+    unread = set(values)
+    gone: dict[Node | Value, None] = {}
+    lost: dict[Value, int] = {}
+    pending = list(values)
+    while pending:
+        node = (first := pending.pop()).producer
+        if not node or node in gone or not _is_removable(node):
+            continue
+        if any(v not in unread and (v.uses or v.pinned or v in keeping) for v in _outputs_from(first)):
+            continue
+        for reader in _readers_in(node):
+            if not reader.is_sink:
+                gone[reader] = None
+            for value in dict.fromkeys(filter(None, reader.inputs)):
+                lost[value] = lost.get(value, 0) + 1
+                if lost[value] == len(value.uses) and not value.pinned and value not in keeping:
+                    unread.add(value)
+                    pending.append(value)
+                    if value.tensor:
+                        gone[value] = None
+    return list(gone)
 
-    def bytes_of(self, item: Node | Value) -> int:
-        """What a node or a stored value takes in the file, subgraphs apart."""
-        if isinstance(item, Value):
-            if item.proto is None:
-                return storage_bytes(item)
-            tensor = constant_tensor(item.proto.attribute[0]) if isinstance(item.proto, NodeProto) else item.proto
-            return self.module.model.bytes_of(tensor) if isinstance(tensor, TensorProto) else 0
-        if item.proto and not item.subgraphs:
-            return item.proto.ByteSize() + 2
-        names = sum(len(value.name.encode()) + 2 for value in item.inputs + item.outputs if value)
-        return names + len(item.kind) + 4 + sum(proto.ByteSize() + 2 for proto in item.operation.protos)
+
+def lengthening(value: Value, name: str) -> int:
+    """The bytes that the readers of a value would grow by if they read it by this name."""
+    longer = len(name.encode()) - len(value.name.encode())
+    return longer * sum(map(len, value.uses.values())) if longer > 0 else 0
 
 
-def storage_bytes(value: Value) -> int:
-    """At most what it takes to store a constant value."""
-    tensor = value.fact.tensor
-    assert tensor
-    in_function = not hasattr(value.graph.root.proto, "initializer")
-    return tensor.nbytes + len(value.name.encode()) + 4 * len(tensor.shape) + (48 if in_function else 16)
+def can_rename(value: Value, like: Value) -> bool:
+    """Whether a value is free to take the name of another."""
+    return bool(value.producer) and value.graph is like.graph and not value.pinned and not value.is_output
+
+
+def can_copy(value: Value, graph: Graph) -> bool:
+    """Whether an Identity takes it. It takes no maps, which is what a value of unknown type may be."""
+    if value.fact.items is not None:
+        return graph.opset >= 14
+    return bool(graph.opset and value.fact.dtype) and runtime_takes("Identity", graph.opset, value.fact.dtype)
+
+
+def _outputs_from(value: Value) -> Iterable[Value]:
+    """The outputs of its producer, the nearest first: of thousands that go one by one, the next is still read."""
+    assert value.producer
+    outputs = value.producer.outputs
+    if len(outputs) == 1:
+        return (value,)
+    spread = (value.position + (step // 2 if step % 2 else -step // 2) for step in range(1, len(outputs) + 1))
+    return filter(None, (outputs[position % len(outputs)] for position in spread))
 
 
 def _readers_in(node: Node) -> list[Node]:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from heapq import heapify, heappop, heappush
 
 from onnx import IR_VERSION, AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from folding import limits
-from folding.errors import Kept, NotChanged, OnnxFoldError, Reason, listing
+from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
 from folding.graph.ir import Graph, Module, Node, Value, label_of
+from folding.graph.ordering import in_order
 from folding.graph.protection import protect, protect_shadowed, protect_statistics
 from folding.kernels.registry import load_domain
 from folding.ops.operations import Operations
@@ -58,10 +58,10 @@ class _Scope:
         self.pending: set[Node | Value] = set()  # nodes and Constants that come later in the file than the reader
         self.in_order = True
 
-    def define(self, name: str, producer: Node | None = None) -> Value:
+    def define(self, name: str, producer: Node | None = None, position: int = 0) -> Value:
         if name in self.values:
             raise OnnxFoldError(f'the value "{name}" is defined twice')
-        value = self.values[name] = Value(name, self.graph, producer)
+        value = self.values[name] = Value(name, self.graph, producer, position)
         return value
 
     def read(self, name: str, reader: Node) -> Value:
@@ -73,7 +73,6 @@ class _Scope:
             scope = scope.outer
         if (value.producer or value) in scope.pending:
             scope.in_order = False
-        value.uses[reader] = None
         return value
 
 
@@ -131,6 +130,7 @@ class Indexer:
                 self._resolve(entry, scope)
             scope.pending.remove(entry)
         graph.sink.inputs = [scope.read(name, graph.sink) for name in outputs]
+        graph.sink.start_reading()
         for info in proto.value_info:
             if value := scope.values.get(info.name):
                 value.info = value.info or info
@@ -138,7 +138,7 @@ class Indexer:
             for name in {note.tensor_name, *(e.value for e in note.quant_parameter_tensor_names)} & scope.values.keys():
                 scope.values[name].pinned = True
         self.module.reordered |= not scope.in_order
-        for node in nodes if scope.in_order else _sorted(nodes):
+        for node in nodes if scope.in_order else in_order(nodes):
             node.link_before(graph.sink)
         self.module.names.update(scope.values)
         return graph
@@ -171,7 +171,7 @@ class Indexer:
         plain = [self._plain(attribute) for attribute in attributes] if attributes else ()
         operation = graph.operations.get(proto.domain, op_type, plain, tuple(map(bool, names)))
         node = Node(operation, graph, proto.name, proto)
-        node.outputs = [scope.define(name, node) if name else None for name in names]
+        node.outputs = [scope.define(name, node, i) if name else None for i, name in enumerate(names)]
         if self._guard or proto.metadata_props or self._spans_devices(proto):
             node.frozen = self._frozen(proto)
         return node
@@ -211,6 +211,7 @@ class Indexer:
     def _resolve(self, node: Node, scope: _Scope) -> None:
         assert node.proto
         node.inputs = [scope.read(name, node) if name else None for name in node.proto.input]
+        node.start_reading()
         if node.operation.has_subgraphs:
             protos = {f"{a.name}[{i}]": g for a in node.proto.attribute for i, g in enumerate(a.graphs)}
             protos |= {a.name: a.g for a in node.proto.attribute if a.HasField("g")}
@@ -232,34 +233,6 @@ class Indexer:
         whole.CopyFrom(attribute)
         self.module.model.restore(tensors_in([whole]))
         return whole
-
-
-def _sorted(nodes: list[Node]) -> list[Node]:
-    """The order of dependencies that is closest to the given one."""
-    position = {node: i for i, node in enumerate(nodes)}
-    needs = [{position[v.producer] for v in node.reads() if v.producer in position} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
-    for reader, producers in enumerate(needs):
-        for producer in producers:
-            readers[producer].append(reader)
-    ready = [i for i, producers in enumerate(needs) if not producers]
-    heapify(ready)
-    order = []
-    while ready:
-        order.append(done := heappop(ready))
-        for reader in readers[done]:
-            needs[reader].remove(done)
-            if not needs[reader]:
-                heappush(ready, reader)
-    if len(order) < len(nodes):
-        path: dict[int, None] = {}
-        current = next(i for i, producers in enumerate(needs) if producers)
-        while current not in path:
-            path[current] = None
-            current = min(needs[current])
-        cycle = list(path)[list(path).index(current) :]
-        raise OnnxFoldError(f"the graph has a cycle, through {listing((label_of(nodes[i]) for i in cycle), 5)}")
-    return [nodes[i] for i in order]
 
 
 def count_nodes(module: Module) -> dict[str, int]:

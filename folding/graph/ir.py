@@ -21,14 +21,16 @@ _NO_SUBGRAPHS: Mapping[str, Graph] = MappingProxyType({})
 
 
 class Value:
-    __slots__ = ("fact", "graph", "info", "name", "pinned", "producer", "proto", "tensor", "uses")
+    __slots__ = ("depth", "fact", "graph", "info", "name", "pinned", "position", "producer", "proto", "tensor", "uses")
 
-    def __init__(self, name: str, graph: Graph, producer: Node | None = None) -> None:
+    def __init__(self, name: str, graph: Graph, producer: Node | None = None, position: int = 0) -> None:
         self.name = name
         self.graph = graph
         self.producer = producer  # None for an input, and for a value that is stored
-        self.uses: dict[Node, None] = {}  # the nodes that read it, in any scope, in a fixed order
+        self.position = position  # among the outputs of its producer
+        self.uses: dict[Node, list[int]] = {}  # the nodes that read it, in any scope, each with the positions where
         self.fact = UNSWEPT
+        self.depth = 0  # the longest chain of nodes that leads to it, as of the last sweep
         self.tensor: Tensor | None = None  # of a stored constant
         self.proto: TensorProto | SparseTensorProto | NodeProto | None = None  # how the input file stored it
         self.info: ValueInfoProto | None = None
@@ -53,6 +55,7 @@ class Node:
         "previous",
         "proto",
         "refusal",
+        "remark",
         "subgraphs",
         "template",
     )
@@ -71,10 +74,26 @@ class Node:
         self.alive = True
         self.frozen: NotChanged | None = None  # why no pass may touch it
         self.refusal: NotChanged | None = None  # why it could not be folded
+        self.remark: NotChanged | None = None  # why a rule left it, if a user could act on that
 
     @property
     def is_sink(self) -> bool:
         return self.operation is _SINK
+
+    def add_output(self, name: str) -> Value:
+        value = Value(name, self.graph, self, len(self.outputs))
+        self.outputs.append(value)
+        return value
+
+    def start_reading(self) -> None:
+        """Enter it among the uses of its inputs."""
+        for position, value in enumerate(self.inputs):
+            if value:
+                value.uses.setdefault(self, []).append(position)
+
+    def inherit(self, original: Node) -> None:
+        """Take the name and notes of a node that this one stands for."""
+        self.name, self.template = original.name, original.proto or original.template
 
     def link_before(self, other: Node) -> None:
         self.previous, self.next = other.previous, other

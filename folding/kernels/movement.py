@@ -19,17 +19,24 @@ def identity(data: Array) -> Array:
     return data
 
 
+def inferred_axis(target: Sequence[object]) -> int | None:
+    """Check a Reshape's target, whose entries may be numbers or symbols, and give the place of its -1."""
+    numbers = [entry for entry in target if isinstance(entry, int)]
+    valid = min(numbers, default=0) >= -1 and numbers.count(-1) <= 1
+    require(valid, Reason.BAD_ARGUMENT, "{} is not a valid shape", numbers)
+    return target.index(-1) if -1 in numbers else None
+
+
 @kernel("Reshape", since=5, view=True)
 def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
     target = integers(shape, "shape")
-    valid = min(target, default=0) >= -1 and target.count(-1) <= 1
-    require(valid, Reason.BAD_ARGUMENT, "{} is not a valid shape", target)
+    inferred = inferred_axis(target)
     if not allowzero:
         require(0 not in target[data.ndim :], Reason.BAD_ARGUMENT, "a 0 in {} has no axis to copy", target)
         target = [size or data.shape[axis] for axis, size in enumerate(target)]
-    if -1 in target:
+    if inferred is not None:
         require(0 not in target, Reason.UNDEFINED_RESULT, "-1 beside an axis of size 0 could be any size")
-        target[target.index(-1)] = data.size // -prod(target)
+        target[inferred] = data.size // -prod(target)
     require(prod(target) == data.size, Reason.SHAPE_MISMATCH, "{} elements do not fill {}", data.size, shape.tolist())
     reserve(target, bool)
     return data.reshape(target)

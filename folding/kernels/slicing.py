@@ -1,7 +1,7 @@
 """Slice, and the ops that read elements by index."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from folding.errors import Reason, require
 from folding.kernels.checks import checked_axes, checked_axis, checked_indices, integers, reserve
 from folding.kernels.registry import kernel
 
+Bound = TypeVar("Bound")
 Window = Sequence[range]  # for each axis, the positions that are taken
 
 
@@ -54,13 +55,16 @@ def clamped(start: int, end: int, step: int, size: int, axis: int, version: int)
     return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
 
 
-def sliced_axes(rank: int, lengths: Sequence[int], axes: Sequence[int] | None) -> list[int]:
-    """The axes of a Slice whose starts, ends and steps have these lengths."""
+def slice_arguments(
+    rank: int, starts: Sequence[Bound], ends: Sequence[Bound], axes: Sequence[int] | None, steps: Sequence[Bound] | None
+) -> dict[int, tuple[Bound, Bound, Bound | int]]:
+    """The start, end and step for each axis that a Slice names, in its order. They may be numbers or symbols."""
     require(rank > 0, Reason.RANK_MISMATCH, "data has rank 0")
-    axes = range(lengths[0]) if axes is None else axes
-    same = all(length == len(axes) for length in lengths)
+    axes = range(len(starts)) if axes is None else axes
+    strides: Sequence[Bound | int] = [1] * len(starts) if steps is None else steps
+    same = len(starts) == len(ends) == len(axes) == len(strides)
     require(same, Reason.SHAPE_MISMATCH, "starts, ends, axes and steps differ in length")
-    return checked_axes(axes, rank)
+    return dict(zip(checked_axes(axes, rank), zip(starts, ends, strides)))
 
 
 @kernel("Slice", view=True)
@@ -80,11 +84,11 @@ def slice_window(
     version: int,
 ) -> Window:
     first, last = integers(starts, "starts"), integers(ends, "ends")
-    strides = [1] * len(first) if steps is None else integers(steps, "steps")
+    strides = None if steps is None else integers(steps, "steps")
     listed = None if axes is None else integers(axes, "axes")
     window = [range(size) for size in shape]
-    for i, axis in enumerate(sliced_axes(len(shape), [len(first), len(last), len(strides)], listed)):
-        window[axis] = clamped(first[i], last[i], strides[i], shape[axis], axis, version)
+    for axis, cut in slice_arguments(len(shape), first, last, listed, strides).items():
+        window[axis] = clamped(*cut, shape[axis], axis, version)
     return window
 
 

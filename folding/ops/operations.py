@@ -94,11 +94,20 @@ class Operations:
 
     def standard(self, op_type: str, attributes: Mapping[str, Any], outputs: int = 1) -> Operation:
         """A standard op at this opset, from the values of its attributes. A list is one of integers."""
-        protos = [
-            helper.make_attribute(name, value, attr_type=AttributeProto.INTS if isinstance(value, list) else None)
-            for name, value in attributes.items()
-        ]
-        return self.get("", op_type, protos, (True,) * outputs)
+        return self.get("", op_type, _attribute_protos(attributes), (True,) * outputs)
+
+    def changed(self, operation: Operation, attributes: Mapping[str, Any]) -> Operation:
+        """An operation with other values for some attributes. None leaves one out."""
+        kept = [proto for proto in operation.protos if proto.name not in attributes]
+        protos = _attribute_protos({name: value for name, value in attributes.items() if value is not None})
+        return self.get(operation.domain, operation.op_type, kept + protos, operation.outputs)
+
+
+def _attribute_protos(attributes: Mapping[str, Any]) -> list[AttributeProto]:
+    return [
+        helper.make_attribute(name, value, attr_type=AttributeProto.INTS if isinstance(value, list) else None)
+        for name, value in attributes.items()
+    ]
 
 
 def _key(value: Any) -> object:

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from itertools import count
+from math import prod
 
 from folding import limits
+
+NOMINAL_SIZE = 64  # what a dynamic axis counts as, wherever work is estimated
 
 Monomial = tuple[int, ...]  # the numbers of its atoms, sorted
 Terms = dict[Monomial, int]
@@ -18,7 +21,7 @@ Terms = dict[Monomial, int]
 class Atom:
     """An integer that is not a polynomial of others: an input axis, a quotient, a minimum, or a mere unknown."""
 
-    __slots__ = ("arguments", "high", "kind", "low", "number", "origin")
+    __slots__ = ("arguments", "high", "kind", "low", "nominal", "number", "origin")
 
     def __init__(self, number: int, kind: str, arguments: Shape, low: int, high: int, origin: object) -> None:
         self.number = number
@@ -27,6 +30,7 @@ class Atom:
         self.low = low
         self.high = high
         self.origin = origin  # the input axis that it is, or the fact of which it is an element
+        self.nominal = max(low, min(_nominal_value(kind, [*map(nominal, arguments)]), high))
 
 
 class Expr:
@@ -163,6 +167,29 @@ def low(dim: Dim) -> int:
 
 def high(dim: Dim) -> int:
     return dim.bounds()[1] if isinstance(dim, Expr) else dim
+
+
+def nominal(dim: Dim) -> int:
+    """Its value with every dynamic axis at the nominal size, or a guess at that."""
+    if not isinstance(dim, Expr):
+        return dim
+    if dim.atom:
+        return dim.atom.nominal
+    atoms = dim.algebra.atoms
+    return sum(factor * prod(atoms[number].nominal for number in monomial) for monomial, factor in dim.terms.items())
+
+
+def _nominal_value(kind: str, arguments: list[int]) -> int:
+    match kind, arguments:
+        case "min", _:
+            return min(arguments)
+        case "max" | "broadcast", _:
+            return max(arguments)
+        case "div" | "quotient" | "truncated", [numerator, divisor] if divisor:
+            return numerator // divisor
+        case "or" | "wrapped" | "large" | "windows" | "scaled" | "pad", [first, *_]:
+            return first
+    return NOMINAL_SIZE
 
 
 def product(dims: Shape) -> Dim:

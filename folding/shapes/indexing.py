@@ -5,7 +5,7 @@ from folding.dtypes import FLOAT, INT64, NUMPY
 from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.padding import margins
-from folding.kernels.slicing import check_step, clamped, sliced_axes, split_sizes
+from folding.kernels.slicing import check_step, clamped, slice_arguments, split_sizes
 from folding.shapes.calculus import at_most, broadcast_shapes, ceil_div, floor_div, maximum, minimum, simplest
 from folding.shapes.dims import Dim, Shape, high, low, product
 from folding.shapes.facts import Fact
@@ -66,10 +66,12 @@ def slice_(
         return site.unknown(len(shape))
     first = site.elements(starts) if starts else site.attributes["starts"]
     last = site.elements(ends) if ends else site.attributes["ends"]
-    strides = site.elements(steps) if steps else (1,) * len(first)
-    for i, axis in enumerate(sliced_axes(len(shape), [*map(len, (first, last, strides))], site.integers("axes", axes))):
-        shape = with_size(shape, axis, slice_length(site, first[i], last[i], strides[i], shape[axis], axis))
-    return data if shape == data.shape and all(low(step) > 0 for step in strides) else shape
+    cuts = slice_arguments(
+        len(shape), first, last, site.integers("axes", axes), site.elements(steps) if steps else None
+    )
+    for axis, cut in cuts.items():
+        shape = with_size(shape, axis, slice_length(site, *cut, shape[axis], axis))
+    return data if shape == data.shape and all(low(step) > 0 for _, _, step in cuts.values()) else shape
 
 
 @shape_rule("Split")

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from folding.errors import Reason, require, required
-from folding.kernels.movement import flatten_axis, permutation, squeezed, unsqueezed
+from folding.kernels.movement import flatten_axis, inferred_axis, permutation, squeezed, unsqueezed
 from folding.shapes.calculus import at_most, differ, exact_quotient, floor_div, maximum, unless_zero
 from folding.shapes.dims import Dim, Expr, Shape, low, product
 from folding.shapes.facts import Fact
@@ -18,27 +18,24 @@ def _unless_same(data: Fact, shape: Shape) -> ShapeOrFact:
 def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
     target = site.elements(required(shape))
     allowzero = bool(site.attributes.get("allowzero"))
-    require(target.count(-1) <= 1, Reason.BAD_ARGUMENT, "more than one entry is -1")
-    source = data.shape
+    source, inferred = data.shape, inferred_axis(target)
     sizes: list[Dim] = []
     for axis, entry in enumerate(target):
-        require(not isinstance(entry, int) or entry >= -1, Reason.BAD_ARGUMENT, "an entry is below -1")
         if entry == -1 or low(entry) > 0:
             size = entry
-        elif not at_most(0, entry) and -1 not in target:  # it may be the -1
+        elif not at_most(0, entry) and inferred is None:  # it may be the -1
             size = site.algebra.fresh()
         elif allowzero or (source is not None and axis >= len(source)):
             size = maximum(entry, 0)
         else:
             size = site.algebra.fresh() if source is None else unless_zero(maximum(entry, 0), source[axis])
         sizes.append(size)
-    if -1 in target:
-        axis = target.index(-1)
-        others = (*sizes[:axis], *sizes[axis + 1 :])
+    if inferred is not None:
+        others = (*sizes[:inferred], *sizes[inferred + 1 :])
         if not allowzero:
             for size in others:
                 site.needs_positive(size)
-        sizes[axis] = site.algebra.fresh() if source is None else _remaining(site, source, others, allowzero)
+        sizes[inferred] = site.algebra.fresh() if source is None else _remaining(site, source, others, allowzero)
     elif source is not None:
         _recover_unknown(source, sizes)
     return _unless_same(data, tuple(sizes))

@@ -57,7 +57,7 @@ def _tally(label: str, counts: Counter[str]) -> list[str]:
 
 def _notes(optimization: Optimization, check: str) -> list[str]:
     changes = list(successes(optimization.run))
-    refused = list(refusals(optimization.causes))
+    refused = list(refusals(optimization.run, optimization.causes))
     lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
     lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))
     lines += _tally("not changed", Counter(remark.reason or "" for remark in refused))

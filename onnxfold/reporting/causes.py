@@ -45,6 +45,7 @@ def own_refusal(node: Node) -> NotChanged | None:
     refusal = node.frozen or node.refusal
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
+    refusal = refusal or node.remark
     if refusal is None and all(value.fact.constant for value in node.reads()):
         if all(value.fact.constant for value in node.outputs if value):
             return NotChanged(Reason.EXCLUDED, "the pass that folds it is in --skip-passes")

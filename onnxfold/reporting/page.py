@@ -40,7 +40,7 @@ def _bytes(run: Run, before: int, after: int) -> list[tuple[str, int, int]]:
     """Where the bytes are, before and after."""
     module = run.module
     stored = [value for root in module.roots() for graph in root.graphs() for value in graph.stored]
-    size = run.editor.bytes_of
+    size = run.budget.bytes_of
     kept = sum(size(value) for value in stored if value.proto is not None)
     made = sum(size(value) for value in stored if value.proto is None)
     dropped = sum(size(value) for value in run.editor.dropped if value.proto is not None)

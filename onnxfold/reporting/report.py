@@ -90,10 +90,12 @@ def success_remark(node: Node, rule: str) -> Remark:
     return Remark(label, node.operation.op_type, outputs, Status.SUCCESS, None, describe_change(rule), rule)
 
 
-def refusals(causes: Causes) -> Iterator[Remark]:
+def refusals(run: Run, causes: Causes) -> Iterator[Remark]:
     """For each node that stays though it needs no input's values, and each Slice or scatter that stays."""
+    if run.limit:
+        yield Remark(run.module.graph.proto.name, "graph", (), Status.NOT_CHANGED, run.limit.reason, run.limit.detail)
     for node, bits in causes.of_node.items():
-        always = node.operation.op_type in _ALWAYS_REMARKED
+        always = node.operation.op_type in _ALWAYS_REMARKED or node.remark
         reason = node.refusal and node.refusal.reason
         surprising = reason in _SURPRISING or (isinstance(node.frozen, Kept) and reason != Reason.EXCLUDED)
         if not always and bits & causes.run_time and not surprising:

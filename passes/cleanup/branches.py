@@ -9,5 +9,5 @@ def inline_branches(run: Run) -> None:
     for node in [node for node in run.module.nodes() if node in taken] if taken else ():
         if node.alive:
             run.credit(node, "branch")
-            run.editor.inline(node, taken[node])
+            run.editor.inline(node, taken[node], run.budget.affords_name)
     run.collect("branch")

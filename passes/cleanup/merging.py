@@ -39,6 +39,6 @@ def _merge(run: Run, graph: Graph, outer: ChainMap[Fact, Value]) -> None:
                 if (
                     rule not in run.skipped
                     and not (fact.tensor and value.is_output)
-                    and run.editor.forward(value, leader)
+                    and run.editor.forward(value, leader, run.budget.affords_name)
                 ):
                     run.credit(node, rule)

@@ -6,23 +6,22 @@ Shape of a tensor that has these sizes, a Gather from a vector that holds them, 
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
 
 from folding.dtypes import INT64
+from folding.errors import NotChanged
 from folding.graph.ir import Graph, Node, Value
 from folding.shapes.dims import Dim, Expr, Shape
-from passes.rules.driver import settle
-from passes.rules.rewriter import Rewriter, is_open
+from passes.engine.driver import accepts, apply
+from passes.engine.pricing import quote
+from passes.engine.proposal import Proposal, is_open
 from passes.run import Run
 
 _CANDIDATES = 6  # of the vectors and of the tensors that hold a size, the earliest so many are tried
 
 
-class Route(NamedTuple):
-    nodes: int  # that it adds
-    reads: list[Value]
-    build: Callable[[Rewriter], Value]
+Route = Callable[[Proposal], Value]
 
 
 class _Catalogue:
@@ -77,30 +76,23 @@ def _shorten(run: Run, graph: Graph, outer: _Catalogue | None) -> None:
 
 
 def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[Node]:
-    best, best_gain = None, 0
+    """Take the cheapest route, if it pays. Gives the new nodes."""
+    offers = []
     for route in _routes(value, catalogue, node.graph.opset):
-        gain = sum(isinstance(item, Node) for item in run.editor.freed_by([value], route.reads)) - route.nodes
-        if gain > best_gain or (best is None and gain == 0 and _is_earlier(route, node, catalogue)):
-            best, best_gain = route, gain
-    if best is None:
+        with suppress(NotChanged):
+            proposal = Proposal(run, node)
+            proposal.replace(value, route(proposal))
+            if accepts(proposal, offer := quote(proposal)):
+                offers.append((offer, proposal))
+    if not offers:
         return []
-    edit = Rewriter(run, node)
-    if edit.replace(value, best.build(edit)):
-        settle(edit, "sources")
-    return edit.emitted
-
-
-def _is_earlier(route: Route, node: Node, catalogue: _Catalogue) -> bool:
-    """Whether a route that is no shorter is the same Gather from an earlier vector: the later one may then go."""
-    current = node.inputs[0]
-    if node.kind != "Gather" or route.nodes != 1 or not current or not (symbols := route.reads[0].fact.symbols):
-        return False
-    holders = [catalogue.vectors.get(size, []) for size in symbols]
-    return any(route.reads[0] in own and current in own[own.index(route.reads[0]) + 1 :] for own in holders)
+    offer, proposal = min(offers, key=lambda pair: pair[0].price)
+    apply(proposal, offer, "sources")
+    return offer.nodes
 
 
 def _given(source: Value) -> Route:
-    return Route(0, [source], lambda edit: source)
+    return lambda proposal: source
 
 
 def _routes(value: Value, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
@@ -108,49 +100,42 @@ def _routes(value: Value, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
     if value.fact.shape and (equal := catalogue.by_symbols.get(symbols)) and _is_there(equal):
         yield _given(equal)  # an earlier route may have made it
     yield from _picks(symbols, not value.fact.shape, catalogue, opset)
-    if len(symbols) > 1:
-        pieces = _pieces(symbols, catalogue, opset)
-        if pieces and len(pieces) > 1:
-            reads = [read for piece in pieces for read in piece.reads]
-            nodes = 1 + sum(piece.nodes for piece in pieces)
-            yield Route(nodes, reads, lambda edit: edit.emit("Concat", *(p.build(edit) for p in pieces), axis=0))
+    if len(symbols) > 1 and len(pieces := _pieces(symbols, catalogue, opset)) > 1:
+        yield lambda proposal: proposal.emit("Concat", *(piece(proposal) for piece in pieces), axis=0)
 
 
 def _picks(symbols: Shape, scalar: bool, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
-    """The ways to read all these elements off one vector, or off one tensor's shape."""
+    """The ways to read all these elements off one vector, or off one tensor's shape. Those of one node come first."""
 
-    def gather(source: Value, sizes: Shape, via_shape: bool) -> Route:
+    def gather(vector: Route, sizes: Shape) -> Route:
         indices = [sizes.index(symbol) for symbol in symbols]
-
-        def build(edit: Rewriter) -> Value:
-            vector = edit.emit("Shape", source) if via_shape else source
-            return edit.emit("Gather", vector, edit.integers(indices[0] if scalar else indices))
-
-        return Route(1 + via_shape, [source], build)
+        return lambda p: p.emit("Gather", vector(p), p.integers(indices[0] if scalar else indices))
 
     def shape(source: Value, **span: int) -> Route:
-        return Route(1, [source], lambda edit: edit.emit("Shape", source, **span))
+        return lambda proposal: proposal.emit("Shape", source, **span)
 
     first = next(symbol for symbol in symbols if isinstance(symbol, Expr))
     if not scalar and (whole := catalogue.by_shape.get(symbols)) and _is_there(whole):
         yield shape(whole)
     for vector in filter(_is_there, catalogue.vectors.get(first, ())):
         if set(symbols) <= set(vector.fact.symbols or ()):
-            yield gather(vector, vector.fact.symbols or (), via_shape=False)
+            yield gather(_given(vector), vector.fact.symbols or ())
+    longer = []
     for tensor in filter(_is_there, catalogue.tensors.get(first, ())):
         sizes = tensor.fact.shape or ()
         start = next((i for i in range(len(sizes)) if sizes[i : i + len(symbols)] == symbols), None)
         if start is not None and opset >= 15 and not scalar:
             yield shape(tensor, start=start, end=start + len(symbols))
         elif set(symbols) <= set(sizes):
-            yield gather(tensor, sizes, via_shape=True)
+            longer.append(gather(shape(tensor), sizes))
+    yield from longer
 
 
-def _pieces(symbols: Shape, catalogue: _Catalogue, opset: int) -> list[Route] | None:
-    """Cut a vector into runs, each as long as possible, that are constant, exist, or take one node."""
+def _pieces(symbols: Shape, catalogue: _Catalogue, opset: int) -> list[Route]:
+    """Cut a vector into runs, each as long as possible, that are constant, exist, or are picked from one source."""
 
     def constant(sizes: list[int]) -> Route:
-        return Route(0, [], lambda edit: edit.integers(sizes))
+        return lambda proposal: proposal.integers(sizes)
 
     pieces: list[Route] = []
     while symbols:
@@ -160,12 +145,12 @@ def _pieces(symbols: Shape, catalogue: _Catalogue, opset: int) -> list[Route] | 
             run = vector.fact.symbols or ()
         else:
             run = tuple(next(groupby(symbols, type))[1])
-            routes = [constant(fixed)] if (fixed := [s for s in run if isinstance(s, int)]) else []
-            while not routes and run:
-                routes = list(_picks(run, False, catalogue, opset))
-                run = run if routes else run[:-1]
-            if not routes:
-                return None
-            pieces.append(min(routes, key=lambda route: route.nodes))
+            route = constant(fixed) if (fixed := [s for s in run if isinstance(s, int)]) else None
+            while route is None and run:
+                route = next(_picks(run, False, catalogue, opset), None)
+                run = run if route else run[:-1]
+            if route is None:
+                return []
+            pieces.append(route)
         symbols = symbols[len(run) :]
     return pieces

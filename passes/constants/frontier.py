@@ -1,6 +1,6 @@
 """The folding pass: decide which constants to store, at the frontier where nodes that stay read them.
 
-A fold's price is the bytes that it stores, less those of all that dies with it. Where the price is too high the
+A fold's cost is the bytes that it stores, less those of all that dies with it. Where the cost is too high the
 node stays, which moves the frontier one step up its chain.
 """
 
@@ -8,30 +8,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from folding.errors import NotChanged, Reason
-from folding.graph.editing import storage_bytes
+from folding.graph.editing import freed_by
 from folding.graph.ir import Node, Value, computed_constants
+from passes.budget import storage_bytes
+from passes.constants.concealment import kept_from_inference
 from passes.constants.pool import is_tied
-from passes.inference_guard import Concealed, kept_from_inference
 from passes.run import Run
 
 BYTES_PER_NODE = 4096  # the most that a fold may cost for each node that it removes, by default
 _TRIFLE = 256  # bytes that any fold may cost: one output of several removes no node by itself
-_SHARED_FROM = 64  # bytes; folds that only share a smaller constant, such as an axis, are priced apart
+_SHARED_FROM = 64  # bytes; folds that only share a smaller constant, such as an axis, are costed apart
 
 
-class Price(NamedTuple):
+class Cost(NamedTuple):
     bytes: int
     nodes: int
     granted: int = 0  # bytes that --fold-quantized asks for, beyond the allowance
 
 
 def fold(run: Run) -> None:
-    edits = -1
-    while edits != run.editor.edits:  # what was too dear may be cheap once its siblings are stored
-        edits = run.editor.edits
-        _Frontier(run).decide()
-        if not has_refusals(run):
-            break
+    _Frontier(run).decide()
 
 
 class _Frontier:
@@ -43,7 +39,7 @@ class _Frontier:
         for position, node in enumerate(nodes):
             if node not in unseen and (own := computed_constants(node.outputs)):
                 constants += own
-                if all(value in own or not (value.uses or value.pinned) for value in node.outputs if value):
+                if all(value.fact.constant or not (value.uses or value.pinned) for value in node.outputs if value):
                     self.open[node] = position
         self.waiting = {v: None for v in constants if v.pinned or any(reader not in self.open for reader in v.uses)}
 
@@ -66,30 +62,30 @@ class _Frontier:
             self._refuse(value, Reason.NOT_STORABLE, "its result is a sequence, which cannot be an initializer")
         elif tensor.poison is not None:
             self._refuse(value, Reason.UNDEFINED_RESULT, "the spec leaves some elements of its result undefined")
-        elif (self.run.pool.holder(value.fact, value.graph) and not is_tied(value)) or self._price([value]).bytes <= 0:
+        elif (self.run.pool.holder(value.fact, value.graph) and not is_tied(value)) or self._cost([value]).bytes <= 0:
             self._store([value])
         else:
             return False
         return True
 
-    def _price(self, values: Sequence[Value]) -> Price:
+    def _cost(self, values: Sequence[Value]) -> Cost:
         run = self.run
-        holders, stored = [], {}
+        holders, stored = set(), {}
         for value in values:
             holder = None if is_tied(value) else run.pool.holder(value.fact, value.graph)
             if holder:
-                holders.append(holder)
+                holders.add(holder)
             else:
                 stored[value if is_tied(value) else (value.graph.root, value.fact)] = storage_bytes(value)
-        freed = run.editor.freed_by(values, holders)
+        freed = freed_by(values, holders)
         nodes = [item for item in freed if isinstance(item, Node)]
         granted = sum(map(_dequantized_bytes, nodes)) if run.options.max_growth is None else 0
-        price = sum(stored.values()) - sum(map(run.editor.bytes_of, freed))
-        granted = min(granted, max(price, 0))
-        return Price(price - granted, len(nodes), granted)
+        cost = sum(stored.values()) - sum(map(run.budget.bytes_of, freed))
+        granted = min(granted, max(cost, 0))
+        return Cost(cost - granted, len(nodes), granted)
 
-    def _is_fair(self, price: Price) -> bool:
-        return self.run.options.max_growth is not None or price.bytes <= max(BYTES_PER_NODE * price.nodes, _TRIFLE)
+    def _is_fair(self, cost: Cost) -> bool:
+        return self.run.options.max_growth is not None or cost.bytes <= max(BYTES_PER_NODE * cost.nodes, _TRIFLE)
 
     def _groups(self, values: Sequence[Value]) -> list[tuple[list[Value], list[Node]]]:
         """Values that share a source, each group with the open nodes above it."""
@@ -122,23 +118,36 @@ class _Frontier:
                 groups[leader(index)][1].append(item)
         return list(groups.values())
 
-    def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Price, list[Value]]]:
-        """What of a group is worth storing now. The rest is refused, or waits to be priced again."""
-        price = self._price(group)
-        if self._is_fair(price) and (len(group) == 1 or self.run.editor.affords(price.bytes)):
-            return [(price, group)]
-        prices = {value: self._price([value]) for value in group} if len(group) > 1 else {group[0]: price}
-        dear = [
-            value
-            for value in group
-            if not (self._is_fair(prices[value]) and self.run.editor.affords(prices[value].bytes))
-        ]
+    def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Cost, list[Value]]]:
+        """What of a group is worth storing now. The rest is refused, or waits to be costed again."""
+        cost = self._cost(group)
+        if self._is_fair(cost) and (len(group) == 1 or self.run.budget.affords(cost.bytes)):
+            return [(cost, group)]
+        costs = {value: self._cost([value]) for value in group} if len(group) > 1 else {group[0]: cost}
+        dear = {v: None for v in group if not (self._is_fair(costs[v]) and self.run.budget.affords(costs[v].bytes))}
         larger = self._larger_than_sources(group, cone)
-        refused = [value for value in dear if value in larger] or (dear if len(dear) == len(group) else [])
+        refused = {value: None for value in dear if value in larger} or (dear if len(dear) == len(group) else {})
         for value in refused:
-            self._refuse_size(value, price if self._is_fair(price) else prices[value])
+            self._refuse_size(value, cost if self._is_fair(cost) else costs[value])
+        if refused:
+            self._refuse_hopeless(cone)
         self.waiting.update(dict.fromkeys(value for value in (group if refused else dear) if value not in refused))
-        return [] if refused else [(prices[value], [value]) for value in group if value not in dear]
+        return [] if refused else [(costs[value], [value]) for value in group if value not in dear]
+
+    def _refuse_hopeless(self, cone: list[Node]) -> None:
+        """Move the frontier past all that is too large even if the whole cone went with it, without a walk for each."""
+        nodes = [node for node in cone if node in self.open]
+        if any(node.subgraphs or _dequantized_bytes(node) for node in nodes):
+            return
+        sources = {value for node in nodes for value in node.inputs if value and value.tensor}
+        saving = sum(map(self.run.budget.bytes_of, nodes)) + sum(map(self.run.budget.bytes_of, sources))
+        for node in sorted(nodes, key=self.open.__getitem__, reverse=True):
+            value = node.outputs[0]
+            if value in self.waiting and value.fact.tensor and not self.run.pool.holder(value.fact, value.graph):
+                least = Cost(storage_bytes(value) - saving, len(nodes))
+                if not (self._is_fair(least) and self.run.budget.affords(least.bytes)):
+                    del self.waiting[value]
+                    self._refuse_size(value, least, "at least ")
 
     def _larger_than_sources(self, group: list[Value], cone: list[Node]) -> set[Value]:
         """Values that take more bytes than what they could be computed from, given that the others are stored."""
@@ -154,28 +163,28 @@ class _Frontier:
 
     def _store_if_affordable(self, values: list[Value]) -> None:
         values = [value for value in values if _is_live(value)]
-        price = self._price(values)
-        if self.run.editor.affords(price.bytes):
-            self._store(values, price)
+        cost = self._cost(values)
+        if self.run.budget.affords(cost.bytes):
+            self._store(values, cost)
         elif len(values) == 1:
-            self._refuse_size(values[0], price)
+            self._refuse_size(values[0], cost)
         else:
             self.waiting.update(dict.fromkeys(values))
 
-    def _store(self, values: Sequence[Value], price: Price | None = None) -> None:
+    def _store(self, values: Sequence[Value], cost: Cost | None = None) -> None:
         if self.run.options.fold_quantized:
-            self.run.editor.allowance += (price or self._price(values)).granted
+            self.run.budget.allowance += (cost or self._cost(values)).granted
         for value in values:
             self.run.pool.place(value)
         self.run.collect("unused")
 
-    def _refuse_size(self, value: Value, price: Price) -> None:
-        if self._is_fair(price):
-            left = max(self.run.editor.allowance - self.run.editor.growth(), 0)
-            detail = f"storing its result would add {price.bytes:,} bytes, and {left:,} are left of the allowance"
+    def _refuse_size(self, value: Value, cost: Cost, bound: str = "") -> None:
+        if self._is_fair(cost):
+            left = self.run.budget.left()
+            detail = f"storing its result would add {bound}{cost.bytes:,} bytes, and {left:,} are left of the allowance"
         else:
-            nodes = f"{price.nodes} node{'s' * (price.nodes != 1)}"
-            detail = f"storing its result would add {price.bytes:,} bytes to remove {nodes}"
+            nodes = f"{cost.nodes} node{'s' * (cost.nodes != 1)}"
+            detail = f"storing its result would add {bound}{cost.bytes:,} bytes to remove {nodes}"
         self._refuse(value, Reason.GROWTH, detail)
 
     def _refuse(self, value: Value, reason: Reason, detail: str) -> None:
@@ -196,9 +205,3 @@ def _nbytes(value: Value) -> int:
 
 def _dequantized_bytes(node: Node) -> int:
     return sum(map(_nbytes, filter(None, node.outputs))) if node.kind == "DequantizeLinear" else 0
-
-
-def has_refusals(run: Run) -> bool:
-    """Whether a fold was refused that other edits may yet allow."""
-    refusals = (node.refusal for node in run.module.nodes() if node.refusal)
-    return any(refusal.reason == Reason.GROWTH or isinstance(refusal, Concealed) for refusal in refusals)

@@ -5,11 +5,13 @@ from onnx import TensorProto
 from folding.graph.editing import Editor
 from folding.graph.ir import Graph, Value
 from folding.shapes.facts import Fact
+from passes.budget import Budget
 
 
 class Pool:
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, budget: Budget) -> None:
         self._editor = editor
+        self._budget = budget
         self._holders: dict[tuple[Graph, Fact], Value] = {}  # a function cannot read the main graph's constants
 
     def holder(self, fact: Fact, graph: Graph) -> Value | None:
@@ -37,14 +39,17 @@ class Pool:
             self._holders[value.graph.root, value.fact] = value
             holder, value = value, holder or value
         if holder is not value and not is_tied(value):
-            self._editor.forward(value, self.get(value.fact, value.graph, value.name))
+            self._share(value)
 
     def place(self, value: Value) -> None:
         """Store a computed constant, or give its readers an equal one."""
         shares = not is_tied(value) and self.holder(value.fact, value.graph)
-        if not (shares and self._editor.forward(value, self.get(value.fact, value.graph, value.name))):
+        if not (shares and self._share(value)):
             self._editor.store(value)
             self.add(value)
+
+    def _share(self, value: Value) -> bool:
+        return self._editor.forward(value, self.get(value.fact, value.graph, value.name), self._budget.affords_name)
 
 
 def is_tied(value: Value) -> bool:

@@ -1,17 +1,16 @@
 """Algebra that is exact in every bit, applied only where the shape provably stays."""
 
-from folding.dtypes import INTEGERS
+from folding.descriptions.arguments import (
+    is_all,
+    operand,
+    result,
+)
+from folding.dtypes import FLOATS, INTEGERS
+from folding.errors import Declined, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.facts import static_shape
-from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
-
-
-def _is_all(value: Value, number: int) -> bool:
-    tensor = constant_of(value)
-    if tensor is None or 0 in tensor.shape:
-        return False
-    first = tensor.part((slice(0, 1),) * len(tensor.shape))
-    return bool((first == number).all()) and all((block == number).all() for block in tensor.blocks())
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
 
 
 def _if_same_shape(node: Node, value: Value) -> Value | None:
@@ -23,55 +22,62 @@ def _if_same_shape(node: Node, value: Value) -> Value | None:
 
 def _without_neutral(node: Node, neutral: int, commutes: bool) -> Value | None:
     a, b = operand(node), operand(node, 1)
-    if _is_all(b, neutral) and (same := _if_same_shape(node, a)):
+    if is_all(b, neutral) and (same := _if_same_shape(node, a)):
         return same
-    return _if_same_shape(node, b) if commutes and _is_all(a, neutral) else None
+    return _if_same_shape(node, b) if commutes and is_all(a, neutral) else None
 
 
 @rule("algebra", "Mul", "Div")
-def times_one(node: Node, edit: Rewriter) -> Value | None:
+def times_one(node: Node, proposal: Proposal) -> Value | None:
     """x * 1, 1 * x, x / 1 -> x"""
     return _without_neutral(node, 1, commutes=node.kind == "Mul")
 
 
 @rule("algebra", "Add", "Sub")
-def plus_zero(node: Node, edit: Rewriter) -> Value | None:
+def plus_zero(node: Node, proposal: Proposal) -> Value | None:
     """x + 0, 0 + x, x - 0 -> x, for integers: adding 0.0 would clear the sign of -0.0"""
     return _without_neutral(node, 0, commutes=node.kind == "Add") if result(node).fact.dtype in INTEGERS else None
 
 
 @rule("algebra", "And", "Or")
-def constant_logic(node: Node, edit: Rewriter) -> Value | None:
+def constant_logic(node: Node, proposal: Proposal) -> Value | None:
     """x and true, x or false -> x; x and false -> false; x or true -> true"""
     neutral = int(node.kind == "And")
     if same := _without_neutral(node, neutral, commutes=True):
         return same
-    decisive = next((value for value in node.inputs if value and _is_all(value, 1 - neutral)), None)
+    decisive = next((value for value in node.inputs if value and is_all(value, 1 - neutral)), None)
     shape = static_shape(result(node).fact.shape)
     if decisive is None or shape is None:
         return None
-    # The frontier then stores the broadcast, if that is cheap.
-    return _if_same_shape(node, decisive) or (
-        edit.emit("Expand", decisive, edit.integers(shape)) if edit.opset >= 8 else None
-    )
+    return _if_same_shape(node, decisive) or proposal.emit("Expand", decisive, proposal.integers(shape))
+
+
+def check_signed_zeros(node: Node, proposal: Proposal) -> None:
+    """onnxruntime's Where turns -0.0 into 0.0 from one side, and not from the other."""
+    dtype = result(node).fact.dtype
+    if proposal.run.options.exact and node.kind == "Where" and (dtype in FLOATS or not dtype):
+        raise Declined(Reason.INEXACT, "rewriting it could change the sign of a zero")
 
 
 @rule("algebra", "Where")
-def constant_where(node: Node, edit: Rewriter) -> Value | None:
+def constant_where(node: Node, proposal: Proposal) -> Value | None:
     """Where(true, a, b) -> a; Where(false, a, b) -> b"""
     for position, truth in ((1, 1), (2, 0)):
-        if _is_all(operand(node), truth):
-            return _if_same_shape(node, operand(node, position))
+        if is_all(operand(node), truth) and (same := _if_same_shape(node, operand(node, position))):
+            check_signed_zeros(node, proposal)
+            return same
     return None
 
 
 @rule("algebra", "Where")
-def where_not(node: Node, edit: Rewriter) -> Value | None:
+def where_not(node: Node, proposal: Proposal) -> bool:
     """Where(Not(c), a, b) -> Where(c, b, a), where all readers of the Not can do without it"""
-    condition = operand(node)
-    inner = edit.source(condition, "Not")
-    if inner is None or condition.pinned:
-        return None
-    if not all(reader.kind == "Where" and condition not in reader.inputs[1:] for reader in condition.uses):
-        return None
-    return edit.emit("Where", operand(inner), operand(node, 2), operand(node, 1))
+    negated = operand(node)
+    inner = proposal.source(negated, "Not")
+    readers = [r for r in proposal.readers(negated, "Where") if negated.uses[r] == [0]] if inner else []
+    if inner is None or negated.pinned or len(readers) < len(negated.uses):
+        return False
+    for reader in readers:
+        check_signed_zeros(reader, proposal)
+        proposal.replace(result(reader), proposal.copy(reader, operand(inner), *reader.inputs[:0:-1]))
+    return True

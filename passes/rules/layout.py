@@ -1,12 +1,18 @@
 """Rules for chains of reshapes and transposes."""
 
+from folding.descriptions.arguments import (
+    RESHAPES,
+    operand,
+    perm_of,
+    result,
+    shape_of,
+)
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Dim, Shape, low
-from passes.rules.rewriter import Rewriter, list_of, operand, result, rule
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
 from passes.rules.targets import constant_target
-
-RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
@@ -22,71 +28,64 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def reshaped(edit: Rewriter, data: Value, shape: Shape, source: Shape | None = None) -> Value | None:
-    """The data in this shape by at most one node with constant arguments, if that can be done for every size.
-
-    A value that has just been emitted has no fact yet, so its shape is given as `source`.
-    """
-    source = data.fact.shape if source is None else source
+def reshaped(proposal: Proposal, data: Value, shape: Shape) -> Value | None:
+    """The data in this shape by at most one node with constant arguments, if that can be done for every size."""
+    source = data.fact.shape
     if source == shape:
         return data
     if source is not None:
         if axes := _extra_ones(shape, source):
-            return edit.emit_with_lists("Unsqueeze", data, axes=axes)
+            return proposal.emit_with_lists("Unsqueeze", data, axes=axes)
         if axes := _extra_ones(source, shape):
-            return edit.emit_with_lists("Squeeze", data, axes=axes)
+            return proposal.emit_with_lists("Squeeze", data, axes=axes)
     target = constant_target(source, shape)
-    return None if target is None else edit.emit("Reshape", data, edit.integers(target))
+    return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
 
 
 @rule("movement", *RESHAPES)
-def reshape_chain(node: Node, edit: Rewriter) -> Value | None:
+def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(Reshape(x)) -> Reshape(x), and so for Squeeze, Unsqueeze and Flatten"""
-    inner = edit.source(operand(node), *RESHAPES)
+    inner = proposal.source(operand(node), *RESHAPES)
     if inner is None:
         return None
-    data, shape = operand(inner), required(result(node).fact.shape)
-    if direct := reshaped(edit, data, shape):
+    data, shape = operand(inner), shape_of(result(node))
+    if direct := reshaped(proposal, data, shape):
         return direct
     if node.kind != "Reshape":
         return None
     target = operand(node, 1)
-    entries = required(edit.run.sweep.facts.elements(target.fact))
+    entries = required(proposal.run.sweep.facts.elements(target.fact))
     # A 0 would copy a size from the inner node's result, and beside one, -1 depends on that result too.
     allowzero = node.operation.attributes.get("allowzero") and all(low(entry) >= 0 for entry in entries)
     if allowzero or all(entry == -1 or low(entry) > 0 for entry in entries):
-        return edit.emit("Reshape", data, target, **node.operation.given())
+        return proposal.copy(node, data, target)
     return None
 
 
-def perm_of(node: Node) -> list[int]:
-    return list_of(node, 1, "perm") or list(reversed(range(len(required(operand(node).fact.shape)))))
-
-
-def _transposed(edit: Rewriter, data: Value, perm: list[int]) -> Value:
-    return data if perm == sorted(perm) else edit.emit("Transpose", data, perm=perm)
+def _transposed(proposal: Proposal, data: Value, perm: list[int]) -> Value:
+    return data if perm == sorted(perm) else proposal.emit("Transpose", data, perm=perm)
 
 
 @rule("movement", "Transpose")
-def transpose_chain(node: Node, edit: Rewriter) -> Value | None:
+def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     """Transpose(Transpose(x)) -> Transpose(x)"""
-    inner = edit.source(operand(node), "Transpose")
+    inner = proposal.source(operand(node), "Transpose")
     if inner is None:
         return None
     first = perm_of(inner)
     perm = [first[axis] for axis in perm_of(node)]
-    if perm != sorted(perm) and not edit.sole_source(operand(node), "Transpose"):
+    if perm != sorted(perm) and not proposal.sole_source(operand(node), "Transpose"):
         return None
-    return _transposed(edit, operand(inner), perm)
+    return _transposed(proposal, operand(inner), perm)
 
 
 @rule("movement", "Transpose")
-def transpose_of_ones(node: Node, edit: Rewriter) -> Value | None:
+def transpose_of_ones(node: Node, proposal: Proposal) -> Value | None:
     """Transpose(x) that only moves axes of size 1 -> Reshape(x)"""
     data = operand(node)
-    shape = required(data.fact.shape)
+    shape = shape_of(data)
     moved = [axis for axis in perm_of(node) if shape[axis] != 1]
-    return reshaped(edit, data, required(result(node).fact.shape)) if moved == sorted(moved) else None
+    return reshaped(proposal, data, shape_of(result(node))) if moved == sorted(moved) else None
 
 
 def _runs(fine: Shape, coarse: Shape) -> list[range] | None:
@@ -107,14 +106,14 @@ def _runs(fine: Shape, coarse: Shape) -> list[range] | None:
 
 
 @rule("movement", *RESHAPES)
-def transpose_between_reshapes(node: Node, edit: Rewriter) -> Value | None:
+def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(Transpose(Reshape(x))) that merges axes only to part them again -> Transpose(x)"""
-    middle = edit.sole_source(operand(node), "Transpose")
-    inner = middle and edit.source(operand(middle), *RESHAPES)
+    middle = proposal.sole_source(operand(node), "Transpose")
+    inner = middle and proposal.source(operand(middle), *RESHAPES)
     if not middle or not inner:
         return None
     data = operand(inner)
-    shape = required(data.fact.shape)
-    runs = required(_runs(shape, required(result(inner).fact.shape)))
+    shape = shape_of(data)
+    runs = required(_runs(shape, shape_of(result(inner))))
     perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
-    return _transposed(edit, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+    return _transposed(proposal, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None

@@ -9,8 +9,14 @@ from functools import wraps
 import numpy as np
 from onnx import FunctionProto
 
+from folding.descriptions.arguments import (
+    constant_of,
+    operand,
+    result,
+    shape_of,
+)
 from folding.dtypes import INT64, NAMES, NUMPY
-from folding.errors import NotChanged, Reason, refusal_from, require, required
+from folding.errors import Declined, NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value, input_facts
 from folding.kernels.registry import OWN_DOMAINS
 from folding.kernels.slicing import Cut
@@ -19,60 +25,49 @@ from folding.shapes.dims import Shape
 from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position
 from folding.storage.elements import proto_of
-from passes.rules.rewriter import Rewriter, constant_of, operand, result, rule
+from passes.engine.proposal import Proposal
+from passes.engine.rule import Rule, rule
 from passes.rules.slices import sliced
 
-Lowering = Callable[[Node, Rewriter], Value]
-
-_NODE_BYTES = 96  # the most that a new node takes in the file, and for each axis the lists that it reads
-_AXIS_BYTES = 32
+Lowering = Callable[[Node, Proposal], Value]
 
 
-def _lowering(*kinds: str) -> Callable[[Lowering], object]:
-    """No runtime knows these nodes, so unlike with other rules the reason that one stays is recorded."""
+def _lowering(*kinds: str) -> Callable[[Lowering], Rule]:
+    """No runtime knows these nodes, so whatever keeps one is worth a remark."""
 
-    def register(function: Lowering) -> object:
+    def remarking(function: Lowering) -> Rule:
         @wraps(function)
-        def attempt(node: Node, edit: Rewriter) -> Value | None:
+        def attempt(node: Node, proposal: Proposal) -> Value:
             try:
-                value = function(node, edit)
+                return function(node, proposal)
             except NotChanged as refusal:
-                node.refusal = refusal_from(refusal)
-                return None
-            edit.run.unsettled = True  # the new nodes may repeat later ones
-            return value
+                raise Declined(refusal.reason, refusal.detail) from None
 
-        return rule("lower", *kinds)(attempt)
+        return rule("lower", *kinds, lowers=True)(attempt)
 
-    return register
+    return remarking
 
 
-def _needs(edit: Rewriter, op_type: str, dtype: int, since: int = 1) -> None:
-    require(edit.opset, Reason.UNSUPPORTED_OPSET, "the model imports no standard opset to lower it to")
-    require(edit.opset >= since, Reason.UNSUPPORTED_OPSET, "it needs {} of opset {} or later", op_type, since)
-    signature = signature_of("", op_type, edit.opset)
+def _needs(proposal: Proposal, op_type: str, dtype: int, since: int = 1) -> None:
+    require(proposal.opset, Reason.UNSUPPORTED_OPSET, "the model imports no standard opset to lower it to")
+    require(proposal.opset >= since, Reason.UNSUPPORTED_OPSET, "it needs {} of opset {} or later", op_type, since)
+    signature = signature_of("", op_type, proposal.opset)
     allowed = (signature.outputs if op_type == "ConstantOfShape" else signature.inputs)[0].dtypes
     detail = "the dtype of its data is not known (--trust-shapes may tell it), and {} takes only some before opset 13"
-    require(dtype or edit.opset >= 13, Reason.UNSUPPORTED_OPSET, detail, op_type)
+    require(dtype or proposal.opset >= 13, Reason.UNSUPPORTED_OPSET, detail, op_type)
     detail = "{} of opset {} does not take {}"
-    require(not dtype or dtype in allowed, Reason.UNSUPPORTED_OPSET, detail, op_type, edit.opset, NAMES[dtype])
-
-
-def _afford(edit: Rewriter, nodes: int, rank: int) -> None:
-    price = nodes * (_NODE_BYTES + rank * _AXIS_BYTES) - edit.editor.bytes_of(edit.root)
-    detail = "lowering it may add {:,} bytes, more than is left of the allowance"
-    require(edit.editor.affords(price), Reason.GROWTH, detail, price)
+    require(not dtype or dtype in allowed, Reason.UNSUPPORTED_OPSET, detail, op_type, proposal.opset, NAMES[dtype])
 
 
 def _shape(value: Value) -> Shape:
     flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
     detail = 'the rank of "{}" is not known ({} may tell it)'
     require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
-    return required(value.fact.shape)
+    return shape_of(value)
 
 
 @_lowering(*(f"{domain}::Slice" for domain in OWN_DOMAINS))
-def lower_slice(node: Node, edit: Rewriter) -> Value:
+def lower_slice(node: Node, proposal: Proposal) -> Value:
     """A framework's Slice(x) -> Slice(x), and for a partial sum a Pad around it"""
     from folding.shapes.frameworks import selection_of
 
@@ -84,17 +79,16 @@ def lower_slice(node: Node, edit: Rewriter) -> Value:
         for axis, cut in cuts.items()
         if (cut.start, cut.step) != (0, 1) or axis not in sizes or position(cut.end, sizes[axis]) != sizes[axis]
     }
-    _needs(edit, "Slice", x.fact.dtype, 10 if any(cut.step != 1 for cut in cuts.values()) else 1)
+    _needs(proposal, "Slice", x.fact.dtype, 10 if any(cut.step != 1 for cut in cuts.values()) else 1)
     if margins:
-        _needs(edit, "Pad", x.fact.dtype, 2)
-    _afford(edit, 1 + bool(margins), len(sizes or cuts))
-    part = sliced(edit, x, cuts)
+        _needs(proposal, "Pad", x.fact.dtype, 2)
+    part = sliced(proposal, x, cuts)
     pads = [margins.get(axis, (0, 0))[side] for side in (0, 1) for axis in sizes]
-    return edit.emit_with_lists("Pad", part, pads=pads) if margins else part
+    return proposal.emit_with_lists("Pad", part, pads=pads) if margins else part
 
 
 @_lowering("onnxfold.caffe2::SliceGradient")
-def lower_slice_gradient(node: Node, edit: Rewriter) -> Value:
+def lower_slice_gradient(node: Node, proposal: Proposal) -> Value:
     """SliceGradient(x, dy) -> Pad(dy)"""
     from folding.shapes.frameworks import selection_of
 
@@ -104,22 +98,22 @@ def lower_slice_gradient(node: Node, edit: Rewriter) -> Value:
     starts = [required(position(cut.start, size)) for cut, size in zip(cuts, shape)]
     pads = static_shape((*starts, *(size - required(position(cut.end, size)) for cut, size in zip(cuts, shape))))
     if pads is not None:
-        _needs(edit, "Pad", result(node).fact.dtype, 2)
-        _afford(edit, 1, len(shape))
-        return edit.emit_with_lists("Pad", dy, pads=pads) if any(pads) else dy
-    _needs(edit, "Pad", result(node).fact.dtype, 11)
-    _needs(edit, "Min", INT64, 12)
-    _afford(edit, 9, 1)
-    sizes, offsets = edit.emit("Shape", x), edit.integers([cut.start for cut in cuts])
+        _needs(proposal, "Pad", result(node).fact.dtype, 2)
+        return proposal.emit_with_lists("Pad", dy, pads=pads) if any(pads) else dy
+    _needs(proposal, "Pad", result(node).fact.dtype, 11)
+    _needs(proposal, "Min", INT64, 12)
+    sizes, offsets = proposal.emit("Shape", x), proposal.integers([cut.start for cut in cuts])
     if any(cut.start < 0 for cut in cuts):
-        offsets = edit.emit("Add", offsets, edit.emit("Mul", sizes, edit.integers([cut.start < 0 for cut in cuts])))
-    before = edit.emit("Min", sizes, offsets)
-    after = edit.emit("Sub", edit.emit("Sub", sizes, before), edit.emit("Shape", dy))
-    return edit.emit("Pad", dy, edit.emit("Concat", before, after, axis=0))
+        offsets = proposal.emit(
+            "Add", offsets, proposal.emit("Mul", sizes, proposal.integers([cut.start < 0 for cut in cuts]))
+        )
+    before = proposal.emit("Min", sizes, offsets)
+    after = proposal.emit("Sub", proposal.emit("Sub", sizes, before), proposal.emit("Shape", dy))
+    return proposal.emit("Pad", dy, proposal.emit("Concat", before, after, axis=0))
 
 
 @_lowering("onnxfold.oneflow::DimScatter")
-def lower_dim_scatter(node: Node, edit: Rewriter) -> Value:
+def lower_dim_scatter(node: Node, proposal: Proposal) -> Value:
     """DimScatter(input, index, src) -> ScatterElements(input or zeros, index, src cut or repeated to fit index)"""
     from folding.kernels.frameworks.oneflow import REDUCTIONS
     from folding.kernels.scatter import check_reduction
@@ -127,35 +121,34 @@ def lower_dim_scatter(node: Node, edit: Rewriter) -> Value:
     data, index, src = (operand(node, i) for i in range(3))
     shape, places, given = map(_shape, (data, index, src))
     attributes, dtype = node.operation.attributes, result(node).fact.dtype
-    reduction, op_type = REDUCTIONS[attributes["reduction"]], "ScatterElements" if edit.opset >= 11 else "Scatter"
-    _needs(edit, op_type, dtype, 9 if reduction == "none" else 16)
+    reduction, op_type = REDUCTIONS[attributes["reduction"]], "ScatterElements" if proposal.opset >= 11 else "Scatter"
+    _needs(proposal, op_type, dtype, 9 if reduction == "none" else 16)
     if reduction == "none":
         _check_unique(index, attributes["dim"])
     elif dtype:
         check_reduction(NUMPY[dtype], reduction)
     if attributes["like"]:
         require(dtype, Reason.DTYPE_MISMATCH, "the dtype of its zeros is not known")
-        _needs(edit, "ConstantOfShape", dtype)
+        _needs(proposal, "ConstantOfShape", dtype)
     trims = bool(given) and given != (places or (1,))
     if trims:
-        _needs(edit, "Slice", dtype, 10 if static_shape(places) is None else 1)
-    _afford(edit, 1 + 2 * (attributes["like"] + (trims or not given) + (not shape)) + (not places), 1)
+        _needs(proposal, "Slice", dtype, 10 if static_shape(places) is None else 1)
 
     if attributes["like"]:
         zero = proto_of(np.zeros(1, NUMPY[dtype]))
-        data = edit.emit("ConstantOfShape", edit.emit("Shape", data), value=zero)
+        data = proposal.emit("ConstantOfShape", proposal.emit("Shape", data), value=zero)
     data, index = (
-        v if own else edit.emit("Reshape", v, edit.integers([1])) for v, own in ((data, shape), (index, places))
+        v if own else proposal.emit("Reshape", v, proposal.integers([1])) for v, own in ((data, shape), (index, places))
     )
     if not given:
-        src = edit.emit("Expand", src, edit.emit("Shape", index))
+        src = proposal.emit("Expand", src, proposal.emit("Shape", index))
     elif trims and (sizes := static_shape(places or (1,))):
-        src = sliced(edit, src, {axis: Cut(0, size) for axis, size in enumerate(sizes) if size != given[axis]})
+        src = sliced(proposal, src, {axis: Cut(0, size) for axis, size in enumerate(sizes) if size != given[axis]})
     elif trims:
-        src = edit.emit("Slice", src, edit.integers([0] * len(places)), edit.emit("Shape", index))
+        src = proposal.emit("Slice", src, proposal.integers([0] * len(places)), proposal.emit("Shape", index))
     how = {} if reduction == "none" else {"reduction": reduction}
-    scattered = edit.emit(op_type, data, index, src, axis=attributes["dim"], **how)
-    return scattered if shape else edit.emit("Reshape", scattered, edit.integers([]))
+    scattered = proposal.emit(op_type, data, index, src, axis=attributes["dim"], **how)
+    return scattered if shape else proposal.emit("Reshape", scattered, proposal.integers([]))
 
 
 def _check_unique(index: Value, dim: int) -> None:

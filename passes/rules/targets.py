@@ -1,11 +1,19 @@
 """Rules that turn a computed shape argument into a constant one, which frees the glue behind it."""
 
+from folding.descriptions.arguments import (
+    list_of,
+    operand,
+    result,
+    shape_of,
+)
 from folding.dtypes import INT64, INT64_MAX, NUMPY
 from folding.errors import required
 from folding.graph.ir import Node, Value
+from folding.kernels.slicing import slice_arguments
 from folding.shapes.calculus import at_most
 from folding.shapes.dims import Dim, Shape, low
-from passes.rules.rewriter import Rewriter, list_of, operand, optional, result, rule
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
 
 
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
@@ -26,32 +34,32 @@ def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
 
 
 @rule("shapes", "Reshape")
-def reshape_target(node: Node, edit: Rewriter) -> Value | None:
+def reshape_target(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(x, computed) -> Reshape(x, constant with 0 and -1)"""
     data, given = operand(node), operand(node, 1)
     if given.fact.tensor:
         return None
-    source, shape = data.fact.shape, required(result(node).fact.shape)
+    source, shape = data.fact.shape, shape_of(result(node))
     target = constant_target(source, shape)
     if target is None and given.fact.symbols and source is not None and not node.operation.attributes.get("allowzero"):
         # An entry that equals the input's size on its axis means the same as 0, whatever the other entries are.
         entries = [0 if e in source[axis : axis + 1] and e != -1 else e for axis, e in enumerate(given.fact.symbols)]
         target = [entry for entry in entries if isinstance(entry, int)]
         target = target if len(target) == len(entries) else None
-    return None if target is None else edit.emit("Reshape", data, edit.integers(target))
+    return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
 
 
 @rule("shapes", "Expand")
-def expand_target(node: Node, edit: Rewriter) -> Value | None:
+def expand_target(node: Node, proposal: Proposal) -> Value | None:
     """Expand(x, computed) -> Expand(x, constant with 1 where x has the size already)"""
     data = operand(node)
     if operand(node, 1).fact.tensor:
         return None
-    source, shape = required(data.fact.shape), required(result(node).fact.shape)
+    source, shape = shape_of(data), shape_of(result(node))
     padded = (1,) * (len(shape) - len(source)) + source
     target = [1 if size == had else size for size, had in zip(shape, padded)]
     sizes = [size for size in target if isinstance(size, int)]
-    return edit.emit("Expand", data, edit.integers(sizes)) if len(sizes) == len(target) else None
+    return proposal.emit("Expand", data, proposal.integers(sizes)) if len(sizes) == len(target) else None
 
 
 def _constant_bound(bound: Dim, size: Dim) -> int | None:
@@ -64,24 +72,25 @@ def _constant_bound(bound: Dim, size: Dim) -> int | None:
 
 
 @rule("shapes", "Slice")
-def slice_bounds(node: Node, edit: Rewriter) -> bool:
+def slice_bounds(node: Node, proposal: Proposal) -> Value | None:
     """Slice(x, computed bounds) -> Slice(x, bounds counted from the end of the axis)"""
-    steps = list_of(node, 4, "steps") or [1]
-    changed = False
-    for position in (1, 2):
-        given = optional(node, position)
-        if given and given.fact.symbols and given.fact.dtype == INT64 and min(steps) > 0:
-            shape = required(operand(node).fact.shape)
-            axes = list_of(node, 3, "axes") or range(len(given.fact.symbols))
-            bounds = [_constant_bound(bound, shape[axis]) for bound, axis in zip(given.fact.symbols, axes)]
-            if None not in bounds:
-                edit.editor.set_input(node, position, edit.integers([required(bound) for bound in bounds]))
-                changed = True
-    return changed
+    inputs = list(node.inputs)
+    if not any(bound and bound.fact.symbols and bound.fact.dtype == INT64 for bound in inputs[1:3]):
+        return None
+    shape, elements = shape_of(operand(node)), proposal.run.sweep.facts.elements
+    starts, ends = (required(elements(operand(node, position).fact)) for position in (1, 2))
+    cuts = slice_arguments(len(shape), starts, ends, list_of(node, 3, "axes"), list_of(node, 4, "steps"))
+    if not all(low(step) > 0 for _, _, step in cuts.values()):
+        return None
+    for side in (0, 1):
+        bounds = [_constant_bound(cut[side], shape[axis]) for axis, cut in cuts.items()]
+        if operand(node, 1 + side).fact.symbols and None not in bounds:
+            inputs[1 + side] = proposal.integers([required(bound) for bound in bounds])
+    return None if inputs == node.inputs else proposal.copy(node, *inputs)
 
 
 @rule("shapes", "CastLike")
-def cast_like(node: Node, edit: Rewriter) -> Value | None:
+def cast_like(node: Node, proposal: Proposal) -> Value | None:
     """CastLike(x, y) -> Cast(x)"""
     dtype = operand(node, 1).fact.dtype
-    return edit.emit("Cast", operand(node), **node.operation.given(), to=dtype) if dtype in NUMPY else None
+    return proposal.emit("Cast", operand(node), **node.operation.given(), to=dtype) if dtype in NUMPY else None

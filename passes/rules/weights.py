@@ -7,14 +7,22 @@ import ml_dtypes
 import numpy as np
 
 from folding.analysis.numbering import QUANTIZERS
-from folding.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, NUMPY, Array
+from folding.descriptions.arguments import (
+    RESHAPES,
+    constant_of,
+    list_of,
+    operand,
+    optional,
+    shape_of,
+)
+from folding.dtypes import FLOAT16, FLOATS, NUMPY, Array
 from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
 from folding.kernels.rounding import wide
 from folding.storage.tensors import ArrayTensor, StreamedTensor, Tensor
-from passes.rules.layout import RESHAPES
-from passes.rules.rewriter import Rewriter, constant_of, list_of, operand, optional, rule
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _STREAMED_FROM = 64 << 10  # bytes
@@ -31,9 +39,9 @@ class _Layer(NamedTuple):
     trailing: int  # axes of its result after the channels
 
 
-def _layer(edit: Rewriter, value: Value) -> _Layer:
+def _layer(proposal: Proposal, value: Value) -> _Layer:
     """The layer that gives this value to nothing but the root."""
-    node = required(edit.sole_source(value, *_LAYERS))
+    node = required(proposal.sole_source(value, *_LAYERS))
     weights = required(operand(node, 1).tensor)
     shape, attributes = weights.shape, node.operation.attributes
     quantized = any(v and v.producer and v.producer.kind in QUANTIZERS for v in node.inputs)
@@ -79,7 +87,7 @@ def _rescaled(weights: Tensor, scale: Array) -> Tensor:
     def multiply(block: Array, factors: Array) -> Array:
         return _narrowed(wide(block) * factors, weights.dtype)
 
-    if weights.nbytes < _STREAMED_FROM or not weights.streams:
+    if weights.nbytes < _STREAMED_FROM or not weights.streams or weights.steps > 4:
         return ArrayTensor(multiply(weights.array(), scale))
     scaled = StreamedTensor(weights.dtype, weights.shape, multiply, [weights, ArrayTensor(scale)])
     for _ in scaled.blocks():  # so that a refusal comes now, and not while the file is written
@@ -94,17 +102,13 @@ def _own(value: Value | None, reader: Node) -> bool:
     )
 
 
-def _freed_bytes(*values: Value | None) -> int:
-    return sum(value.tensor.nbytes for value in values if value and value.tensor and len(value.uses) == 1)
-
-
-def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array | None) -> Value | None:
+def _absorbed(proposal: Proposal, layer: _Layer, scale: Array | None, shift: Array | None) -> Value | None:
     """The layer that gives `its result * scale + shift`."""
     node, dtype = layer.node, layer.weights.dtype
     op_type, attributes = node.kind, node.operation.given()
     weights, bias = operand(node, 1), optional(node, 2)
     if op_type == "MatMul" and shift is not None:
-        require(layer.rank == 2 and has_gemm(dtype), Reason.RANK_MISMATCH, "only Gemm has a bias")
+        require(layer.rank == 2, Reason.RANK_MISMATCH, "only Gemm has a bias")
         op_type = "Gemm"
     if (scale is not None and (len(weights.uses) > 1 or weights.pinned)) or not _own(bias, node):
         return None
@@ -116,33 +120,26 @@ def _absorbed(edit: Rewriter, layer: _Layer, scale: Array | None, shift: Array |
         offset = old * (1 if scale is None else scale) + (0 if shift is None else shift)
     attributes.pop("beta", None)
     new_bias = None if offset is None else ArrayTensor(_narrowed(offset, dtype))
-    if new_bias and not edit.editor.affords(new_bias.nbytes - _freed_bytes(bias, *edit.root.inputs)):
-        return None
     if scale is not None:
         require(np.isfinite(scale).all(), Reason.UNDEFINED_RESULT, "the scale is not finite")
-        weights = edit.constant(_rescaled(layer.weights, _like_weights(layer, scale)), f"{weights.name}_scaled")
-    inputs = [operand(node), weights, *([edit.constant(new_bias, "bias")] if new_bias else [])]
-    return edit.inheriting(node, edit.emit(op_type, *inputs, **attributes))
-
-
-def has_gemm(dtype: int) -> bool:
-    """onnxruntime has a MatMul for integers, but no Gemm."""
-    return dtype in (FLOAT, DOUBLE, FLOAT16)
+        weights = proposal.constant(_rescaled(layer.weights, _like_weights(layer, scale)), f"{weights.name}_scaled")
+    inputs = [operand(node), weights, *([proposal.constant(new_bias, "bias")] if new_bias else [])]
+    return proposal.inheriting(node, proposal.emit(op_type, *inputs, **attributes))
 
 
 @rule("weights", "BatchNormalization", exact=False)
-def batch_norm_into_weights(node: Node, edit: Rewriter) -> Value | None:
+def batch_norm_into_weights(node: Node, proposal: Proposal) -> Value | None:
     """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
     attributes = node.operation.attributes
     if attributes.get("training_mode") or not attributes.get("spatial", 1) or len(node.outputs) > 1:
         return None
-    layer = _layer(edit, operand(node))
+    layer = _layer(proposal, operand(node))
     statistics = [required(constant_of(value)) for value in node.inputs[1:]]
     if layer.rank != layer.trailing + 2 or any(tensor.shape != (layer.channels,) for tensor in statistics):
         return None
     gamma, beta, mean, variance = (wide(tensor.array()) for tensor in statistics)
     scale = gamma / np.sqrt(variance + attributes["epsilon"])
-    return _absorbed(edit, layer, scale, beta - mean * scale)
+    return _absorbed(proposal, layer, scale, beta - mean * scale)
 
 
 def with_constant(node: Node) -> tuple[Value, Value] | None:
@@ -154,7 +151,7 @@ def with_constant(node: Node) -> tuple[Value, Value] | None:
 
 
 @rule("weights", "Mul", "Div", exact=False)
-def scale_into_weights(node: Node, edit: Rewriter) -> Value | None:
+def scale_into_weights(node: Node, proposal: Proposal) -> Value | None:
     """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
 
     A MatMul's bias may lie in between, and for a scalar so may reshapes and transposes.
@@ -164,50 +161,48 @@ def scale_into_weights(node: Node, edit: Rewriter) -> Value | None:
         return None
     value, factor = pair
     moves: list[Node] = []
-    while factor.fact.shape in ((), (1,)) and (move := edit.sole_source(value, "Transpose", *RESHAPES)):
+    while factor.fact.shape in ((), (1,)) and (move := proposal.sole_source(value, "Transpose", *RESHAPES)):
         moves.append(move)
         value = operand(move)
-    add = edit.sole_source(value, "Add")
+    add = proposal.sole_source(value, "Add")
     value, bias = (add and with_constant(add)) or (value, None)
-    if not edit.source(value, *(("MatMul",) if bias else _LAYERS)):
+    if not proposal.source(value, *(("MatMul",) if bias else _LAYERS)):
         return None
     if moves and factor.fact.shape and not pair[0].fact.shape:  # the factor may add an axis
         return None
-    layer = _layer(edit, value)
+    layer = _layer(proposal, value)
     scale = _per_channel(layer, factor) ** (1 if node.kind == "Mul" else -1)
     if add and bias and not _own(bias, add):
         return None
     scaled_bias = ArrayTensor(_narrowed(_per_channel(layer, bias) * scale, layer.weights.dtype)) if bias else None
-    if bias and scaled_bias and not edit.editor.affords(scaled_bias.nbytes - _freed_bytes(bias)):
-        return None
-    new = required(_absorbed(edit, layer, scale, None))
+    new = required(_absorbed(proposal, layer, scale, None))
     if add and scaled_bias:
-        new = edit.inheriting(add, edit.emit("Add", new, edit.constant(scaled_bias, "bias")))
+        new = proposal.copy(add, new, proposal.constant(scaled_bias, "bias"))
     for move in reversed(moves):
-        new = edit.inheriting(move, edit.emit(move.kind, new, *move.inputs[1:], **move.operation.given()))
+        new = proposal.copy(move, new, *move.inputs[1:])
     return new
 
 
 @rule("weights", "Add", "Sub", exact=False)
-def bias_into_weights(node: Node, edit: Rewriter) -> Value | None:
+def bias_into_weights(node: Node, proposal: Proposal) -> Value | None:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose and Gemm"""
     pair = with_constant(node)
-    if pair is None or not edit.source(pair[0], "Conv", "ConvTranspose", "Gemm"):
+    if pair is None or not proposal.source(pair[0], "Conv", "ConvTranspose", "Gemm"):
         return None
-    layer = _layer(edit, pair[0])
+    layer = _layer(proposal, pair[0])
     terms = _per_channel(layer, pair[1])
-    return _absorbed(edit, layer, None, terms if node.kind == "Add" else -terms)
+    return _absorbed(proposal, layer, None, terms if node.kind == "Add" else -terms)
 
 
 @rule("weights", "Conv", exact=False)
-def pad_into_conv(node: Node, edit: Rewriter) -> Value | None:
+def pad_into_conv(node: Node, proposal: Proposal) -> Value | None:
     """Conv(Pad(x) with zeros) -> Conv(x) with more padding"""
-    inner, attributes = edit.sole_source(operand(node), "Pad"), node.operation.given()
+    inner, attributes = proposal.sole_source(operand(node), "Pad"), node.operation.given()
     if inner is None or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None
     fill = optional(inner, 2)
     value = wide(required(constant_of(fill)).array()) if fill else np.array(inner.operation.attributes.get("value", 0))
-    data, rank = operand(inner), len(required(operand(node, 1).fact.shape))
+    data, rank = operand(inner), len(shape_of(operand(node, 1)))
     if (
         inner.operation.attributes["mode"] != "constant"
         or value.any()
@@ -219,4 +214,4 @@ def pad_into_conv(node: Node, edit: Rewriter) -> Value | None:
         return None
     added = [width[side] for side in (0, 1) for width in widths[2:]]
     attributes["pads"] = [a + b for a, b in zip(attributes.get("pads") or [0] * len(added), added)]
-    return edit.emit("Conv", data, *node.inputs[1:], **attributes)
+    return proposal.emit("Conv", data, *node.inputs[1:], **attributes)

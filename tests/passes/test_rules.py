@@ -4,7 +4,7 @@ import pytest
 
 from oracle import keeps_promises, op_types, optimized, sketch
 from passes.pipeline import REWRITING_PASSES
-from passes.rules.rewriter import RULES
+from passes.rules import RULES
 
 INTS = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"
 N = "s = Shape(x); n = Gather(s, i0); m = Gather(s, i1)"
@@ -156,12 +156,12 @@ CASES = {
         ("bool[2] x", "bool[2] t = {1,0}", "y = And(x, t)", None),
     ],
     "constant_where": [
-        ("float[n] x, float z", "bool f = {0}", "a = Where(f, z, x); y = Neg(a)", "Neg"),
+        ("int32[n] x, int32 z", "bool f = {0}", "a = Where(f, z, x); y = Neg(a)", "Neg"),
         ("float[n] x, float z", "bool t = {1}", "y = Where(t, z, x)", None),
         ("float[2] x, float[2] z", "bool[2] t = {1,0}", "y = Where(t, z, x)", None),
     ],
     "where_not": [
-        ("bool[n] c, float[n] x, float z", "", "a = Not(c); y = Where(a, x, z)", "Where"),
+        ("bool[n] c, int32[n] x, int32 z", "", "a = Not(c); y = Where(a, x, z)", "Where"),
         ("bool[n] c, float[n] x, float z", "", "y1 = Not(c); y2 = Where(y1, x, z)", None),
     ],
     "batch_norm_into_weights": [

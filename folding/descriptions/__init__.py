@@ -1,0 +1,1 @@
+"""What a node does, in the few forms that all rules read."""

@@ -1,0 +1,67 @@
+"""An estimate of what a node costs on each run, with every dynamic axis at one nominal size."""
+
+from math import prod
+
+from folding.descriptions.arguments import RESHAPES, result
+from folding.dtypes import NUMPY
+from folding.graph.ir import Node, Value
+from folding.shapes.dims import NOMINAL_SIZE, nominal
+from folding.shapes.facts import Fact
+
+_VIEWS = frozenset({*RESHAPES, "Identity", "Dropout", "Shape", "Size"})
+# These read no more than they write, and compute nothing.
+_COPIES = frozenset({"Slice", "Split", "Concat", "Gather", "Transpose", "Pad", "DepthToSpace", "SpaceToDepth"})
+_FILLS = frozenset({"Expand", "Tile", "ConstantOfShape"})
+# These work out an address for each of their indices.
+_INDEXED = frozenset({"GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
+# For each convolution, the position of its weights.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1, "com.microsoft::FusedConv": 1}
+_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "com.microsoft::MatMulNBits"})
+
+
+def elements_of(fact: Fact) -> int:
+    if fact.shape is not None:
+        return abs(prod(map(nominal, fact.shape)))
+    return NOMINAL_SIZE**2 if fact.items is None else sum(map(elements_of, fact.items))
+
+
+def _bytes(values: list[Value | None]) -> int:
+    """Of the values that are made on each run."""
+    facts = (value.fact for value in values if value and not value.fact.constant)
+    return sum(elements_of(fact) * (NUMPY[fact.dtype].itemsize if fact.dtype in NUMPY else 4) for fact in facts)
+
+
+def work_of(node: Node) -> tuple[int, int]:
+    """Its arithmetic, in multiply-adds or element operations, and the bytes that it moves.
+
+    Constants and shape values are free: a runtime computes the first when it loads, and the second are tiny.
+    """
+    kind = node.kind
+    if kind in _VIEWS or all(value.fact.constant or value.fact.symbols for value in node.outputs if value):
+        return 0, 0
+    written = _bytes(node.outputs)
+    if kind in _COPIES:
+        return 0, 2 * written
+    read = _bytes(node.inputs[1:] if kind in ("GatherElements", "GatherND") else node.inputs)
+    return 0 if kind in _FILLS else _arithmetic(node), read + written
+
+
+def _arithmetic(node: Node) -> int:
+    kind, attributes = node.kind, node.operation.attributes
+    facts = [value.fact for value in (*node.inputs, *node.outputs) if value]
+    if len(facts) < 3 or not node.outputs[0]:  # also a node that lacks an operand
+        return max(map(elements_of, facts))
+    if kind in _INDEXED:
+        combines = attributes.get("reduction", "none") != "none"
+        return max(elements_of(facts[1]), 1) + (elements_of(facts[2]) if combines else 0)
+    if kind in _CONVOLUTIONS and (weights := facts[min(_CONVOLUTIONS[kind], len(facts) - 1)].shape):
+        positions = elements_of(facts[0] if kind == "ConvTranspose" else result(node).fact)
+        return positions * prod(map(nominal, weights[1:]))
+    if kind in _PRODUCTS:
+        left, right = facts[0].shape, facts[1].shape
+        if left:
+            summed = left[0 if attributes.get("transA") else -1]
+        else:
+            summed = right[-1 if attributes.get("transB") else -2 :][0] if right else NOMINAL_SIZE
+        return elements_of(result(node).fact) * nominal(summed)
+    return max(map(elements_of, facts))

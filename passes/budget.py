@@ -1,0 +1,60 @@
+"""The bytes that a run may add to the file, and how many it has added or saved."""
+
+from onnx import NodeProto, TensorProto
+
+from folding.graph.editing import Editor, lengthening
+from folding.graph.indexing import constant_tensor
+from folding.graph.ir import Node, Value
+
+_SLACK = 256  # bytes of the allowance that are left for length prefixes and the like
+
+
+class Budget:
+    def __init__(self, editor: Editor, size: int, max_growth: int | None) -> None:
+        self._editor = editor
+        self._model = editor.module.model
+        self._counted = 0
+        # For aligning external tensors, and for longer references to them.
+        reserved = size // 200 + 1024 if self._model.data_files else 0
+        self.allowance = max(size // 100, 4096) - reserved - _SLACK if max_growth is None else max_growth
+
+    def growth(self) -> int:
+        """By how many bytes the edits so far have grown the model, or a little more."""
+        ledger = self._editor.ledger
+        self._counted += sum(sign * self.bytes_of(item) for item, sign in ledger)
+        ledger.clear()
+        return self._counted + self._editor.name_growth
+
+    def affords(self, growth: int) -> bool:
+        """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
+        return growth <= 0 or self.growth() + growth <= self.allowance
+
+    def left(self) -> int:
+        return max(self.allowance - self.growth(), 0)
+
+    def affords_name(self, name: str, value: Value) -> bool:
+        """Whether the readers of a value may read it by this name. Twice the old name goes with its producer."""
+        growth = lengthening(value, name)
+        return growth <= 2 * len(value.name) or self.affords(growth)
+
+    def bytes_of(self, item: Node | Value) -> int:
+        """What a node or a stored value takes in the file, subgraphs apart."""
+        if isinstance(item, Value):
+            if item.proto is None:
+                return storage_bytes(item)
+            tensor = constant_tensor(item.proto.attribute[0]) if isinstance(item.proto, NodeProto) else item.proto
+            return self._model.bytes_of(tensor) if isinstance(tensor, TensorProto) else 0
+        if item.proto and not item.subgraphs:
+            return item.proto.ByteSize() + 2
+        texts = [item.kind, item.name, *(value.name for value in item.inputs + item.outputs if value)]
+        parts = [*item.operation.protos, *(item.template.metadata_props if item.template else ())]
+        texts += [item.template.doc_string] if item.template else []
+        return 2 + sum(len(text.encode()) + 2 for text in texts if text) + sum(part.ByteSize() + 2 for part in parts)
+
+
+def storage_bytes(value: Value) -> int:
+    """At most what it takes to store a constant value."""
+    tensor = value.fact.tensor
+    assert tensor
+    in_function = not hasattr(value.graph.root.proto, "initializer")
+    return tensor.nbytes + len(value.name.encode()) + 4 * len(tensor.shape) + (48 if in_function else 16)

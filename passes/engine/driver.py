@@ -1,0 +1,130 @@
+"""The driver: it asks the rules for proposals from one worklist, and applies those that lower the price."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+from folding.errors import Declined, NotChanged, Reason, refusal_from
+from folding.graph.ir import Graph, Node, Value
+from folding.graph.ordering import restore_order
+from folding.kernels.registry import OWN_DOMAINS
+from passes.engine.pricing import Price, Quote, quote
+from passes.engine.proposal import Proposal, is_open
+from passes.engine.rule import Rule
+from passes.run import Change, Run
+
+_OLDEST_OPSET = 7  # before it, broadcasting and several ops worked in other ways
+_TIE_BYTES = 256  # that the readers of one value may spend together on letting go of it
+
+
+def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
+    by_root: dict[str, list[Rule]] = defaultdict(list)
+    for rule in rules:
+        if rule.name not in run.skipped and (rule.exact or not run.options.exact):
+            for root in rule.roots:
+                by_root[root].append(rule)
+    scanned: dict[str, set[Value]] = defaultdict(set)  # by rule
+    worklist = deque(node for node in run.module.nodes() if node.kind in by_root)
+    listed = set(worklist)
+    edited: dict[Graph, None] = {}  # new nodes go before their root, which may be before what they read
+    while worklist:
+        listed.remove(node := worklist.popleft())
+        if not (node.alive and is_open(node) and node.outputs[0]):
+            continue
+        if node.graph.opset < _OLDEST_OPSET and node.operation.domain not in OWN_DOMAINS:
+            continue
+        for rule in by_root[node.kind]:
+            touched = _attempt(rule, Proposal(run, node, scanned[rule.name]))
+            if touched is not None:
+                again = [other for other in dict.fromkeys(touched) if other.kind in by_root and other not in listed]
+                worklist.extendleft(reversed(again))
+                listed.update(again)
+                edited[node.graph] = None
+                break
+    for graph in edited:
+        restore_order(graph)
+
+
+def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
+    root = proposal.root
+    try:
+        answer = rule.function(root, proposal)
+        if isinstance(answer, Value) and root.outputs[0]:
+            proposal.replace(root.outputs[0], answer)
+        if not answer or not proposal.replacements:
+            return None
+        offer = quote(proposal)
+        if not accepts(proposal, offer, rule.lowers):
+            return None
+    except Declined as refusal:
+        root.remark = refusal_from(refusal)
+        return None
+    except NotChanged:
+        return None
+    except Exception as error:
+        root.remark = refusal_from(error)
+        return None
+    return apply(proposal, offer, rule.name)
+
+
+def accepts(proposal: Proposal, offer: Quote, lowers: bool = False) -> bool:
+    """Whether a proposal pays. One that does but may not be applied is `Declined`."""
+    budget = proposal.run.budget
+    if not lowers and offer.price >= Price():
+        return False
+    if not lowers and offer.is_tie:
+        # It gains nothing yet, so it has no claim on the allowance: it is paid from savings, or is nearly free.
+        readers = max((len(value.uses) for value in proposal.root.inputs if value and value.producer), default=1)
+        is_cheap = offer.growth <= _TIE_BYTES // readers and budget.affords(offer.growth)
+        return is_cheap or budget.growth() + offer.growth <= 0
+    if not budget.affords(offer.growth):
+        detail = f"rewriting it would add {offer.growth:,} bytes, and {budget.left():,} are left of the allowance"
+        raise Declined(Reason.GROWTH, detail)
+    return True
+
+
+def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
+    """Make the graph read a proposal's values. The answer is the nodes where a rule may apply now."""
+    run, root = proposal.run, proposal.root
+    editor = run.editor
+    editor.lost_readers.clear()
+    readers = [reader for old in proposal.replacements for reader in old.uses]
+    for node in offer.nodes:
+        node.inputs = [_stored(proposal, value) if value else None for value in node.inputs]
+        editor.insert(node, root)
+    moved: dict[Value, Value] = {}  # new values that now go by an old one
+    for old, new in proposal.replacements.items():
+        while new in moved:
+            new = moved[new]
+        if old.producer:
+            run.credit(old.producer, name)
+        if proposal.is_constant(new):
+            old.fact = new.fact
+            run.pool.place(old)
+        elif new.producer in proposal.nodes and new.graph is old.graph and new not in proposal.replacements:
+            old.fact = new.fact
+            editor.redefine(old, new)
+            moved[new] = old
+        else:
+            editor.forward(old, new, lambda name, value: True)  # the quote holds the names
+            moved[old] = new
+    run.collect(name)
+    if root.alive:
+        run.changes.append(Change(root, name))
+    lone = [next(iter(value.uses)) for value in editor.lost_readers if len(value.uses) == 1]
+    return [*offer.nodes, *readers, *_spread_constants(run, readers), *lone]
+
+
+def _stored(proposal: Proposal, value: Value) -> Value:
+    return proposal.run.pool.get(value.fact, proposal.graph, value.name) if proposal.is_constant(value) else value
+
+
+def _spread_constants(run: Run, nodes: Iterable[Node]) -> list[Node]:
+    """Evaluate the nodes whose inputs have all become constant, and so on down. Gives the readers of their results."""
+    pending, reached = list(nodes), []
+    while pending:
+        node = pending.pop()
+        if node.alive and run.sweep.evaluate_again(node):
+            readers = [reader for value in node.outputs if value for reader in value.uses]
+            pending += readers
+            reached += readers
+    return reached

@@ -1,0 +1,175 @@
+"""A replacement that is built beside the graph. Nothing in the graph knows of it until the driver applies it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from folding.descriptions.arguments import constant_of
+from folding.errors import Reason, require
+from folding.graph.editing import can_copy, can_rename
+from folding.graph.ir import Node, Value
+from folding.kernels.registry import OWN_DOMAINS
+from folding.ops.operations import Operation
+from folding.ops.runtime import runtime_takes
+from folding.shapes.facts import Fact
+from folding.storage.tensors import ArrayTensor, Tensor
+from passes.run import Run
+
+# Reasons for not folding a node that say nothing against its being valid.
+_HARMLESS = (Reason.RUNTIME_INPUT, Reason.GROWTH, Reason.INEXACT, Reason.TOO_LARGE, Reason.NOT_STORABLE, Reason.RANDOM)
+_HARMLESS_IF_NEW = (*_HARMLESS, Reason.QUANTIZED, Reason.TOO_MUCH_WORK, Reason.NO_KERNEL)
+# The opset from which a list is an input instead of an attribute.
+_LIST_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "Split": 13, "Slice": 10, "Pad": 11}
+_SMALL = 1024  # bytes; a constant result this small is always stored
+
+
+def is_open(node: Node) -> bool:
+    """Whether rules may touch a node: the user allows it, and nothing is known to be wrong with it."""
+    return not node.frozen and (node.refusal is None or node.refusal.reason in _HARMLESS)
+
+
+class Proposal:
+    def __init__(self, run: Run, root: Node, scanned: set[Value] | None = None) -> None:
+        self.run = run
+        self.root = root
+        self.graph = root.graph
+        self.opset = root.graph.opset
+        self.nodes: dict[Node, None] = {}  # the new ones, in order
+        self.constants: dict[Fact, Value] = {}  # that the new nodes may read
+        self.replacements: dict[Value, Value] = {}  # for values of the graph
+        self._scanned = set() if scanned is None else scanned
+        self._results: dict[Fact, Value] = {}
+        self._named: set[Value] = set()  # values that take the name of one that they replace
+
+    def source(self, value: Value, *kinds: str) -> Node | None:
+        """The producer of a value, if it is of one of these kinds and may be rewritten with the root.
+
+        One in an outer scope does not count: its work must not move into a loop.
+        """
+        node = value.producer
+        return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
+
+    def sole_source(self, value: Value, *kinds: str) -> Node | None:
+        """Likewise, if it would also go once its one reader no longer needs it."""
+        return self.source(value, *kinds) if len(value.uses) == 1 and not value.pinned else None
+
+    def sole_reader(self, value: Value, *kinds: str) -> Node | None:
+        """The one reader of a value, if it is of one of these kinds and may be rewritten with the root."""
+        node = next(iter(value.uses)) if len(value.uses) == 1 and not value.pinned else None
+        return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
+
+    def readers(self, value: Value, *kinds: str) -> list[Node]:
+        """The readers of these kinds that may be rewritten with the root, for a rule that takes them all at once.
+
+        A rule gets them once in a round, or each of a thousand readers would look at all the others.
+        """
+        if value in self._scanned:
+            return []
+        self._scanned.add(value)
+        return [node for node in value.uses if node.kind in kinds and node.graph is self.graph and is_open(node)]
+
+    def emit(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
+        """The result of a standard op, with its fact. It is a constant if that can be stored in the node's place."""
+        return self.emit_all(op_type, inputs, 1, **attributes)[0]
+
+    def emit_all(self, op_type: str, inputs: Sequence[Value | None], count: int, **attributes: Any) -> list[Value]:
+        data = inputs[1 if op_type == "Where" else 0] if inputs else None
+        if data and not runtime_takes(op_type, self.opset, data.fact.dtype):
+            is_proven = op_type == self.root.kind and any(
+                v and v.fact.dtype == data.fact.dtype for v in self.root.inputs
+            )
+            is_last_resort = self.root.operation.domain in OWN_DOMAINS  # no runtime knows the root either
+            require(is_proven or is_last_resort, Reason.DTYPE_MISMATCH, "runtimes lack {} for this dtype", op_type)
+        return self._add(self.graph.operations.standard(op_type, attributes, count), inputs)
+
+    def emit_with_lists(self, op_type: str, data: Value, **lists: Sequence[int]) -> Value:
+        inputs, attributes = self.lists(op_type, **lists)
+        return self.emit(op_type, data, *inputs, **attributes)
+
+    def lists(self, op_type: str, **lists: Sequence[int]) -> tuple[list[Value], dict[str, Any]]:
+        """Integer lists for an op, as the inputs or else the attributes that the opset wants."""
+        if self.opset >= _LIST_AS_INPUT_FROM[op_type]:
+            return [self.integers(values) for values in lists.values()], {}
+        return [], {name: list(values) for name, values in lists.items()}
+
+    def copy(self, node: Node, *inputs: Value | None, **changes: Any) -> Value:
+        """The first result of a node's op on other inputs of the same dtypes, with some attributes changed."""
+        return self.copy_all(node, inputs, **changes)[0]
+
+    def copy_all(self, node: Node, inputs: Sequence[Value | None], **changes: Any) -> list[Value]:
+        operation = self.graph.operations.changed(node.operation, changes) if changes else node.operation
+        return self._add(operation, inputs, node)
+
+    def inheriting(self, original: Node, value: Value) -> Value:
+        """Give the node emitted for this value the name and notes of another node than the one that it replaces."""
+        if value.producer in self.nodes:
+            value.producer.inherit(original)
+        return value
+
+    def constant(self, tensor: Tensor, stem: str = "constant") -> Value:
+        return self._constant(self.run.sweep.facts.constant(tensor), stem)
+
+    def integers(self, values: Sequence[int] | int) -> Value:
+        return self.constant(ArrayTensor(np.array(values, np.int64)), "ints")
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Propose that a value of the root's graph be the equal value `new`, which must not be computed from it."""
+        new = new if new.producer in self.nodes else self.replacements.get(new, new)
+        if new is old:
+            return
+        is_new = new.producer in self.nodes
+        keeps_name = is_new or old.pinned or old.is_output
+        if keeps_name and not self.is_constant(new):
+            if (old.pinned and not is_new) or new in self._named or not can_rename(new, old):
+                new = self._copied(new) if old.pinned or old.is_output else new
+            self._named.add(new)
+        self.replacements[old] = new
+
+    def is_constant(self, value: Value) -> bool:
+        """Whether it is one of the proposal's constants."""
+        return self.constants.get(value.fact) is value
+
+    def _copied(self, value: Value) -> Value:
+        require(can_copy(value, self.graph), Reason.DTYPE_MISMATCH, "no Identity can copy it")
+        node = Node(self.graph.operations.standard("Identity", {}), self.graph)
+        node.inputs = [value]
+        self.nodes[node] = None
+        copy = node.add_output("identity")
+        copy.fact, copy.depth = value.fact, value.depth + 1
+        return copy
+
+    def _constant(self, fact: Fact, stem: str) -> Value:
+        if fact not in self.constants:
+            value = self.constants[fact] = Value(stem, self.graph)
+            value.fact, value.tensor = fact, fact.tensor
+        return self.constants[fact]
+
+    def _add(self, operation: Operation, inputs: Sequence[Value | None], original: Node | None = None) -> list[Value]:
+        if operation.fault:
+            raise operation.fault.with_traceback(None)
+        node = Node(operation, self.graph)
+        node.inputs = list(inputs)
+        if original:
+            node.inherit(original)
+        outputs = [node.add_output(operation.op_type.lower()) for _ in operation.outputs]
+        facts, node.refusal = self.run.sweep.results(node)
+        if node.refusal and node.refusal.reason not in _HARMLESS_IF_NEW:
+            raise node.refusal.with_traceback(None)
+        depth = 1 + max((value.depth for value in inputs if value), default=0)
+        for value, fact in zip(outputs, facts):
+            value.fact, value.depth = fact, depth
+        if self._folds(node):
+            stem = next((value.name for value in inputs if value and value.fact.tensor), "constant")
+            return [self._constant(fact, stem) for fact in facts]
+        self.nodes[node] = None
+        given = {value.fact: value for value in inputs if value}
+        return [given.get(value.fact) or self._results.setdefault(value.fact, value) for value in outputs]
+
+    def _folds(self, node: Node) -> bool:
+        """Whether its results are constants no larger than those that go with it. Others are left to the size rule."""
+        tensors = [constant_of(value) for value in node.outputs]
+        if not all(tensors) or "fold" in self.run.skipped or not self.run.options.allows(node.operation.op_type):
+            return False
+        own = sum(value.tensor.nbytes for value in node.inputs if value and value.tensor and len(value.uses) <= 1)
+        return sum(tensor.nbytes for tensor in tensors if tensor) <= max(own, _SMALL)

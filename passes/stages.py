@@ -1,0 +1,94 @@
+"""The stages of a run, from a model as it was read to one that is ready to be saved."""
+
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto
+
+from folding import limits
+from folding.analysis.numbering import Policy
+from folding.analysis.sweep import Sweep
+from folding.errors import OnnxFoldError, nearest
+from folding.graph.committing import Style, commit
+from folding.graph.functions import inlined
+from folding.graph.indexing import Indexer
+from folding.kernels.checks import SETTINGS, KernelSettings
+from folding.ops.schemas import standard_op_types
+from folding.storage.model import StoredModel
+from folding.storage.text import text_format_of
+from folding.storage.writing import Progress, lay_out
+from passes import inference_guard, interface
+from passes.options import Options
+from passes.pipeline import simplify, skipped_names
+from passes.run import Run
+
+
+def run_passes(
+    model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
+) -> tuple[Run, bool]:
+    """Optimize a model in place. The answer holds whether it changed: if not, its proto was not touched at all."""
+    skipped = skipped_names(options, folding_only)
+    is_binary_file = model.path and not text_format_of(model.path)
+    size = model.size if is_binary_file else lay_out(model, Path("model.onnx")).size
+    model.size = model.size or size
+    edits_nodes = options.inline_functions or options.input_value or options.inputs is not None
+    counts = Indexer(model).index().node_counts if edits_nodes else {}
+    reshaped = interface.apply_interface(model, options)
+    if options.inline_functions and model.proto.functions:
+        model.proto, reshaped = inlined(model.proto), True
+    original = model.proto.SerializeToString()
+    filtered = options.keep or options.skip_ops or options.only_ops is not None
+
+    def index(proto: ModelProto) -> Indexer:
+        model.proto = proto
+        indexer = Indexer(model, options.guard if filtered else None)
+        indexer.index()
+        return indexer
+
+    def attempt(indexer: Indexer) -> Run:
+        return _attempt(indexer, options, skipped, size, progress)
+
+    run = inference_guard.guarded(attempt(index(model.proto)), original, index, attempt)
+    changed = run.changed
+    run.module.node_counts = counts or run.module.node_counts
+    if reshaped and not (changed or options.write_shapes):
+        _commit(run)
+    return run, interface.settle_inputs(model, options) or changed or reshaped
+
+
+def _attempt(indexer: Indexer, options: Options, skipped: frozenset[str], size: int, progress: Progress | None) -> Run:
+    module = indexer.module
+    _check_op_types(options, set(module.node_counts))
+    settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
+    policy = Policy(
+        settings, options.fold_quantized, "branches" not in skipped, options.trust_shapes, options.distinct_dims
+    )
+    total = sum(module.node_counts.values())
+    sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
+    run = Run(options, sweep, size, skipped)
+    token = SETTINGS.set(settings)
+    try:
+        with np.errstate(all="ignore"):
+            simplify(run)
+    finally:
+        SETTINGS.reset(token)
+
+    run.changed = bool(run.editor.edits) or module.reordered
+    if run.changed or options.write_shapes:
+        before = b"" if run.changed else module.model.proto.SerializeToString()
+        _commit(run)
+        run.changed = run.changed or module.model.proto.SerializeToString() != before
+    return run
+
+
+def _commit(run: Run) -> None:
+    options = run.options
+    fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
+    with run.timed("commit"):
+        commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed))
+
+
+def _check_op_types(options: Options, present: set[str]) -> None:
+    for op_type in (*(options.only_ops or ()), *options.skip_ops):
+        if op_type not in present and op_type not in (known := standard_op_types() | present):
+            raise OnnxFoldError(f'neither ONNX nor this model has an op "{op_type}"{nearest(op_type, known)}')
