@@ -25,7 +25,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
     scanned: dict[str, set[Value]] = defaultdict(set)  # by rule
     worklist = deque(node for node in run.module.nodes() if node.kind in by_root)
     listed = set(worklist)
-    edited: dict[Graph, None] = {}  # new nodes go before their root, which may be before what they read
+    edited: dict[Graph, None] = {}  # a new node may have gone before what it reads, or after a reader
     while worklist:
         listed.remove(node := worklist.popleft())
         if not (node.alive and is_open(node) and node.outputs[0]):
@@ -88,9 +88,10 @@ def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
     editor = run.editor
     editor.lost_readers.clear()
     readers = [reader for old in proposal.replacements for reader in old.uses]
+    places = _places(proposal, offer.nodes)
     for node in offer.nodes:
         node.inputs = [_stored(proposal, value) if value else None for value in node.inputs]
-        editor.insert(node, root)
+        editor.insert(node, places[node])
     moved: dict[Value, Value] = {}  # new values that now go by an old one
     for old, new in proposal.replacements.items():
         while new in moved:
@@ -112,6 +113,15 @@ def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
         run.changes.append(Change(root, name))
     lone = [next(iter(value.uses)) for value in editor.lost_readers if len(value.uses) == 1]
     return [*offer.nodes, *readers, *_spread_constants(run, readers), *lone]
+
+
+def _places(proposal: Proposal, nodes: Sequence[Node]) -> dict[Node, Node]:
+    """For each new node, the one that it goes before: that which it replaces, or else the place of its first reader."""
+    pairs = reversed(proposal.replacements.items())
+    places = {new.producer: old.producer or proposal.root for old, new in pairs if new.producer}
+    for node in reversed(nodes):
+        places.update((value.producer, places[node]) for value in node.inputs if value and value.producer)
+    return places
 
 
 def _stored(proposal: Proposal, value: Value) -> Value:

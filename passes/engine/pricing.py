@@ -84,6 +84,7 @@ def _price_of(nodes: Iterable[Node]) -> Price:
     for node in nodes:
         own_arithmetic, own_moved = work_of(node)
         arithmetic, moved, count = arithmetic + own_arithmetic, moved + own_moved, count + 1
-        depth += sum(value.depth for value in node.inputs if value and not value.fact.constant)
+        if node.kind != "Identity":  # it is what merging leaves, so nothing may win a tie against it
+            depth += sum(value.depth for value in node.inputs if value and not value.fact.constant)
         reads += sum(value is not None for value in node.inputs)
     return Price(arithmetic, moved, count, depth, reads)

@@ -38,15 +38,16 @@ def matmul_add_to_gemm(node: Node, proposal: Proposal) -> Value | None:
     return proposal.inheriting(inner, proposal.emit("Gemm", *factors, pair[1]))
 
 
-@rule("weights", *RESHAPES, exact=False)
+@rule("weights", "MatMul", exact=False)
 def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
     """Reshape(MatMul(Reshape(x), w) + b) -> Reshape(Gemm(Reshape(x), w, b)), with x made a matrix on the way"""
-    data, batched = operand(node), result(node)
+    batched = operand(node)
     shape = batched.fact.shape or ()
-    if len(shape) < 3 or batched.pinned or any(reader.kind != "MatMul" for reader in batched.uses):
-        return False
-    matmuls = proposal.readers(batched, "MatMul")
-    if len(matmuls) < len(batched.uses) or _is_quantized(data):
+    matmuls = proposal.readers(batched, "MatMul") if len(shape) > 2 and not batched.pinned else []
+    inner = proposal.source(batched, *RESHAPES)
+    data = operand(inner) if inner else batched
+    # A lone MatMul would only trade its Add for a Reshape, and be the rarer form for it.
+    if len(matmuls) < len(batched.uses) or _is_quantized(data) or not (inner or len(matmuls) > 1):
         return False
     for matmul in matmuls:
         weights, add = required(operand(matmul, 1).tensor), required(proposal.sole_reader(result(matmul), "Add"))

@@ -224,7 +224,8 @@ CASES = {
     ],
     "sources": [
         ("float[n,m,4] x", INTS, f"{N}; y = Concat<axis=0>(m, n)", "Shape Gather"),
-        ("float[n,m] x", INTS, f"{N}; p = Add(n, m); y = Concat<axis=0>(p, n)", None),
+        ("float[n,m] x", INTS, f"{N}; p = Add(n, m); y = Concat<axis=0>(p, n)", "Shape Shape Add Concat"),
+        ("float[n,m] x", "", "s = Shape(x); p = Add(s, s); y = Concat<axis=0>(p, s)", None),
     ],
     "no_op": [
         ("float[n,2] x", f"{INTS}, int64[4] p = {{0,0,0,0}}", "s = Shape(x); a = Cast<to=1>(x); b = Reshape(a, s); c = Expand(b, s); d = Slice(c, i0, end); e = Pad(d, p); f = Concat<axis=0>(e); g = CastLike(f, x); h = Identity(g); y = Neg(h)", "Neg"),
