@@ -57,6 +57,9 @@ class NotChanged(Exception):
         self.reason = reason
         self.detail = detail
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.reason, self.detail), self.__dict__
+
 
 class Kept(NotChanged):
     """The refusal of a node that was singled out: it stays even if nothing reads it, and keeps its outputs' names."""

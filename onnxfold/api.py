@@ -9,6 +9,7 @@ from onnx import ModelProto
 from onnxfold.checking.verdict import Verdict
 from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, PathLike, as_path, load, options_from
+from onnxfold.pickling import Picklable
 from onnxfold.reporting.report import Report, Status
 
 
@@ -44,6 +45,9 @@ class Result:
         """Write the report: a self-contained page for the extension .html, and else JSON."""
         self._optimization.save_report(as_path(path))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (self._optimization,)  # without `model`, which would be the weights once more
+
     def __repr__(self) -> str:
         return f"<onnxfold.Result {self.status}>"
 
@@ -54,7 +58,7 @@ Result.__module__ = Status.__module__ = "onnxfold"  # where users find them
 def optimize(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
     """Run every pass on a model, which is never modified. Each keyword is a flag of the command."""
     chosen = options_from(options)
-    return Result(Optimization(load(model), chosen))
+    return Result(Picklable(load(model), chosen))
 
 
 def check(
@@ -74,4 +78,4 @@ def check(
 def fold_constants(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
     """Like `optimize`, but only fold constants, inline decided Ifs, and remove what that leaves unread."""
     chosen = options_from(options)
-    return Result(Optimization(load(model), chosen, folding_only=True))
+    return Result(Picklable(load(model), chosen, folding_only=True))

@@ -1,6 +1,7 @@
 """onnxfold as a pass of `onnx_ir`, the graph library behind PyTorch's exporter. Needs the extra `[ir]`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -12,11 +13,13 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("onnxfold.ir needs onnx_ir: pip install onnx-ir", name="onnx_ir") from error
 
 from folding.dtypes import NUMPY, STRING, Array
+from folding.ops.schemas import standard_op_types
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel
 from folding.storage.tensors import Tensor
 from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, options_from
 from onnxfold.reporting.report import Report, Status
+from passes.options import Options
 
 __all__ = ["FoldPass"]
 
@@ -27,6 +30,7 @@ class _Borrowed(Tensor):
     def __init__(self, original: ir.TensorProtocol) -> None:
         super().__init__(int(original.dtype), tuple(original.shape.numpy()))
         self.original = original
+        self.lazy = isinstance(original, ir.LazyTensor)
 
     def array(self) -> Array:
         return np.asarray(self.original.numpy()).view(NUMPY[self.dtype])
@@ -41,14 +45,15 @@ class FoldPass(ir.passes.InPlacePass):
     def __init__(self, **options: Unpack[Keywords]) -> None:
         super().__init__()
         self._options = options_from(options)
+        self._last_inputs: set[str] | None = None  # as the last call left them
         self.report: Report | None = None  # of the last call
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         stored = StoredModel()
 
         def set_aside(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-            is_large = tensor.dtype != STRING and tensor.nbytes >= SET_ASIDE_FROM
-            if not is_large and not isinstance(tensor, ir.ExternalTensor):
+            is_elsewhere = isinstance(tensor, ir.ExternalTensor | ir.LazyTensor)
+            if tensor.dtype == STRING or not (is_elsewhere or tensor.nbytes >= SET_ASIDE_FROM):
                 return tensor
             borrowed = _Borrowed(tensor)
             proto = TensorProto(name=tensor.name, data_type=borrowed.dtype, dims=borrowed.shape)
@@ -65,25 +70,69 @@ class FoldPass(ir.passes.InPlacePass):
 
         light = model.clone()
         _map_tensors(light, set_aside)
+        valueless = _valueless_to_inputs(light)
         stored.proto = ir.to_proto(light)
-        optimization = Optimization(stored, self._options)
+        options = self._options_for(model)
+        if options.inputs is not None:
+            options = replace(options, inputs=[*options.inputs, *valueless])
+        optimization = Optimization(stored, options)
         self.report = optimization.report()
         if optimization.status == Status.SUCCESS:
             result = ir.from_proto(stored.proto)
             _map_tensors(result, restore)
+            for value in list(result.graph.inputs):
+                if value.name in valueless:
+                    result.graph.initializers[value.name] = value
+                    if not valueless[value.name]:
+                        result.graph.inputs.remove(value)
             model.graph, model.ir_version = result.graph, result.ir_version
             model.functions.clear()
             model.functions.update(result.functions)
+        self._last_inputs = _inputs_of(model)
         return ir.passes.PassResult(model, modified=optimization.status == Status.SUCCESS)
+
+    def _options_for(self, model: ir.Model) -> Options:
+        """On its own result, as in a later step of a `PassManager`, the axes, inputs and ops it names may be gone."""
+        options = self._options
+        if self._last_inputs is None or not _inputs_of(model) <= self._last_inputs:
+            return options
+        known = standard_op_types() | {node.op_type for body in _bodies(model) for node in body.all_nodes()}
+        only_ops = None if options.only_ops is None else known.intersection(options.only_ops)
+        options = replace(options, only_ops=only_ops, skip_ops=known.intersection(options.skip_ops))
+        return replace(options, dim={}, input_shape={}, input_value={}, inputs=None)
+
+
+def _inputs_of(model: ir.Model) -> set[str]:
+    return {f"{value.name}: {value.type}{value.shape}" for value in model.graph.inputs}
+
+
+def _bodies(model: ir.Model) -> list[ir.Graph | ir.Function]:
+    return [model.graph, *model.functions.values()]
+
+
+def _valueless_to_inputs(model: ir.Model) -> dict[str, bool]:
+    """A proto cannot hold an initializer that gets its value later. For each, whether it was an input too."""
+    were_inputs = {}
+    for graph in (model.graph, *model.graph.subgraphs()):
+        for name in [name for name, value in graph.initializers.items() if value.const_value is None]:
+            value = graph.initializers.pop(name)
+            were_inputs[name] = value.is_graph_input()
+            if not value.is_graph_input():
+                model.graph.inputs.append(value)
+    return were_inputs
 
 
 def _map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    bodies = _bodies(model)
     for graph in (model.graph, *(inner for body in bodies for inner in body.subgraphs())):
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = change(value.const_value)
-    for node in (node for body in bodies for node in body.all_nodes() if node.op_type == "Constant"):
-        attribute = node.attributes.get("value")
-        if attribute is not None and not attribute.is_ref():
-            node.attributes["value"] = ir.AttrTensor("value", change(attribute.as_tensor()))
+    nodes = [node for body in bodies for node in body.all_nodes()]
+    owners: list[ir.Function | ir.Node] = [*model.functions.values(), *nodes]
+    for owner in owners:
+        for name, attribute in list(owner.attributes.items()):
+            if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
+                owner.attributes[name] = ir.AttrTensor(name, change(attribute.value), attribute.doc_string)
+            elif attribute.type == ir.AttributeType.TENSORS and attribute.value is not None:
+                owner.attributes[name] = ir.AttrTensors(name, [*map(change, attribute.value)], attribute.doc_string)

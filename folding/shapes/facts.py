@@ -60,7 +60,7 @@ class FactTable:
         fact = self._known.get(tensor)
         if fact is None:
             fact = Fact(tensor.dtype, tensor.shape, tensor)
-            if tensor.poison is None:
+            if tensor.poison is None and not tensor.lazy:
                 fact = self._equal_constant(fact, tensor)
             self._known[tensor] = fact
         return fact

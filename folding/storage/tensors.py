@@ -26,6 +26,7 @@ class Tensor(ABC):
 
     sources: tuple[Source, ...] = ()  # the files that its values are read from
     poison: Array | None = None  # true where the spec leaves the element undefined
+    lazy = False  # whether reading it runs a user's code; then it is not read just to find its equal
     steps = 0  # kernels that must run before its values can be read
     work = 0  # elementary operations that those kernels take
     streams = True  # whether a part costs only its share of the whole

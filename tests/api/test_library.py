@@ -1,7 +1,9 @@
 """Pipelines: threads, logging, kernels of one's own, `simplify`, and the pass for onnx_ir."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import fields
 
 import numpy as np
@@ -111,3 +113,110 @@ def test_a_kernel_that_gives_the_wrong_dtype_does_not_break_the_model():
         imports='"com.example": 1',
     )
     assert onnxfold.optimize(model).status == onnxfold.Status.NOT_CHANGED
+
+
+def test_a_result_and_an_error_come_back_from_a_process_pool(root, monkeypatch):
+    monkeypatch.syspath_prepend(root)
+    path = root / "models/demo.onnxtxt"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result, failure = pool.submit(onnxfold.optimize, path), pool.submit(onnxfold.optimize, "absent.onnx")
+    assert result.result().model == onnxfold.optimize(path).model
+    assert isinstance(failure.exception(), onnxfold.OnnxFoldError)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_pickled_result_does_all_that_it_did_and_needs_no_file(external, tmp_path):
+    weights = "float[50,40] w = ?, float[50,30] v = ?, float[30,60] typed = ?"
+    model = sketch(
+        "float[n,40] x",
+        weights,
+        "t = Transpose(w); a = MatMul(x, t); b = MatMul(a, v); c = Relu(b); y = MatMul(c, typed); y2 = Shape(x)",
+    )
+    for tensor in model.graph.initializer[:2]:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    original = pickle.loads(pickle.dumps(model))
+    (tmp_path / "in").mkdir()
+    onnx.save(model, tmp_path / "in/m.onnx", save_as_external_data=external)
+    here = onnxfold.optimize(tmp_path / "in/m.onnx", dim={"n": 2})
+
+    def all_of(result):
+        shown = [result.status, result.model, result.report.to_dict(), result.explain(), result.explain("t")]
+        result.save(tmp_path / "out.onnx")
+        result.save_report(tmp_path / "r.html")
+        return [*shown, result.report.bytes_after, {file.name: file.read_bytes() for file in tmp_path.glob("out*")}]
+
+    pickled, want = pickle.dumps(here), all_of(here)
+    for file in (*tmp_path.glob("in/*"), *tmp_path.glob("out*")):
+        file.unlink()
+    there = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    assert all_of(there) == want
+    assert onnxfold.check(original, there).ok
+
+
+def test_a_refusal_can_be_pickled():
+    refusal = pickle.loads(pickle.dumps(onnxfold.NotChanged(onnxfold.Reason.GROWTH, "why")))
+    assert (type(refusal), refusal.reason, refusal.detail, str(refusal)) == (
+        onnxfold.NotChanged,
+        "growth",
+        "why",
+        "why",
+    )
+
+
+def test_the_ir_pass_keeps_the_folder_of_a_tensor_in_an_attribute(tmp_path):
+    body = "s = Shape(x); a = ConstantOfShape<value = float[1] {7}>(s); b = Neg(w); y = Sum(x, a, b)"
+    proto = sketch("float[n] x", "float w = {1}", body)
+    proto.graph.node[1].attribute[0].t.CopyFrom(numpy_helper.from_array(np.float32([7]), "seven"))
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    model = ir.load(tmp_path / "m.onnx")
+    assert FoldPass()(model).modified
+    [fill] = [node.attributes["value"].value for node in model.graph if node.op_type == "ConstantOfShape"]
+    assert (type(fill), fill.numpy().tolist()) == (ir.ExternalTensor, [7])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dim": {"batch": 1}},
+        {"input_value": {"k": 2}},
+        {"input_shape": {"unread": [3]}, "drop_unread_inputs": True},
+        {"inputs": ["a"], "outputs": ["y"]},
+        {"skip_ops": ["Dead"]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_ir_pass_has_nothing_left_to_do_in_a_second_step(options):
+    graph = "g (float[batch] x, float k, float[m] unread) => (float[batch] y) { a = Mul(x, k) b = Identity(a) y = Neg(b) d = org.x.Dead(x) }"
+    fold = FoldPass(**options)
+    assert ir.passes.PassManager([fold], steps=2)(ir.from_proto(parse(graph, imports='"org.x": 1'))).modified
+    assert fold.report.status == "NOT_CHANGED"
+    with pytest.raises(onnxfold.OnnxFoldError):  # another model must have the names
+        fold(ir.from_proto(parse("g (float[n] z) => (float[n] y) { y = Neg(z) }")))
+
+
+@pytest.mark.parametrize("inputs", ["float[2] x", "float[2] x, float[2] w"])
+def test_the_ir_pass_leaves_an_initializer_that_has_no_value_yet(inputs):
+    proto = parse(
+        f"g ({inputs}) => (float[2] y) <float[2] w = {{0, 0}}> {{ a = Identity(w) b = Neg(a) y = Add(x, b) }}"
+    )
+    model = ir.from_proto(proto)
+    model.graph.initializers["w"].const_value = None
+    assert FoldPass()(model).modified
+    assert [value.name for value in model.graph.inputs] == [info.name for info in proto.graph.input]
+    assert model.graph.initializers["w"].const_value is None
+    model.graph.initializers["w"].const_value = ir.tensor(np.float32([1, 2]), name="w")
+    assert run(ir.to_proto(model), {"x": np.zeros(2, "f")})[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_the_ir_pass_does_not_read_lazy_weights_to_compare_them(size):
+    weights = f"float[{size},{size}] w = ?, float[{size},{size}] v = ?"
+    model = ir.from_proto(
+        sketch(f"float[n,{size}] x", weights, "a = MatMul(x, w); b = Relu(a); c = Identity(b); y = MatMul(c, v)")
+    )
+    reads = []
+    for name, value in model.graph.initializers.items():
+        value.const_value = ir.LazyTensor(lambda: reads.append(1), ir.DataType.FLOAT, value.shape, name=name)
+    before = [value.const_value for value in model.graph.initializers.values()]
+    assert FoldPass()(model).modified
+    assert ([value.const_value for value in model.graph.initializers.values()], reads) == (before, [])
