@@ -104,6 +104,7 @@ class Algebra:
         self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
+        self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
         self._polynomials: dict[Hashable, Expr] = {}
         self._keyed: dict[Hashable, Expr] = {}

@@ -9,6 +9,7 @@ from folding.kernels.slicing import check_step, clamped, slice_arguments, split_
 from folding.shapes.calculus import at_most, broadcast_shapes, ceil_div, floor_div, maximum, minimum, simplest
 from folding.shapes.dims import Dim, Shape, high, low, product
 from folding.shapes.facts import Fact
+from folding.shapes.overflow import note_tensor
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
 
@@ -207,11 +208,14 @@ def shape_of(site: Site, data: Fact) -> ShapeOrFact:
     if data.shape is None:
         return site.unknown(1)
     sizes = data.shape[site.attributes.get("start", 0) : site.attributes.get("end")]
-    site.algebra.axis_sizes.update(sizes)
+    note_tensor(site.algebra, data.shape, site.certain)
     return site.facts.symbolic(INT64, (len(sizes),), sizes)
 
 
 @shape_rule("Size")
 def size_of(site: Site, data: Fact) -> ShapeOrFact:
-    size = None if data.shape is None else product(data.shape)
-    return () if size is None or low(size) >= 2**63 else site.facts.symbolic(INT64, (), (size,))
+    if data.shape is None:
+        return ()
+    note_tensor(site.algebra, data.shape, site.certain)
+    size = product(data.shape)
+    return () if low(size) >= 2**63 else site.facts.symbolic(INT64, (), (size,))

@@ -15,6 +15,7 @@ from folding.kernels.registry import find_kernel
 from folding.shapes.calculus import algebra_of, at_most, differ, exact_quotient, floor_div, maximum, minimum
 from folding.shapes.dims import Dim, Expr, Shape, high, is_static, low
 from folding.shapes.facts import SYMBOLIC_DTYPES, Fact, static_shape
+from folding.shapes.overflow import counts_elements
 from folding.shapes.registry import Site
 
 # Their kernels work on arrays of any objects. The number is how many leading inputs hold the elements that move.
@@ -97,16 +98,13 @@ def _fitted(element: Dim, dtype: int) -> Dim:
         return (element - lowest) % (highest - lowest + 1) + lowest
     if element in element.algebra.axis_sizes:
         return element
-    if dtype == INT64 and _counts_elements(element):
+    if dtype == INT64 and counts_elements(element):
         return element
     return element.algebra.atom("wrapped", (element,), lowest, highest, key=dtype)
 
 
-def _counts_elements(element: Expr) -> bool:
-    """Whether it is a modest sum of products of distinct axes, which are no larger than a tensor in memory can be."""
-    if sum(map(abs, element.terms.values())) >= 2**24 or any(len(set(m)) < len(m) for m in element.terms):
-        return False
-    return all(max(-atom.low, atom.high) < 2**40 for atom in element.atoms())
+def _is_exact_as_double(total: Dim) -> bool:
+    return max(-low(total), high(total)) <= 2**53 or (isinstance(total, Expr) and counts_elements(total))
 
 
 def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence[Fact]) -> list[Fact] | None:
@@ -122,7 +120,8 @@ def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence
         if prod(required(shapes[0])) != 1 or not (operands := site.elements(required(inputs[0]))):
             return None
         total = reduce(_ELEMENTWISE[_REDUCERS[kind]], operands)
-        if _fitted(total, dtype) != total or is_static(operands):  # runtimes saturate, or round above 2^53
+        # Runtimes saturate, and onnxruntime adds and multiplies in doubles.
+        if _fitted(total, dtype) != total or is_static(operands) or not _is_exact_as_double(total):
             return None
         results = [(total,)]
     else:
