@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
+from folding.analysis.half_precision import skipped_cast
 from folding.dtypes import FLOAT16, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
 from folding.graph.ir import Node, computed_constants, input_facts
@@ -39,6 +40,7 @@ class Numbering:
         self.numbers: dict[Hashable, Results] = {}  # by operation and input facts
         self.certain = False  # whether the node being visited runs whenever the model does
         self.seconds: dict[str, float] = defaultdict(float)  # by op type
+        self._skipped_casts: dict[Fact, NotChanged | None] = {}
 
     def evaluate_again(self, node: Node) -> bool:
         """Give a node constant results, if a rewrite has made all its inputs constant. The answer is whether it did."""
@@ -72,10 +74,19 @@ class Numbering:
             start = perf_counter()
             results = self.numbers[key] = self._apply(key[0], key[1:])
             self.seconds[operation.op_type] += perf_counter() - start
-        if self.policy.settings.exact and key[0].kind == "Cast" and _skips_rounding(node, results[0][0]):
-            detail = "runtimes that widen float16 skip this rounding before the next node"
-            return [results[0][0].opaque()], NotChanged(Reason.INEXACT, detail)
+        if key[0].kind == "Cast" and (refusal := self._skipped_cast(node, results[0][0])):
+            return [results[0][0].opaque()], refusal
         return results
+
+    def _skipped_cast(self, node: Node, result: Fact) -> NotChanged | None:
+        source = input_facts(node)[0] if result.dtype == FLOAT16 and result.tensor else None
+        readers = node.outputs[0].uses if node.outputs[0] else ()
+        feeds_node = not readers or any(reader.operation.known for reader in readers)  # a proposed one has none yet
+        if not (source and source.tensor and feeds_node):
+            return None
+        if source not in self._skipped_casts:
+            self._skipped_casts[source] = skipped_cast(source.tensor, self.policy.settings.exact)
+        return self._skipped_casts[source]
 
     def _apply(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
         refusal = None
@@ -104,13 +115,3 @@ def random_refusal(operation: Operation) -> NotChanged:
 
 def _constant(fact: Fact) -> Constant:
     return fact.tensor or [item.tensor for item in fact.items or () if item.tensor]
-
-
-def _skips_rounding(node: Node, result: Fact) -> bool:
-    """Whether a Cast rounds a constant to float16 for a node that may get the unrounded value instead."""
-    source = input_facts(node)[0] if node.inputs else None
-    if result.dtype != FLOAT16 or not (result.tensor and source and source.tensor and node.outputs[0]):
-        return False
-    feeds_node = any(reader.operation.known for reader in node.outputs[0].uses)
-    before, after = source.tensor.array(), result.tensor.array()
-    return feeds_node and before.dtype != object and bool(((before != after) & (after == after)).any())

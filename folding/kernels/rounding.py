@@ -19,7 +19,7 @@ def rounded(result: Array, dtype: DType) -> Array:
     """Round a float64 result to its type.
 
     Runtimes without 16-bit arithmetic carry float32 from node to node. So a 16-bit result that needed rounding is
-    not exact, and one that overflowed may be finite there.
+    not exact, and one that overflowed or vanished may not do so there.
     """
     result = np.asarray(result)
     narrow = result.astype(dtype)
@@ -27,6 +27,8 @@ def rounded(result: Array, dtype: DType) -> Array:
         back = wide(narrow)
         overflows = (np.isinf(back) & np.isfinite(result)).any()
         require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", dtype)
+        vanishes = result.any() and not back.any()
+        require(not vanishes, Reason.RUNTIMES_DISAGREE, "it vanishes in {}, but not in runtimes that widen it", dtype)
         if not np.array_equal(back, result, equal_nan=True):
             inexact(f"a {dtype} result")
     return narrow
