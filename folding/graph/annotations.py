@@ -1,7 +1,7 @@
 """Declared types and shapes: reading them as facts, and keeping them true to the result."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from onnx import TensorShapeProto, ValueInfoProto
@@ -11,6 +11,7 @@ from folding.shapes.facts import Fact
 
 # What exporters write for "any size". It says nothing of two axes being equal.
 _PLACEHOLDER = re.compile(r"(?i)[\W_]*(-?\d+|none|null|nan|unk|unknown|dyn|dynamic|any|var|variable)?[\W_]*")
+_WORD = re.compile(r"\b[^\W\d]\w*\b(?!\()")  # in a formula, but not a function such as floor
 
 
 class InputAxis(NamedTuple):
@@ -88,7 +89,8 @@ def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> No
     for dim, size in zip(dims, fact.shape):
         fixed = fixed_size(dim)
         if isinstance(size, int):
-            if fixed != size and (complete or dim.HasField("dim_value")):
+            # Some runtimes reject a name where they find a number.
+            if fixed != size and (complete or dim.HasField("dim_value") or (inner and dim.dim_param)):
                 dim.dim_value = size
         elif inner and fixed is not None and size.atom and size.atom.kind == "axis":
             dim.ClearField("dim_value")
@@ -96,8 +98,19 @@ def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> No
             dim.dim_param = name
 
 
-def set_sizes(info: ValueInfoProto, sizes: Mapping[str, int]) -> None:
-    """Fix the axes that have these names."""
+def set_sizes(info: ValueInfoProto, sizes: Mapping[str, int], names: Collection[str]) -> None:
+    """Fix the axes that have these sizes' names, or that are named by a formula in the inputs' `names`."""
+    from folding.graph.formulas import evaluated
+
     for dim in declared_dims(info) or ():
-        if dim.dim_param in sizes:
-            dim.dim_value = sizes[dim.dim_param]
+        name = axis_name(dim)
+        words = set(_WORD.findall(name))
+        if name in sizes:
+            dim.dim_value = sizes[name]
+        elif words & sizes.keys() and all(word in names for word in words):
+            formula = _WORD.sub(lambda word: str(sizes.get(word[0], word[0])), name)
+            size = evaluated(formula)
+            if size is not None:
+                dim.dim_value = size
+            elif not words <= sizes.keys():
+                dim.dim_param = formula

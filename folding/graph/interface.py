@@ -46,7 +46,7 @@ def fix_axes(
     inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)] if sizes else []
     for each in (graph, *inner):
         for info in (*each.input, *each.output, *each.value_info):
-            set_sizes(info, sizes)
+            set_sizes(info, sizes, names)
 
 
 def input_named(graph: GraphProto, name: str) -> ValueInfoProto:
