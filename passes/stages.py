@@ -35,7 +35,9 @@ def run_passes(
     counts = Indexer(model).index().node_counts if edits_nodes else {}
     reshaped = interface.apply_interface(model, options)
     if options.inline_functions and model.proto.functions:
-        model.proto, reshaped = inlined(model.proto), True
+        before = model.proto.SerializeToString()
+        model.proto = inlined(model.proto)
+        reshaped |= model.proto.SerializeToString() != before
     original = model.proto.SerializeToString()
     filtered = options.keep or options.skip_ops or options.only_ops is not None
 

@@ -13,7 +13,7 @@ from folding.analysis import loops
 from folding.analysis.numbering import Numbering, Policy, Results, random_refusal
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
 from folding.graph.annotations import believed, input_fact
-from folding.graph.functions import specialised
+from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
 from folding.shapes.facts import Fact
@@ -189,6 +189,8 @@ class Sweep(Numbering):
         if not function or function in self._active or len(self._active) >= limits.CALL_DEPTH:
             return None
         assert isinstance(function.proto, FunctionProto)
+        if yields_to_runtime(function.proto):
+            return None
         if len(inputs) > len(function.inputs) or len(node.outputs) > len(function.sink.inputs):
             return None
         given = tuple(fact is not None for fact in inputs)

@@ -1,9 +1,10 @@
 """Values that look constant but are not, and nodes that no pass may touch, whatever the options say."""
 
-from onnx import NodeProto, TensorProto
+from onnx import FunctionProto, NodeProto, TensorProto
 
 from folding.errors import Kept, NotChanged, Reason
-from folding.graph.ir import Module, Node, Value
+from folding.graph.functions import default_nodes
+from folding.graph.ir import Graph, Module, Node, Value
 from folding.storage.model import nodes_of
 
 
@@ -11,6 +12,7 @@ def protect(module: Module) -> None:
     _protect_trained(module)
     opset = module.graph.opset
     for body in module.functions.values():
+        _protect_read_by_defaults(body)
         # Constant holds only floats before opset 9, and each op must have one version in the function and the model.
         if body.opset < 9 or opset not in (0, body.opset):
             detail = f"its function imports opset {body.opset or 'none'}, in which a new node might be invalid"
@@ -34,6 +36,15 @@ def _protect_trained(module: Module) -> None:
         if value.name in named:
             value.pinned = True
             value.tensor = value.tensor if isinstance(value.proto, NodeProto) else None
+
+
+def _protect_read_by_defaults(body: Graph) -> None:
+    """A graph that is an attribute's default may read the function's values by name."""
+    assert isinstance(body.proto, FunctionProto)
+    named = {name for node in default_nodes(body.proto) for name in node.input}
+    for graph in body.graphs() if named else ():
+        for value in (*graph.inputs, *graph.stored, *(v for node in graph for v in node.outputs if v)):
+            value.pinned |= value.name in named
 
 
 def protect_statistics(node: Node) -> None:

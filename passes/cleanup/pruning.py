@@ -1,5 +1,8 @@
 """Remove what nothing reads: nodes, constants and functions; and store equal constants once."""
 
+from onnx import FunctionProto
+
+from folding.graph.functions import default_nodes
 from folding.graph.ir import FunctionKey, callee_of
 from folding.storage.model import nodes_of
 from passes.run import Run
@@ -31,7 +34,10 @@ def drop_unused_functions(run: Run) -> None:
     while pending:
         if (key := pending.pop()) in module.functions and key not in used:
             used.add(key)
-            pending += map(callee_of, module.functions[key].walk())
+            body = module.functions[key]
+            assert isinstance(body.proto, FunctionProto)
+            pending += map(callee_of, body.walk())
+            pending += [(node.domain, node.op_type, node.overload) for node in default_nodes(body.proto)]
     for key in [key for key in module.functions if key not in used]:
         run.editor.drop_function(key)
     run.collect("unused_function")

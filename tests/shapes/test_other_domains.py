@@ -178,8 +178,7 @@ def test_an_attribute_that_is_not_listed_may_change_the_shape():
     assert op_types(optimized(model).model) == ["Gelu", "Shape"]
 
 
-def test_a_function_of_the_same_name_is_looked_into():
+def test_a_function_of_the_same_name_leaves_the_shape_open():
     function = '<domain: "com.microsoft", opset_import: ["": 18]> Gelu (a) => (b) { b = Concat<axis=0>(a, a) }'
     text = f"g (float[4] x) => (int64[1] y) {{ g = com.microsoft.Gelu(x) y = Shape(g) }} {function}"
-    (stored,) = optimized(parse(text, imports=IMPORTS)).model.graph.initializer
-    assert numpy_helper.to_array(stored).tolist() == [8]
+    assert op_types(optimized(parse(text, imports=IMPORTS)).model) == ["Gelu", "Shape", "Concat"]
