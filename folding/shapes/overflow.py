@@ -4,8 +4,7 @@ An axis is no longer than `limits.AXIS_SIZE`, and a tensor fits in memory. Nothi
 run-time integers, of an axis with itself, or of the axes of different tensors may wrap.
 """
 
-from folding import limits
-from folding.shapes.dims import Algebra, Expr, Monomial, Shape, independent_atoms, product, terms_of
+from folding.shapes.dims import Algebra, Atom, Expr, Monomial, Shape, independent_atoms, product, terms_of
 
 _LARGEST_FACTOR = 2**24  # that leaves room for tensors of 2^39 elements
 
@@ -28,15 +27,14 @@ def counts_elements(dim: Expr) -> bool:
 def _is_within(algebra: Algebra, term: Monomial, count: Monomial) -> bool:
     factors = list(count)
     for number in term:
-        factor = number if number in factors else _sole_axis(algebra, number)
+        factor = number if number in factors else _dividend(algebra.atoms[number])
         if factor is None or factor not in factors:
             return False
         factors.remove(factor)
     return True
 
 
-def _sole_axis(algebra: Algebra, number: int) -> int | None:
-    """For an atom such as `n // 2`, the axis that stands for it."""
-    atom, sources = algebra.atoms[number], independent_atoms(algebra.polynomial({(number,): 1}))
-    modest = max(-atom.low, atom.high) <= 2 * limits.AXIS_SIZE and atom.kind in ("div", "min", "max")
-    return sources[0].number if modest and len(sources) == 1 and sources[0].kind != "element" else None
+def _dividend(atom: Atom) -> int | None:
+    """For a quotient such as `(n + 1) // 2`, the atom that it is no larger than."""
+    numbers = [number for term in terms_of(atom.arguments[0]) for number in term] if atom.kind == "div" else []
+    return numbers[0] if len(numbers) == 1 else None

@@ -42,6 +42,16 @@ def test_a_product_of_one_tensors_axes_does_not_wrap(product):
     assert op_types(keeps_promises(sketch("float[n,m,l] x", CONSTANTS, f"{product}; {REMAINDER}")).model) == []
 
 
+@pytest.mark.parametrize("factor", ["f = Max(n, most)", "t = Add(n, l); f = Div(t, i2)"])
+def test_a_factor_that_is_larger_than_the_axis_in_it(factor):
+    constants = f"{CONSTANTS}, int64[1] most = {{2147483647}}, int64[1] many = {{16000}}"
+    sizes = "s = Shape(x); n = Gather(s, i0); m = Gather(s, i1); l = Shape(z)"
+    model = sketch(
+        "bool[n,m] x, bool[l] z", constants, f"{sizes}; {factor}; g = Mul(f, m); p = Mul(g, many); {REMAINDER}"
+    )
+    keeps_promises(model, [{"x": np.zeros((1, 1_500_001), bool), "z": np.zeros(1_500_001, bool)}])
+
+
 def test_a_size_in_a_branch_says_nothing_of_an_integer_outside():
     then = "g () => (int64[1] r) { z = ConstantOfShape(p) r = Shape(z) }"
     branch = f"small = Less(p, k); y1 = If<then_branch = {then}, else_branch = h () => (int64[1] e) {{ e = Identity(k) }}>(small)"
