@@ -2,19 +2,21 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, TypeProto
 
-from folding.errors import OnnxFoldError, nearest
+from folding.errors import OnnxFoldError, listing, nearest, printable
 from folding.graph.indexing import count_nodes
+from folding.storage.drafts import check_target, drafted, write_files
+from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
-from folding.storage.writing import Layout, Progress, check_target, lay_out, write_files
+from folding.storage.writing import Layout, Progress, lay_out
 from onnxfold.reporting.causes import Causes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
@@ -42,6 +44,8 @@ class Optimization:
         self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
         self.layout: Layout | None = None  # of the last save
         logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
+        for warning in self.warnings:
+            logger.warning("%s", printable(warning))
 
     @cached_property
     def causes(self) -> Causes:
@@ -61,10 +65,39 @@ class Optimization:
     def explain(self, name: str | None = None) -> str:
         return explain_node(self.run, self.causes, name) if name else explain_model(self.causes)
 
-    def save(self, path: Path, external_data: bool = False, progress: Progress | None = None) -> None:
-        check_target(path, self.model)
-        layout = lay_out(self.model, path, external_data)
-        write_files(layout.files, progress)
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss with the result, although it is what the options ask for."""
+        chosen = self.model.proto.graph.output if self.run.options.outputs else ()
+        untyped = [f'"{info.name}"' for info in chosen if not _is_complete(info.type)]
+        return (
+            [f"the type or rank of the output {listing(untyped, 3)} is unknown, which ONNX's checker rejects"]
+            if untyped
+            else []
+        )
+
+    def save(
+        self,
+        path: Path,
+        external_data: bool = False,
+        progress: Progress | None = None,
+        accept: Callable[[Path], bool] | None = None,
+    ) -> None:
+        """`accept` is shown the very files before they get their names, and says whether to keep them."""
+        model = self.model
+        check_target(path, model)
+        layout = lay_out(model, path, external_data, lossless=True)
+        in_place = model.path is not None and same_file(path, model.path)
+        with drafted(layout.files, model.data_files if in_place else (), progress) as draft:
+            if accept and not accept(draft.path):
+                return
+            if in_place:
+                model.close()
+            draft.keep()
+        if in_place and model.source:  # the weights that were in the old file are now only in the new one
+            self.model = read_model(path)
+            self.model.size = model.size
+            self.model.data_files |= model.data_files
         self.layout = layout
         if layout.overflowed:
             logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
@@ -80,9 +113,15 @@ class Optimization:
             text = json.dumps(self.report().to_dict(), indent=1) + "\n"
         check_target(path, self.model)
         own = (self.model.path, *(self.layout.files if self.layout else ()))
-        if path.resolve() in [file.resolve() for file in own if file]:
+        if any(same_file(path, file) for file in own if file):
             raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
         write_files({path: [text.encode()]})
+
+
+def _is_complete(kind: TypeProto) -> bool:
+    if kind.HasField("tensor_type"):
+        return bool(kind.tensor_type.elem_type) and kind.tensor_type.HasField("shape")
+    return kind.WhichOneof("value") is not None
 
 
 def as_path(given: object, other: str = "") -> Path:

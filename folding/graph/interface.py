@@ -81,7 +81,7 @@ def describe(info: ValueInfoProto) -> str:
 def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
     """Any value of the main graph can become an output. Its type is filled in once the sweep has inferred it."""
     declared = {info.name: info for info in (*graph.input, *graph.output)}
-    noted = {info.name: info.type.tensor_type.elem_type for info in graph.value_info}
+    noted = {info.name: info.type for info in graph.value_info}
     known = {*declared, *(t.name for t in graph.initializer), *(name for node in graph.node for name in node.output)}
     outputs = []
     for name in dict.fromkeys(names):
@@ -89,8 +89,10 @@ def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
             own = listing(info.name for info in graph.output)
             raise OnnxFoldError(f'the model has no value "{name}"{nearest(name, known)}; its outputs are: {own}')
         outputs.append(declared.get(name) or ValueInfoProto(name=name))
-        if name not in declared and noted.get(name):
-            outputs[-1].type.tensor_type.elem_type = noted[name]
+        if name not in declared and name in noted and noted[name].WhichOneof("value"):
+            outputs[-1].type.CopyFrom(noted[name])
+            for dim in declared_dims(outputs[-1]) or ():  # an annotation's sizes are often stale
+                dim.Clear()
     del graph.output[:]
     graph.output.extend(outputs)
 

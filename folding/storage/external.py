@@ -7,11 +7,13 @@ from onnx import ModelProto, TensorProto
 from folding.dtypes import NUMPY, STRING, stored_bytes
 from folding.errors import OnnxFoldError
 from folding.storage.files import Source, Span
-from folding.storage.model import Entry, StoredModel, tensors_of
+from folding.storage.model import Entry, StoredModel, bodies_of, nodes_of, tensors_in, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.wire import VARINT_FIELDS, Chunk
 
 _EXTERNAL_FROM = 1024  # bytes; runtimes need small tensors, such as shapes, in the model itself
+# The inputs that shape inference reads and whose length is not bounded by a rank.
+_LONG_ARGUMENTS = {"Split": slice(1, 2), "SplitToSequence": slice(1, 2), "OneHot": slice(0, 1)}
 
 
 def attach_external_data(model: StoredModel, path: Path) -> None:
@@ -77,13 +79,14 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
     """
     proto = ModelProto()
     proto.CopyFrom(model.proto)
-    for tensor in tensors_of(proto, initializers_only=True) if everything else ():
+    for tensor in tensors_of(proto, attributes=False, sparse=False) if everything else ():
         entry = model.entry(tensor.raw_data)
         if tensor.data_type != STRING and not entry and tensor.ByteSize() >= _EXTERNAL_FROM:
             values = model.tensor(tensor, tensor.name)
             for field in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                 tensor.ClearField(field)
             tensor.raw_data = model.set_aside(Entry(RawTensor(values.dtype, values.shape, values.tobytes())))
+    inside = {model.entry(tensor.raw_data) for tensor in _read_by_inference(proto)}
     chunks: list[Chunk] = []
     offsets: dict[object, int] = {}
     end = 0
@@ -91,9 +94,9 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
     reference = len(location.encode()) + 40 + 2 * len(str(model.size))
     extra = sum(max(reference - entry.reference, 0) for entry in model.entries if entry.reference)
     thrifty = not everything and extra > 1024 + model.size // 1000
-    for tensor in tensors_of(proto):
+    for tensor in tensors_of(proto, sparse=False):  # ONNX's checker reads the indices of a sparse tensor
         entry = model.entry(tensor.raw_data)
-        if not entry or not (entry.external or everything) or entry.payload.nbytes < _EXTERNAL_FROM:
+        if not entry or entry in inside or not (entry.external or everything) or entry.payload.nbytes < _EXTERNAL_FROM:
             continue
         payload = model.tensor(tensor, tensor.name) if entry.field in VARINT_FIELDS else entry.payload
         if thrifty and payload not in model.tied and payload.nbytes < 1000 * (reference - entry.reference):
@@ -108,6 +111,19 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
         for key, value in (("location", location), ("offset", offsets[payload]), ("length", payload.nbytes)):
             tensor.external_data.add(key=key, value=str(value))
     return proto, chunks
+
+
+def _read_by_inference(model: ModelProto) -> list[TensorProto]:
+    """The tensors whose values shape inference needs. It looks into no data file."""
+    nodes = [node for body in bodies_of(model) for node in nodes_of(body)]
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    names = {name for node in nodes for name in node.input[_LONG_ARGUMENTS.get(node.op_type, slice(0))]}
+    calls = [(node, f) for node in nodes if (f := functions.get((node.domain, node.op_type, node.overload)))]
+    while passed := {name for node, f in calls for name, own in zip(node.input, f.input) if own in names} - names:
+        names |= passed
+    constants = (node for node in nodes if node.op_type == "Constant" and not names.isdisjoint(node.output))
+    tensors = [tensor for node in constants for tensor in tensors_in(node.attribute)]
+    return tensors + [tensor for tensor in tensors_of(model, attributes=False) if tensor.name in names]
 
 
 def _alignment(nbytes: int) -> int:

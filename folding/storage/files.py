@@ -35,6 +35,12 @@ class Source:
         self._held = self.path.open("rb")
         weakref.finalize(self, self._held.close)
 
+    def close(self) -> None:
+        """Stop holding on: Windows renames nothing over a file that is open. A map goes with its last view."""
+        if self._held:
+            self._held.close()
+            self._held = None
+
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         try:
@@ -100,6 +106,14 @@ class Span(NamedTuple):
 
     def write(self, out: BinaryIO) -> None:
         self.source.copy(self.offset, self.nbytes, out)
+
+
+def same_file(a: Path, b: Path) -> bool:
+    """Names do not tell: some file systems ignore their case."""
+    try:
+        return a.samefile(b)
+    except OSError:
+        return a.resolve() == b.resolve()
 
 
 def is_mapped(array: object) -> bool:

@@ -13,7 +13,7 @@ from folding import limits
 from folding.dtypes import NAMES, NUMPY, PACKED_BITS, STRING, stored_bytes
 from folding.errors import OnnxFoldError
 from folding.storage.elements import array_of, encoded, typed_field
-from folding.storage.files import Span
+from folding.storage.files import Source, Span
 from folding.storage.tensors import ArrayTensor, RawTensor, Tensor
 from folding.storage.varints import VarintTensor
 from folding.storage.wire import RAW_DATA, VARINT_FIELDS, header
@@ -34,6 +34,7 @@ class StoredModel:
         self.proto = ModelProto()
         self.size = 0  # of the files that it was read from
         self.path: Path | None = None
+        self.source: Source | None = None  # the binary file at that path, which is held open
         self.data_files: set[Path] = set()  # resolved; saving must not overwrite these
         self.entries: list[Entry] = []
         self.tied: set[Span] = set()  # bytes of a data file that several tensors refer to
@@ -84,6 +85,10 @@ class StoredModel:
             proto.raw_data = self.set_aside(Entry(tensor, external=True))
         else:
             proto.raw_data = tensor.tobytes()
+
+    def close(self) -> None:
+        if self.source:
+            self.source.close()
 
     def with_proto(self, proto: ModelProto) -> "StoredModel":
         """A variant of the model that shares its payloads."""
@@ -150,26 +155,38 @@ def bodies_of(model: ModelProto) -> list[Iterable[NodeProto]]:
     return [model.graph.node, *(function.node for function in model.functions)]
 
 
-def tensors_of(model: ModelProto, initializers_only: bool = False) -> Iterator[TensorProto]:
-    """Every tensor of a model, wherever it sits, in a fixed order."""
+def _holders(model: ModelProto) -> tuple[list[GraphProto], list[AttributeProto]]:
+    """Every graph and every attribute."""
     graphs = [model.graph, *(g for info in model.training_info for g in (info.initialization, info.algorithm))]
     bodies = [*bodies_of(model), *(graph.node for graph in graphs[1:])]
     attributes = [attribute for body in bodies for node in nodes_of(body) for attribute in node.attribute]
     attributes += [attribute for function in model.functions for attribute in function.attribute_proto]
-    graphs += subgraphs_of(attributes)
+    return [*graphs, *subgraphs_of(attributes)], attributes
+
+
+def tensors_of(model: ModelProto, *, attributes: bool = True, sparse: bool = True) -> Iterator[TensorProto]:
+    """Every tensor of a model, wherever it sits, in a fixed order."""
+    graphs, all_attributes = _holders(model)
     for graph in graphs:
         yield from graph.initializer
-    if not initializers_only:
-        yield from tensors_in(attributes, [tensor for graph in graphs for tensor in graph.sparse_initializer])
+    if attributes:
+        yield from tensors_in(all_attributes, sparse)
+    if sparse:
+        yield from _parts_of(tensor for graph in graphs for tensor in graph.sparse_initializer)
 
 
-def tensors_in(attributes: Iterable[AttributeProto], others: Iterable[SparseTensorProto] = ()) -> Iterator[TensorProto]:
-    """Those of attributes, subgraphs apart, and the parts of other sparse tensors."""
-    sparse = list(others)
+def tensors_in(attributes: Iterable[AttributeProto], sparse: bool = True) -> Iterator[TensorProto]:
+    """Those of attributes, subgraphs apart."""
     for attribute in attributes:
         if attribute.HasField("t"):
             yield attribute.t
         yield from attribute.tensors
-        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+        if sparse:
+            yield from _parts_of(
+                [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+            )
+
+
+def _parts_of(sparse: Iterable[SparseTensorProto]) -> Iterator[TensorProto]:
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

@@ -45,6 +45,7 @@ def read_model(path: Path) -> StoredModel:
             external = True
         else:
             source.hold()
+            model.source = source
             external = b"location" in _read_binary(model, source, path)  # spares most models a walk over their nodes
     except OSError as error:
         raise OnnxFoldError(f"{path}: {error.strerror}") from None

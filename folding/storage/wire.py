@@ -39,6 +39,8 @@ class Payload(Protocol):
 
 Chunk = bytes | Payload
 Field = tuple[int, int, int, int]  # its number, and where its tag, its content and the next field start
+Wanted = Callable[[int, int], bool]  # of a message, by where it starts and ends
+Rewrite = Callable[[int, int], list[Chunk]]  # of a tensor, likewise
 
 
 def size_of(chunks: Sequence[Chunk]) -> int:
@@ -107,27 +109,28 @@ def payload_field(data: Buffer, at: int, end: int) -> Field | None:
     return found[0] if len(found) == 1 and found[0][0] > 0 else None
 
 
-def splice(
-    data: Buffer, shortest: int, wanted: Callable[[int, int], bool], rewrite: Callable[[int, int], list[Chunk]]
-) -> list[Chunk]:
+def splice(data: Buffer, shortest: int, wanted: Wanted, rewrite: Rewrite) -> list[Chunk]:
     """A model's bytes with tensors rewritten, and the lengths of the messages around them corrected.
 
     Only messages that have at least `shortest` bytes and whose range is `wanted` are entered.
     """
+    return _spliced(data, shortest, wanted, rewrite, "model", 0, len(data), 0)
 
-    def enter(message: str, at: int, end: int, depth: int) -> list[Chunk]:
-        if message == "tensor":
-            return rewrite(at, end)
-        if depth > 3 * (limits.GRAPH_DEPTH + 3):
-            raise DecodeError(f"its subgraphs are nested more than {limits.GRAPH_DEPTH} deep")
-        routes = _ROUTES[message]
-        chunks: list[Chunk] = []
-        for number, start, content, stop in fields(data, at, end, shortest):
-            if number in routes and wanted(content, stop):
-                inner = enter(routes[number], content, stop, depth + 1)
-                chunks += (data[at:start], header(number, size_of(inner)), *inner)
-                at = stop
-        chunks.append(data[at:end])
-        return chunks
 
-    return enter("model", 0, len(data), 0)
+def _spliced(
+    data: Buffer, shortest: int, wanted: Wanted, rewrite: Rewrite, message: str, at: int, end: int, depth: int
+) -> list[Chunk]:
+    """Not a closure: one that calls itself is a cycle, which would keep the file mapped until it is collected."""
+    if message == "tensor":
+        return rewrite(at, end)
+    if depth > 3 * (limits.GRAPH_DEPTH + 3):
+        raise DecodeError(f"its subgraphs are nested more than {limits.GRAPH_DEPTH} deep")
+    routes = _ROUTES[message]
+    chunks: list[Chunk] = []
+    for number, start, content, stop in fields(data, at, end, shortest):
+        if number in routes and wanted(content, stop):
+            inner = _spliced(data, shortest, wanted, rewrite, routes[number], content, stop, depth + 1)
+            chunks += (data[at:start], header(number, size_of(inner)), *inner)
+            at = stop
+    chunks.append(data[at:end])
+    return chunks

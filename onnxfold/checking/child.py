@@ -1,38 +1,62 @@
-"""Runs one model in onnxruntime, as a process of its own: a bad model can kill it. It imports nothing of onnxfold."""
+"""Runs one model in onnxruntime, as a process of its own: a bad model can kill it. It imports nothing of onnxfold.
 
+It answers each pickled set of inputs on its standard input with the outputs by name, or with why the run failed.
+A tensor of a type that NumPy lacks travels as a tuple: the type's number, the shape and the `raw_data`.
+"""
+
+import ctypes
+import os
 import pickle
+import re
 import sys
-from pathlib import Path
 from typing import Any
 
+_NUMPY_LACKS = re.compile(r"tensor\((bfloat16|float\de\w+|u?int[24])\)")
 
-def main(job: Path) -> None:
-    """The job names a model, sets of inputs, and how many of these must run. It is overwritten with the answers."""
+
+def _run(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
+    from onnxruntime import OrtValue
+
+    for name, value in feeds.items():
+        if isinstance(value, tuple):
+            dtype, shape, data = value
+            feeds[name] = OrtValue.ortvalue_from_shape_and_type(shape, dtype)
+            ctypes.memmove(feeds[name].data_ptr(), data, len(data))
+    narrow = [output.name for output in session.get_outputs() if _NUMPY_LACKS.fullmatch(output.type)]
+    others = [output.name for output in session.get_outputs() if output.name not in narrow]
+    answer = dict(zip(others, session.run(others, feeds))) if others else {}
+    if narrow:
+        values = {name: v if isinstance(v, OrtValue) else OrtValue.ortvalue_from_numpy(v) for name, v in feeds.items()}
+        for name, value in zip(narrow, session.run_with_ort_values(narrow, values)):
+            data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+            answer[name] = (value.element_type(), value.shape(), data)
+    return answer
+
+
+def main(folder: str, name: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever onnxruntime prints must not get among the answers
     import onnxruntime
 
-    path, feed_sets, enough = pickle.loads(job.read_bytes())
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     onnxruntime.set_default_logger_severity(4)
-    with job.open("wb", buffering=0) as out:  # one answer at a time, so that those before a crash survive
+    session, failure = None, ""
+    try:
+        os.chdir(folder)  # onnxruntime takes only paths that are UTF-8
+        session = onnxruntime.InferenceSession(f"./{name}", options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        failure = f"it does not load: {str(error).rpartition(' failed:')[2]}"
+    while True:
+        feeds = pickle.load(sys.stdin.buffer)
         try:
-            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            answer = _run(session, feeds) if session else failure
         except Exception as error:
-            out.write(pickle.dumps(f"it does not load: {str(error).rpartition(' failed:')[2]}") * len(feed_sets))
-            return
-        names = [output.name for output in session.get_outputs()]
-        for feeds in feed_sets:
-            answer: dict[str, Any] | str
-            try:
-                answer = dict(zip(names, session.run(None, feeds)))
-                enough -= 1
-            except Exception as error:
-                answer = str(error)
-            out.write(pickle.dumps(answer))
-            if not enough:
-                return
+            answer = str(error)
+        pickle.dump(answer, answers)
+        answers.flush()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])

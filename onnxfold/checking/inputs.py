@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
-from folding.dtypes import NUMPY, Array, is_float
+from folding.dtypes import NUMPY, Array, DType, is_float
 from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import axis_name, fixed_size
 from onnxfold.checking.runtime import Feeds
@@ -65,15 +65,26 @@ def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
         for name, value in feeds.items():
             if name not in known:
                 raise OnnxFoldError(f'the model has no input "{name}"{nearest(name, known)}; it has: {listing(known)}')
-            if known[name] in NUMPY:  # NumPy makes float64 and int64 unless told otherwise
-                try:
-                    array, dtype = np.asarray(value), NUMPY[known[name]]
-                except ValueError as error:
-                    raise OnnxFoldError(f'the input "{name}" is no array: {error}') from None
-                feeds[name] = array.astype(dtype) if np.can_cast(array.dtype, dtype, "same_kind") else array
+            if known[name] in NUMPY:
+                feeds[name] = _as_input(name, value, NUMPY[known[name]])
         if missing := [info.name for info in _fed(graph) if info.name not in feeds]:
             raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}")
     return feed_sets
+
+
+def _as_input(name: str, value: Any, dtype: DType) -> Array:
+    """NumPy makes float64 and int64 unless told otherwise. Floats may round, but no other value may change."""
+    try:
+        array = np.asarray(value)
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise OnnxFoldError(f'the input "{name}" is no array of {dtype}: {error}') from None
+    if not (is_float(dtype) or dtype.kind in "cO" or np.array_equal(cast.astype(array.dtype), array)) or (
+        dtype.kind == "u" and (array < 0).any()
+    ):
+        raise OnnxFoldError(f'the input "{name}" has values that {dtype} cannot hold')
+    return cast
 
 
 def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> Iterator[Feeds]:

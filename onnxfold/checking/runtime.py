@@ -3,20 +3,26 @@
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
+from folding.dtypes import CODES
 from folding.errors import OnnxFoldError
+from folding.storage.drafts import write_files
+from folding.storage.elements import from_raw_data, raw_data_of
 from folding.storage.model import StoredModel
-from folding.storage.writing import lay_out, write_files
+from folding.storage.writing import lay_out
 
 Feeds = dict[str, Any]
 OutputsOrFailure = dict[str, Any] | str  # the outputs by name, or why the run failed
+Runner = Callable[[Feeds], OutputsOrFailure]
 
 
 def require_runtime() -> None:
@@ -34,20 +40,46 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
     return path
 
 
-def run_model(path: Path, feed_sets: Sequence[Feeds], scratch: Path, enough: int = -1) -> list[OutputsOrFailure]:
-    """An answer for each set of inputs, in order, up to the one that makes `enough` that ran."""
-    job = scratch / "job"
-    job.write_bytes(pickle.dumps((str(path), list(feed_sets), enough)))
-    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(job)]
-    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    answers: list[OutputsOrFailure] = []
-    with job.open("rb") as file, suppress(EOFError, pickle.UnpicklingError):
-        while isinstance(answer := pickle.load(file), dict | str):
-            answers.append(_cause(answer) if isinstance(answer, str) else answer)
-    if child.returncode:
-        last_words = "".join(child.stderr.strip().splitlines()[-1:])
-        answers.append(f"onnxruntime died (exit code {child.returncode}) {last_words}".strip())
-    return answers
+@contextmanager
+def session(path: Path) -> Iterator[Runner]:
+    """A function that runs the model on one set of inputs."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(path.parent), path.name]
+    with TemporaryFile() as log:
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+        assert child.stdin and child.stdout
+        requests, answers = child.stdin, child.stdout
+
+        def run(feeds: Feeds) -> OutputsOrFailure:
+            try:
+                pickle.dump({name: _packed(value) for name, value in feeds.items()}, requests)
+                requests.flush()
+                answer = pickle.load(answers)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(5)
+                log.seek(0)
+                last_words = "".join(log.read().decode(errors="replace").strip().splitlines()[-1:])
+                return f"onnxruntime died (exit code {child.returncode}) {last_words}".strip()
+            return _cause(answer) if isinstance(answer, str) else {name: _unpacked(v) for name, v in answer.items()}
+
+        try:
+            yield run
+        finally:
+            child.kill()
+            child.wait()
+            answers.close()
+            with suppress(OSError):  # what a dead child has not read
+                requests.close()
+
+
+def _packed(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
+        return CODES[value.dtype], list(value.shape), raw_data_of(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _unpacked(value: Any) -> Any:
+    return from_raw_data(value[2], value[0], tuple(value[1])) if isinstance(value, tuple) else value
 
 
 def _cause(message: str) -> str:

@@ -65,6 +65,7 @@ def _notes(optimization: Optimization, check: str) -> list[str]:
     notable = {remark.reason: remark for remark in reversed(refused) if remark.reason not in routine}
     lines += [f'{"":13}{r.op_type} "{r.node}": {r.detail}' for r in list(notable.values())[:2]]
     lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
+    lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
     lines.append(f"{'check':<13}{check}")
     written = [str(path) for path in reversed(optimization.layout.files)] if optimization.layout else ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")

@@ -1,9 +1,12 @@
 """What the command does with a model: optimize, check, save, and tell."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from folding.errors import OnnxFoldError
-from folding.storage.writing import check_target
+from folding.storage.drafts import check_target
+from folding.storage.files import same_file
+from onnxfold.checking.verdict import Verdict
 from onnxfold.command.arguments import keywords_of
 from onnxfold.command.parsing import parse_list
 from onnxfold.command.streams import say, standard_output
@@ -24,20 +27,28 @@ def work(args: Namespace) -> bool:
     for path in filter(None, (args.output, *reports)):
         check_target(path, model)
     for path in reports:
-        if path.resolve() in [file.resolve() for file in (args.input, args.output, args.check_inputs) if file]:
+        if any(same_file(path, file) for file in (args.input, args.output, args.check_inputs) if file):
             raise OnnxFoldError(f"the report would overwrite {path}")
 
-    verdict = None
+    verdict: Verdict | None = None
     with progress_bar(not args.quiet) as progress:
         optimization = Optimization(model, options, progress=progress)
         explanation = None if args.explain is None else optimization.explain(args.explain)
-        if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
-            from onnxfold.checking.check import compare
 
-            verdict = compare(args.input, optimization, args.check_inputs, args.rtol, args.atol, progress)
+        def agrees(saved: Path | None = None) -> bool:
+            nonlocal verdict
+            if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
+                from onnxfold.checking.check import compare
+
+                tolerances = args.rtol, args.atol
+                verdict = compare(args.input, optimization, args.check_inputs, *tolerances, progress, saved=saved)
+            return verdict is None or not verdict.differs
+
+        if args.output:
+            optimization.save(args.output, args.external_data, progress, accept=agrees)
+        else:
+            agrees()
         different = verdict is not None and verdict.differs
-        if args.output and not different:
-            optimization.save(args.output, args.external_data, progress)
     for path in reports:
         optimization.save_report(path)
 
@@ -51,6 +62,8 @@ def work(args: Namespace) -> bool:
                 print(f"\n{verdict.table()}")
         if explanation:
             print(explanation if args.quiet else f"\n{explanation}")
+    for warning in optimization.warnings if args.quiet else ():
+        say(warning)
     if optimization.layout and optimization.layout.overflowed:
         say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.layout.files))}")
     if verdict is not None and (different or (args.quiet and not verdict.ok)):

@@ -10,8 +10,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import onnxfold
 from folding.errors import OnnxFoldError
+from folding.storage.drafts import write_files
 from folding.storage.reading import adopt_model, read_model
-from folding.storage.writing import lay_out, write_files
+from folding.storage.writing import lay_out
 from oracle import sketch
 
 # Fields that no version of ONNX has: a varint, fixed 64 and 32 bits, a group that holds what looks like a graph, bytes.

@@ -1,0 +1,51 @@
+"""What lies behind a value of the original: a random op, or a change that onnxfold made."""
+
+from collections import deque
+from collections.abc import Collection
+
+from folding.errors import listing
+from folding.graph.ir import Module, Node, Value, callee_of
+from onnxfold.reporting.report import success_remark, successes
+from passes.run import Run
+
+
+def blame(run: Run, value: Value, common: Collection[str]) -> str:
+    """The changes that lie between a value and the last values before it that both models have."""
+    changes = [success_remark(*change) for change in successes(run)]
+    remarks = {output: remark for remark in changes for output in remark.outputs}
+    suspects: dict[str, None] = {}
+    pending, seen = deque([value]), set[Node]()
+    while pending and len(suspects) < 3:
+        node = pending.popleft().producer
+        if node and node not in seen:
+            seen.add(node)
+            inner = (inner for graph in node.subgraphs.values() for inner in graph.walk())
+            for remark in (remarks.get(v.name) for each in (node, *inner) for v in each.outputs if v):
+                if remark:
+                    how = "the fold of" if remark.rule == "fold" else f"the rule {remark.rule} on"
+                    suspects[f'{how} {remark.op_type} "{remark.node}"'] = None
+            pending += (read for read in node.reads() if read.name not in common)
+    if not suspects:
+        return "; its node was not changed, so it amplifies rounding before it: try --exact"
+    return f", after {listing(suspects, 3)}"
+
+
+def random_values(module: Module) -> set[Value]:
+    """The values of the main graph that depend on a random op."""
+
+    def is_random(node: Node, calls: frozenset[object]) -> bool:
+        signature, key = node.operation.signature, callee_of(node)
+        if node.kind == "Dropout":
+            training = node.inputs[2] if len(node.inputs) > 2 else None
+            return training is not None and (training.tensor is None or bool(training.tensor.array().any()))
+        bodies = [
+            *node.subgraphs.values(),
+            *([module.functions[key]] if key in module.functions.keys() - calls else []),
+        ]
+        return bool(signature and signature.random) or any(is_random(n, calls | {key}) for body in bodies for n in body)
+
+    random: set[Value] = set()
+    for node in module.graph:
+        if is_random(node, frozenset()) or not random.isdisjoint(node.reads()):
+            random.update(filter(None, node.outputs))
+    return random
