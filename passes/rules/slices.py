@@ -103,7 +103,7 @@ def slices_to_split(node: Node, proposal: Proposal) -> bool:
     starting: dict[tuple[int, Dim], list[tuple[Dim, Node]]] = {}  # by axis and start: the end, and the Slice
     for reader in proposal.readers(data, "Slice"):
         with suppress(NotChanged):
-            cuts = cuts_of(reader) if operand(reader) is data else {}
+            cuts = cuts_of(reader)
             for axis, cut in cuts.items():
                 start, end = _span(cut, shape_of(data)[axis])
                 if len(cuts) == 1 and cut.step == 1 and at_most(start + 1, end):
@@ -114,7 +114,7 @@ def slices_to_split(node: Node, proposal: Proposal) -> bool:
             while following := starting.pop((axis, parts[-1][0]), None):  # a dead end is not walked twice
                 parts.append(following[0])
             sizes = static_shape(tuple(end - start for start, end in pairwise((0, *(end for end, _ in parts)))))
-            if parts[-1][0] == size and len(parts) > 1 and sizes:
+            if parts[-1][0] == size and sizes:
                 inputs, attributes = proposal.lists("Split", split=sizes)
                 pieces = proposal.emit_all("Split", [data, *inputs], len(parts), axis=axis, **attributes)
                 for (_, part), piece in zip(parts, pieces):

@@ -77,7 +77,7 @@ def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
     for position, given in enumerate(node.inputs[:1] if node.kind == "Pow" else node.inputs):
         inner = proposal.source(given, "Expand") if given else None
-        if inner and proposal.opset >= 8:
+        if inner:
             inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
             if reduce(broadcast_shapes, (shape_of(required(value)) for value in inputs)) == result(node).fact.shape:
                 check_signed_zeros(node, proposal)

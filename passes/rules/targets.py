@@ -43,7 +43,7 @@ def reshape_target(node: Node, proposal: Proposal) -> Value | None:
     target = constant_target(source, shape)
     if target is None and given.fact.symbols and source is not None and not node.operation.attributes.get("allowzero"):
         # An entry that equals the input's size on its axis means the same as 0, whatever the other entries are.
-        entries = [0 if e in source[axis : axis + 1] and e != -1 else e for axis, e in enumerate(given.fact.symbols)]
+        entries = [0 if e in source[axis : axis + 1] else e for axis, e in enumerate(given.fact.symbols)]
         target = [entry for entry in entries if isinstance(entry, int)]
         target = target if len(target) == len(entries) else None
     return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
@@ -68,7 +68,7 @@ def _constant_bound(bound: Dim, size: Dim) -> int | None:
     if at_most(size, bound):
         return INT64_MAX
     from_end = bound - size
-    return from_end if isinstance(from_end, int) and from_end < 0 and at_most(0, bound) else None
+    return from_end if isinstance(from_end, int) and at_most(0, bound) else None
 
 
 @rule("shapes", "Slice")
