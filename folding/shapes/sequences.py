@@ -1,11 +1,15 @@
 """Sequences of a known length are lists of facts, whether or not their items are constant."""
 
+from collections.abc import Sequence
+
 from folding import limits
 from folding.dtypes import BOOL, INT64
-from folding.errors import Reason, require, required
+from folding.errors import NotChanged, Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.movement import unsqueezed
 from folding.kernels.sequences import chunk_sizes, drops_axis
+from folding.shapes.calculus import exact_quotient, maximum
+from folding.shapes.dims import Dim
 from folding.shapes.facts import Fact
 from folding.shapes.indexing import joined_shape, with_size
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
@@ -53,14 +57,26 @@ def length(site: Site, sequence: Fact) -> ShapeOrFact:
     return () if sequence.items is None else site.facts.symbolic(INT64, (), (len(sequence.items),))
 
 
+def _part_sizes(site: Site, size: Dim, sizes: Fact | None) -> Sequence[Dim]:
+    """The parts may be dynamic, but their number must not be."""
+    if isinstance(size, int) and (sizes is None or sizes.tensor):
+        return chunk_sizes(size, sizes.tensor.array() if sizes and sizes.tensor else None)
+    given = required(sizes)
+    rank, elements = len(required(given.shape)), site.elements(given)
+    require(rank <= 1, Reason.RANK_MISMATCH, "split has rank {}", rank)
+    if rank:
+        return [maximum(part, 0) for part in elements]
+    count = exact_quotient(size, elements[0])  # the node fails unless the size of a part is positive
+    if not isinstance(count, int) or not 0 < count <= limits.SEQUENCE_ITEMS:
+        raise NotChanged(Reason.RUNTIME_INPUT, "the number of parts is known only at run time")
+    return [maximum(elements[0], 0)] * count
+
+
 @shape_rule("SplitToSequence")
 def split(site: Site, data: Fact, sizes: Fact | None = None) -> ShapeOrFact:
     shape = required(data.shape)
     axis = checked_axis(site.attributes["axis"], len(shape))
-    size = shape[axis]
-    if not isinstance(size, int):
-        return None
-    parts = chunk_sizes(size, required(sizes.tensor).array() if sizes else None)
+    parts = _part_sizes(site, shape[axis], sizes)
     if drops_axis(sizes, site.attributes["keepdims"]):
         return _sequence(*(Fact(data.dtype, shape[:axis] + shape[axis + 1 :]) for _ in parts))
     return _sequence(*(Fact(data.dtype, with_size(shape, axis, part)) for part in parts))

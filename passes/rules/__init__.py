@@ -1,9 +1,21 @@
 """Small named rewrites, by subject."""
 
 from passes.engine.rule import Rule
-from passes.rules import algebra, gemm, layout, lowering, scatters, sequences, slices, structure, targets, weights
+from passes.rules import (
+    algebra,
+    defaults,
+    gemm,
+    layout,
+    lowering,
+    scatters,
+    sequences,
+    slices,
+    structure,
+    targets,
+    weights,
+)
 
 # Of the rules for one node the first that pays is applied: those of an earlier module, and there from the top down.
-_ORDER = (lowering, algebra, targets, layout, slices, scatters, structure, sequences, gemm, weights)
+_ORDER = (lowering, algebra, defaults, targets, layout, slices, scatters, structure, sequences, gemm, weights)
 
 RULES = tuple(item for module in _ORDER for item in vars(module).values() if isinstance(item, Rule))

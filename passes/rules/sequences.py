@@ -3,18 +3,15 @@
 from bisect import bisect_left
 from itertools import pairwise
 
-from folding.descriptions.arguments import (
-    list_of,
-    operand,
-    optional,
-    result,
-    shape_of,
-)
-from folding.errors import required
+from folding.descriptions.arguments import list_of, operand, optional, result, shape_of
+from folding.dtypes import INT64
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.shapes.facts import static_shape
-from passes.engine.proposal import Proposal
+from passes.engine.proposal import Proposal, is_open
 from passes.engine.rule import rule
+
+_EDITS = ("SequenceInsert", "SequenceErase", "Identity")  # they make a sequence from another
 
 
 @rule("movement", "SplitToSequence", lowers=True)
@@ -48,12 +45,83 @@ def sequence_to_split(node: Node, proposal: Proposal) -> bool:
     return True
 
 
+@rule("movement", "SequenceAt", "SequenceLength", lowers=True)
+def sequence_to_gather(node: Node, proposal: Proposal) -> Value | None:
+    """SequenceAt(SplitToSequence(x) that drops the axis, i) -> Gather(x, i), and its length from the Shape of x"""
+    inner = operand(node).producer  # may be outside a loop: SequenceAt copies as much as Gather does
+    if inner is None or inner.kind != "SplitToSequence" or not is_open(inner):
+        return None
+    data, attributes = operand(inner), inner.operation.attributes
+    if attributes["keepdims"] or optional(inner, 1):
+        return None
+    if node.kind == "SequenceAt":
+        position = operand(node, 1)
+        return None if shape_of(position) else proposal.emit("Gather", data, position, axis=attributes["axis"])
+    return proposal.emit("Gather", proposal.emit("Shape", data), proposal.integers(attributes["axis"]))
+
+
+@rule("movement", "SplitToSequence", lowers=True)
+def split_of_known_count(node: Node, proposal: Proposal) -> Value | None:
+    """SplitToSequence(x) into a known number of parts, of any sizes -> SequenceConstruct(Split(x)), if that goes too"""
+    data, sizes, items = operand(node), optional(node, 1), required(result(node).fact.items or None)
+    axis, count = node.operation.attributes["axis"], len(items)
+    if not _is_only_taken_apart(result(node)):
+        return None
+    if not node.operation.attributes["keepdims"]:
+        parts = [proposal.emit("Gather", data, proposal.integers(i), axis=axis) for i in range(count)]
+    elif fixed := static_shape(tuple(required(item.shape)[axis] for item in items)):
+        inputs, attributes = proposal.lists("Split", split=fixed)
+        parts = proposal.emit_all("Split", [data, *inputs], count, axis=axis, **attributes)
+    elif shape_of(sizes := required(sizes)):
+        require(proposal.opset >= 13, Reason.UNSUPPORTED_OPSET, "Split takes no computed sizes")
+        parts = proposal.emit_all("Split", [data, proposal.emit("Cast", sizes, to=INT64)], count, axis=axis)
+    else:
+        evenly = {"num_outputs": count} if proposal.opset >= 18 else {}
+        parts = proposal.emit_all("Split", [data], count, axis=axis, **evenly)
+    return proposal.emit_all("SequenceConstruct", parts, 1)[0]
+
+
+def _is_only_taken_apart(sequence: Value) -> bool:
+    """Whether all that reads it, and the sequences made from it, can do with plain values."""
+    pending = [sequence]
+    while pending:
+        value = pending.pop()
+        if value.pinned or value.fact.items is None:
+            return False
+        for reader in value.uses:
+            is_pick = reader.kind == "SequenceAt" and operand(reader, 1).fact.constant
+            if not is_open(reader) or not (is_pick or reader.kind in (*_EDITS, "SequenceLength", "ConcatFromSequence")):
+                return False
+            pending += [result(reader)] if reader.kind in _EDITS else []
+    return True
+
+
 @rule("movement", "ConcatFromSequence", lowers=True)
 def sequence_to_concat(node: Node, proposal: Proposal) -> Value | None:
-    """ConcatFromSequence(SequenceConstruct(a, b)) -> Concat(a, b)"""
-    inner, attributes = proposal.sole_source(operand(node), "SequenceConstruct"), node.operation.attributes
-    return (
-        proposal.emit("Concat", *inner.inputs, axis=attributes["axis"])
-        if inner and not attributes["new_axis"]
-        else None
-    )
+    """ConcatFromSequence(a sequence of a, b, built by inserts or at once) -> Concat(a, b), or of their Unsqueezes"""
+    axis, stacks = node.operation.attributes["axis"], node.operation.attributes["new_axis"]
+    items = _items(operand(node))
+    if not items or (stacks and operand(node).is_output):
+        return None
+    if stacks:
+        items = [proposal.emit_with_lists("Unsqueeze", item, axes=[axis]) for item in items]
+    return proposal.emit("Concat", *items, axis=axis)
+
+
+def _items(sequence: Value) -> list[Value] | None:
+    """The values that were put into a sequence, in its order."""
+    edits, node = [], sequence.producer
+    while node and node.kind in _EDITS and is_open(node):
+        edits.append(node)
+        node = operand(node).producer
+    if sequence.fact.items is None or node is None or node.kind not in ("SequenceConstruct", "SequenceEmpty"):
+        return None
+    items = [value for value in node.inputs if value]
+    for edit in reversed(edits):
+        if edit.kind == "SequenceInsert":
+            (position,) = list_of(edit, 2, "position") or [len(items)]
+            items.insert(position, operand(edit, 1))
+        elif edit.kind == "SequenceErase":
+            (position,) = list_of(edit, 1, "position") or [-1]
+            del items[position]
+    return items

@@ -128,7 +128,25 @@ CASES = {
     ],
     "sequence_to_concat": [
         ("float[n] x", "", "s = SequenceConstruct(x, x); y = ConcatFromSequence<axis=0>(s)", "Concat"),
-        ("float[n] x", "", "s = SequenceConstruct(x, x); y = ConcatFromSequence<axis=0, new_axis=1>(s)", None),
+        ("float[n] x", "", "s = SequenceConstruct(x, x); y = ConcatFromSequence<axis=0, new_axis=1>(s)", "Unsqueeze Concat"),
+        ("float[n] x", "", "e = SequenceEmpty(); s = SequenceInsert(e, x); t = SequenceInsert(s, x); y = ConcatFromSequence<axis=0>(t)", "Concat"),
+        ("float[n] x, int64 i", "", "e = SequenceConstruct(x, x, x); s = SequenceInsert(e, x, i); y = ConcatFromSequence<axis=0>(s)", None),
+    ],
+    "sequence_to_gather": [
+        ("float[4,n] x, int64 i", "", "s = SplitToSequence<keepdims=0>(x); y = SequenceAt(s, i)", "Gather"),
+        ("float[4,n] x, int64 i", "", "s = SplitToSequence(x); y = SequenceAt(s, i)", None),
+    ],
+    "split_of_known_count": [
+        ("float[n] x", "int64 i = {1}", "j = Concat<axis=0>(x, x); k = Size(x); s = SplitToSequence(j, k); y = SequenceAt(s, i)", "Concat Split"),
+        ("float[n] x", "int64 i = {1}", "s = SplitToSequence(x, i); y = SequenceAt(s, i)", None),
+    ],
+    "default_state": [
+        ("float[n,1,1] x", "float[1,1,1] w = ?, float[1,1,1] h = {0}", "y = RNN<hidden_size=1>(x, w, w, , , h)", "RNN"),
+        ("float[n,1,1] x", "float[1,1,1] w = ?, float[1,1,1] h = {-0.0}", "y = RNN<hidden_size=1>(x, w, w, , , h)", None),
+    ],
+    "zero_bias": [
+        ("float[n,1,3] x", "float[1,1,1] w = ?, float[1] b = {0}", "y = Conv(x, w, b)", "Conv"),
+        ("float[n,2] x", "float[2,2] w = ?, float[2] b = {0, 0}", "y = Gemm(x, w, b)", None),
     ],
     "inference_dropout": [
         ("float[n] x", "float r = {0.5}, bool t = {0}", "a = Dropout(x, r, t); y = Neg(a)", "Neg"),
@@ -276,4 +294,4 @@ def test_work_does_not_move_into_a_loop():
     body = "turned = Transpose<perm=[0,2,1]>(outer); go = Identity(going)"
     loop = f"y = Loop<body = g(int64 i, bool going) => (bool go, float[?,?,?] turned) {{ {body} }}>(count, yes)"
     model = sketch("float[2,3,4] x", "int64 count = {2}, bool yes = {1}", f"outer = Transpose<perm=[1,0,2]>(x); {loop}")
-    assert op_types(keeps_promises(model).model).count("Transpose") == 2
+    assert op_types(keeps_promises(model, skip_passes=["unroll"]).model).count("Transpose") == 2
