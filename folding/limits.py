@@ -16,7 +16,9 @@ VISIT_WORK = 50_000  # what it counts to visit a node once more, in a constant l
 ROUNDS = 32  # of all passes; each but the last makes the graph simpler, and real models need under six
 GUARD_ATTEMPTS = 64  # runs made to find the edits that ONNX's inference rejects
 GUARD_VISITS = 200_000  # nodes in all those runs together
-LOOP_STEPS = 1024  # iterations of one constant Loop or Scan
+LOOP_STEPS = 1024  # iterations of one Loop or Scan that is run on constants, or unrolled
+UNROLLED_STEPS = 32  # of a loop that is unrolled without being asked to
+UNROLLED_NODES = 100_000  # that one loop may be unrolled into
 
 SHAPE_VALUE_ELEMENTS = 64  # of a tensor whose elements are tracked symbolically
 EXPRESSION_SIZE = 24  # factors and terms of one symbolic dim; a larger one is a fresh unknown

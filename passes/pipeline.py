@@ -10,6 +10,7 @@ from folding.graph.ir import computed_constants
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier
 from passes.engine.driver import apply_rules
+from passes.loops import invariants, unrolling
 from passes.options import Options
 from passes.rules import RULES
 from passes.run import Run
@@ -35,6 +36,8 @@ PASSES = (
     Pass("rules", lambda run: apply_rules(run, RULES)),
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
+    Pass("hoist", invariants.hoist),
+    Pass("unroll", unrolling.unroll),  # last, as its copies have no facts until the next sweep
 )
 
 # The names that `--skip-passes` takes: those that `fold_constants` runs, and the others, each with the rules in it.

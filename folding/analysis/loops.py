@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -12,11 +12,12 @@ from onnx import GraphProto
 from folding import limits
 from folding.dtypes import BOOL, INT64, Array
 from folding.errors import NotChanged, Reason, require
-from folding.graph.annotations import declared_dims
+from folding.graph.annotations import declared_dims, fixed_size
 from folding.graph.ir import Graph, Node, label_of
 from folding.kernels.checks import checked_axis
 from folding.kernels.movement import joined
-from folding.shapes.dims import Algebra
+from folding.shapes.calculus import maximum, simplest
+from folding.shapes.dims import Algebra, Atom, Dim, Shape, independent_atoms, low
 from folding.shapes.facts import Fact, FactTable
 from folding.storage.tensors import ArrayTensor
 
@@ -28,9 +29,16 @@ def flag_of(fact: Fact) -> bool | None:
 
 
 class Loop(ABC):
-    body: Graph
-    state: list[Fact]  # of the carried values, before the first step
-    skipped = 0  # outputs of the body that come before the carried values
+    """A Loop or a Scan. What it says of the body rests on the facts that the last sweep left there."""
+
+    leading = 0  # inputs, of the node and of the body, that come before the carried values
+    skipped = 0  # outputs of the body that come before them
+
+    def __init__(self, node: Node, state: list[Fact]) -> None:
+        self.node, self.body = node, node.subgraphs["body"]
+        assert isinstance(self.body.proto, GraphProto)
+        self.declared: GraphProto = self.body.proto
+        self.state = state  # of the carried values, before the first step
 
     @abstractmethod
     def any_step(self, state: Sequence[Fact]) -> list[Fact]:
@@ -40,8 +48,16 @@ class Loop(ABC):
     def next_step(self, step: int, state: list[Fact], last: Sequence[Fact], facts: FactTable) -> list[Fact] | None:
         """The body's inputs in this step of a constant loop, after one that gave `last`. None if it is over."""
 
-    def stacked(self, position: int, items: list[Array]) -> Array:
-        return joined([item[None] for item in items], 0)
+    @abstractmethod
+    def steps(self) -> Dim | None:
+        """How often the body runs, if that does not depend on what it computes."""
+
+    def surely_runs(self) -> bool:
+        return low(self.steps() or 0) > 0
+
+    def stacking(self, position: int) -> tuple[int, bool]:
+        """The axis along which a scan output holds its rows, and whether the last step's comes first."""
+        return 0, False
 
     def state_after(self, outputs: Sequence[Fact]) -> list[Fact]:
         return list(outputs[self.skipped : self.skipped + len(self.state)])
@@ -53,69 +69,117 @@ class Loop(ABC):
             pairs = zip(first.shape or (), during.shape or ())
             shape = None if during.shape is None else tuple(a if a == b else algebra.fresh() for a, b in pairs)
             finals.append(Fact(first.dtype, shape))
-        # With no step at all, runtimes make up the shape of a scan output.
-        return finals + [Fact(fact.dtype) for fact in outputs[self.skipped + len(state) :]]
+        rows = outputs[self.skipped + len(state) :]
+        outer = self._outer_atoms() if rows else set()
+        return finals + [Fact(row.dtype, self._scan_shape(i, row, outer, algebra)) for i, row in enumerate(rows)]
+
+    def declared_row(self, position: int) -> list[int | None] | None:
+        """The sizes that the body declares for a scan output. With no step at all, onnxruntime goes by them."""
+        dims = declared_dims(self.declared.output[self.skipped + len(self.state) + position])
+        return None if dims is None else list(map(fixed_size, dims))
+
+    def _outer_atoms(self) -> set[Atom]:
+        facts = {value.fact for value in self.node.reads()}
+        sizes = {size for fact in facts for size in (*(fact.shape or ()), *(fact.symbols or ()))}
+        return {atom for size in sizes for atom in independent_atoms(size)}
+
+    def _scan_shape(self, position: int, row: Fact, outer: set[Atom], algebra: Algebra) -> Shape | None:
+        if row.shape is None:
+            return None
+        sizes = [size if outer.issuperset(independent_atoms(size)) else algebra.fresh() for size in row.shape]
+        if self.node.kind == "Loop" and not self.surely_runs():  # a Scan of no rows fails
+            declared = self.declared_row(position)
+            if declared is None or len(declared) != len(sizes):
+                return None
+            sizes = [size if size == fixed else algebra.fresh() for size, fixed in zip(sizes, declared)]
+        axis, steps = self.stacking(position)[0], self.steps()
+        if not -len(sizes) - 1 <= axis <= len(sizes):
+            return None
+        sizes.insert(axis % (len(sizes) + 1), algebra.fresh() if steps is None else steps)
+        return tuple(sizes)
 
 
-class _While(Loop):
-    skipped = 1
+class While(Loop):
+    leading, skipped = 2, 1
 
-    def __init__(self, body: Graph, trips: Fact | None, condition: Fact | None, state: list[Fact]) -> None:
-        self.body, self.trips, self.condition, self.state = body, trips, condition, state
-        assert isinstance(body.proto, GraphProto)
+    def __init__(self, node: Node, trips: Fact | None, condition: Fact | None, state: list[Fact]) -> None:
+        super().__init__(node, state)
+        self.trips, self.condition = trips, condition
+        self.starts = True if condition is None else flag_of(condition)
+        counts = trips and (trips.symbols or trips.integers())
+        self.most: Dim | None = maximum(counts[0], 0) if counts and len(counts) == 1 else None  # steps
         # Runtimes shape the step number and the first condition as the body declares them.
-        self.counter, self.flag = ((1,) * len(declared_dims(info) or ()) for info in body.proto.input[:2])
+        self.counter, self.flag = ((1,) * len(declared_dims(info) or ()) for info in self.declared.input[:2])
 
     def any_step(self, state: Sequence[Fact]) -> list[Fact]:
         return [Fact(INT64, self.counter), Fact(BOOL), *state]
 
     def next_step(self, step: int, state: list[Fact], last: Sequence[Fact], facts: FactTable) -> list[Fact] | None:
-        condition = last[0] if step else self.condition
-        goes_on = True if condition is None else flag_of(condition)
-        trips = self.trips.integers() if self.trips else [limits.LOOP_STEPS + 1]
-        if goes_on is None or not trips or len(trips) != 1:
-            raise NotChanged(Reason.BAD_ARGUMENT, "its trip count or its condition is not one known value")
-        if step >= trips[0]:
+        if step == self.most:
             return None
+        goes_on = flag_of(last[0]) if step else self.starts
+        if goes_on is None or (goes_on and self.trips and not isinstance(self.most, int)):
+            raise NotChanged(Reason.BAD_ARGUMENT, "its trip count or its condition is not one known value")
         detail = "without a condition input the spec ignores the body's condition, and onnxruntime obeys it"
         require(goes_on or self.condition, Reason.RUNTIMES_DISAGREE, detail)
         flag = last[0] if step else facts.symbolic(BOOL, self.flag, (1,))
         return [facts.symbolic(INT64, self.counter, (step,)), flag, *state] if goes_on else None
 
+    def never_breaks(self) -> bool:
+        """Whether the body's condition is always true."""
+        given, result = self.body.inputs[1], self.body.sink.inputs[0]
+        return result is not None and (result.fact is given.fact or flag_of(result.fact) is True)
 
-class _Scan(Loop):
+    def steps(self) -> Dim | None:
+        if self.starts is False or self.most == 0:
+            return 0
+        return self.most if self.starts and (self.most == 1 or self.never_breaks()) else None
+
+    def surely_runs(self) -> bool:
+        return bool(self.starts) and (self.trips is None or low(self.most or 0) > 0)
+
+
+class Scan(Loop):
     def __init__(self, node: Node, state: list[Fact], scanned: list[Fact]) -> None:
-        self.body, self.state, self.scanned = node.subgraphs["body"], state, scanned
-        self.attributes = node.operation.attributes
+        super().__init__(node, state)
+        self.scanned = scanned
 
     def _setting(self, name: str, position: int) -> int:
-        values = self.attributes.get(name, ())
+        values = self.node.operation.attributes.get(name, ())
         return int(values[position]) if position < len(values) else 0
 
-    def any_step(self, state: Sequence[Fact]) -> list[Fact]:
-        rows = []
+    def scanning(self, position: int) -> tuple[int, bool]:
+        """The axis along which a scanned input is read, and whether from its end."""
+        return self._setting("scan_input_axes", position), bool(self._setting("scan_input_directions", position))
+
+    def stacking(self, position: int) -> tuple[int, bool]:
+        return self._setting("scan_output_axes", position), bool(self._setting("scan_output_directions", position))
+
+    def _parted(self) -> Iterator[tuple[Dim | None, Fact]]:
+        """For each scanned input, its length and what is known of a row."""
         for position, fact in enumerate(self.scanned):
-            axis, shape = self._setting("scan_input_axes", position), list(fact.shape or ())
-            valid = -len(shape) <= axis < len(shape)
-            if valid:
-                del shape[axis]
-            rows.append(Fact(fact.dtype, tuple(shape) if valid else None))
-        return [*state, *rows]
+            axis, shape = self.scanning(position)[0], list(fact.shape or ())
+            length = shape.pop(axis) if -len(shape) <= axis < len(shape) else None
+            yield length, Fact(fact.dtype, None if length is None else tuple(shape))
+
+    def any_step(self, state: Sequence[Fact]) -> list[Fact]:
+        return [*state, *(row for _, row in self._parted())]
 
     def next_step(self, step: int, state: list[Fact], last: Sequence[Fact], facts: FactTable) -> list[Fact] | None:
         tables = []
         for position, fact in enumerate(self.scanned):
-            array = _values(fact)
-            table = np.moveaxis(array, checked_axis(self._setting("scan_input_axes", position), array.ndim), 0)
-            tables.append(table[::-1] if self._setting("scan_input_directions", position) else table)
+            array, (axis, backwards) = _values(fact), self.scanning(position)
+            table = np.moveaxis(array, checked_axis(axis, array.ndim), 0)
+            tables.append(table[::-1] if backwards else table)
         require(len(set(map(len, tables))) == 1, Reason.SHAPE_MISMATCH, "the scanned inputs differ in length")
         if step == len(tables[0]):
             return None
         return [*state, *(facts.constant(ArrayTensor(table[step, ...])) for table in tables)]
 
-    def stacked(self, position: int, items: list[Array]) -> Array:
-        result = super().stacked(position, items[::-1] if self._setting("scan_output_directions", position) else items)
-        return np.moveaxis(result, 0, checked_axis(self._setting("scan_output_axes", position), result.ndim))
+    def steps(self) -> Dim | None:
+        lengths = {length for length, _ in self._parted() if length is not None}
+        agree = sum(isinstance(length, int) for length in lengths) <= 1
+        return simplest(lengths) if lengths and agree else None
 
 
 def loop_of(node: Node, inputs: Sequence[Fact | None]) -> Loop | None:
@@ -126,11 +190,11 @@ def loop_of(node: Node, inputs: Sequence[Fact | None]) -> Loop | None:
     given = [fact for fact in inputs[2 * (node.kind == "Loop") :] if fact]
     outputs = len(body.sink.inputs)
     if node.kind == "Loop" and len(given) == len(inputs) - 2 and len(given) <= len(node.outputs) == outputs - 1:
-        return _While(body, inputs[0], inputs[1], given)
+        return While(node, inputs[0], inputs[1], given)
     carried = len(inputs) - node.operation.attributes.get("num_scan_inputs", 0)
     if node.kind == "Scan" and node.operation.version >= 9 and len(given) == len(inputs):
         fits = 0 <= carried < len(inputs) and carried <= len(node.outputs) == outputs
-        return _Scan(node, given[:carried], given[carried:]) if fits else None
+        return Scan(node, given[:carried], given[carried:]) if fits else None
     return None
 
 
@@ -165,4 +229,9 @@ def run(loop: Loop, facts: FactTable, sweep_body: Callable[[Graph, Sequence[Fact
     scans = len(loop.body.sink.inputs) - loop.skipped - len(state)
     require(rows or not scans, Reason.UNDEFINED_RESULT, "with no step at all, a scan output has no shape")
     columns = ([_values(fact) for fact in column] for column in zip(*rows))
-    return state + [facts.constant(ArrayTensor(loop.stacked(i, column))) for i, column in enumerate(columns)]
+    return state + [facts.constant(ArrayTensor(_stacked(c, *loop.stacking(i)))) for i, c in enumerate(columns)]
+
+
+def _stacked(rows: list[Array], axis: int, backwards: bool) -> Array:
+    table = joined([row[None] for row in (rows[::-1] if backwards else rows)], 0)
+    return np.moveaxis(table, 0, checked_axis(axis, table.ndim))

@@ -9,6 +9,7 @@ import oracle
 from fuzzing.builder import Builder, info_of
 from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
+from fuzzing.specialising import check_specialised
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"distinct_dims": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
 _OPTIONS += [{"keep": ["*3", "*7"]}, {"skip_ops": ["Reshape", "Add"]}, {"max_growth": 1 << 20}]
@@ -70,4 +71,6 @@ def check_seed(seed):
     if not feeds:
         return None
     assert_sound(model, feeds)
+    if seed % 4 == 0:
+        check_specialised(model, feeds, np.random.default_rng(seed))
     return {remark.rule for remark in oracle.keeps_promises(model, feeds, **options).report.remarks if remark.rule}

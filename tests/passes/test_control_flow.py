@@ -46,7 +46,7 @@ def test_an_inner_name_may_hide_an_outer_one():
     model = sketch(
         "float[2] v, float[2] z", "int64 k = {2}, bool yes = {1}", f"alias = Identity(v); {loop('k, yes, z', body)}"
     )
-    assert op_types(keeps_promises(model).model) == ["Loop", "Identity", "Add"]
+    assert op_types(keeps_promises(model, skip_passes=["unroll"]).model) == ["Loop", "Identity", "Add"]
 
 
 def test_what_a_branch_needs_is_not_assumed_outside_it():
@@ -61,7 +61,7 @@ def test_what_a_branch_needs_is_not_assumed_outside_it():
 
 def test_a_failing_constant_in_a_branch_that_may_not_run_stays():
     model = sketch("bool c", "float[2] w = {1, 2}, int64[1] far = {5}", branch("c", "r = Gather(w, far)", "r = Neg(w)"))
-    assert reasons(keeps_promises(model, [{"c": np.array(False)}])) == {"Gather": "out_of_bounds"}
+    assert reasons(keeps_promises(model, [{"c": np.array(False)}]))["Gather"] == "out_of_bounds"
 
 
 @pytest.mark.parametrize(("step", "left"), [("Neg(v)", []), ("Concat<axis=0>(v, v)", ["Shape"])])
@@ -113,7 +113,7 @@ def test_a_constant_loop_that_must_stay(inputs, body, reason):
 def test_equal_loops_are_merged():
     first, second = (loop("k, yes, x", "go = Identity(going) next = Sin(v)", name) for name in "ab")
     model = sketch("float[n] x", "int64 k = {2}, bool yes = {1}", f"{first}; {second}; y = Add(a, b)")
-    assert op_types(keeps_promises(model).model).count("Loop") == 1
+    assert op_types(keeps_promises(model, skip_passes=["unroll"]).model).count("Loop") == 1
 
 
 FUNCTIONS = """
