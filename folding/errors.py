@@ -19,6 +19,7 @@ class Reason(StrEnum):
 
     RUNTIME_INPUT = "runtime_input"
     DYNAMIC_AXIS = "dynamic_axis"
+    UNKNOWN_SHAPE = "unknown_shape"
     OVERRIDABLE_INITIALIZER = "overridable_initializer"
     BLOCKED_INPUT = "blocked_input"
     EXCLUDED = "excluded"

@@ -1,19 +1,24 @@
 """Trace every value of the result back to the root causes that keep it from being constant."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
+from operator import or_
 from shlex import quote
 from typing import NamedTuple
 
 from onnx import FunctionProto, SparseTensorProto
 
+from folding.analysis.loops import Scan, loop_of
 from folding.errors import NotChanged, Reason
-from folding.graph.annotations import InputAxis
-from folding.graph.ir import Graph, Module, Node, Value, label_of
-from folding.shapes.dims import Atom, Shape, independent_atoms
+from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
+from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts, label_of
+from folding.shapes.dims import Atom, Expr, Shape, independent_atoms
 from folding.shapes.facts import Fact
+from folding.shapes.registry import SHAPE_RULES
+from folding.shapes.sizing import sizing_positions
+from onnxfold.reporting.controls import controls_of, deciding_inputs
 
-# The shape of their result depends on the values of their first input too, not just on its shape.
-_SIZED_BY_FIRST = ("NonZero", "Unique", "Range", "ConstantOfShape", "NonMaxSuppression", "If", "Loop")
+_TIED = "; its weight is tied to another use, and quantizers pass over a MatMul that reads it through a Transpose"
 _WAYS_OUT = {
     Reason.OVERRIDABLE_INITIALIZER: "--freeze-initializers",
     Reason.QUANTIZED: "--fold-quantized",
@@ -46,6 +51,8 @@ def own_refusal(node: Node) -> NotChanged | None:
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
     refusal = refusal or node.remark
+    if refusal and refusal.reason == Reason.GROWTH and _is_tied(node):
+        return NotChanged(Reason.GROWTH, refusal.detail + _TIED)
     if refusal is None and all(value.fact.constant for value in node.reads()):
         if all(value.fact.constant for value in node.outputs if value):
             return NotChanged(Reason.EXCLUDED, "the pass that folds it is in --skip-passes")
@@ -59,12 +66,17 @@ class Causes:
     def __init__(self, module: Module) -> None:
         self.all: list[Cause] = []
         self.of_value: dict[Value, int] = {}
-        self.of_node: dict[Node, int] = {}
-        self.run_time = 0  # the causes that nothing can lift: the values that callers feed
+        self.of_node: dict[Node, int] = {}  # what keeps it as it is; for an If or a Loop, not what its nodes read
+        self.run_time = 0  # the causes that nothing can lift: the data that callers feed
+        self._module = module
+        self._deciding = deciding_inputs(module.graph)
+        self._axes = {axis.name: axis for axis in _input_axes(module.graph) if axis.name}
         self._bits: dict[Cause, int] = {}
         self._of_shape: dict[Value, int] = {}
-        self._of_origin: dict[Atom | Fact, int] = {}
+        self._of_fact: dict[Fact, int] = {}
+        self._of_size: dict[Atom, int] = {}
         self._of_sizes: dict[Shape, int] = {}
+        self._uninferred = 0  # the causes that an annotation may lift
         for root in module.roots():
             self._graph(root)
 
@@ -78,16 +90,23 @@ class Causes:
         if cause not in self._bits:
             self._bits[cause] = 1 << len(self.all)
             self.all.append(cause)
-            self.run_time |= self._bits[cause] * (cause.reason == Reason.RUNTIME_INPUT)
+            if cause.reason == Reason.RUNTIME_INPUT and not (cause.way_out or cause.node):
+                self.run_time |= self._bits[cause]
         return self._bits[cause]
+
+    def of_values(self, values: Iterable[Value | None]) -> int:
+        return reduce(or_, (self.of_value.get(value, 0) for value in values if value), 0)
 
     def _graph(self, graph: Graph) -> None:
         for value in (*graph.inputs, *(value for value in graph.stored if value.tensor is None)):
-            self.of_value[value] = self._of_origin[value.fact] = own = self.bit(_variable(value, graph))
+            cause = _decider(value) if value in self._deciding else _variable(value, graph)
+            self.of_value[value] = self._of_fact[value.fact] = own = self.bit(cause)
             if not graph.owner and value.fact.shape is None and value.fact.dtype:
                 subject = f'the shape of "{value.name}", which is not declared'
-                own = self.bit(Cause(Reason.DYNAMIC_AXIS, subject, f"--input-shape {value.name}:SHAPE"))
-            self._note_shape(value, own)
+                own = self.bit(Cause(Reason.DYNAMIC_AXIS, subject, f"--input-shape {quote(f'{value.name}:SHAPE')}"))
+            self._of_shape[value] = (
+                own if value.fact.shape is None else self._sizes(value.fact.shape, partial(int, own))
+            )
         for node in graph:
             for subgraph in node.subgraphs.values():
                 self._graph(subgraph)
@@ -95,54 +114,122 @@ class Causes:
 
     def _node(self, node: Node) -> None:
         reads, refusal = node.reads(), own_refusal(node)
-        given = [self.of_value.get(value, 0) for value in reads]
-        causes = sizing = 0
-        for position, (value, bits) in enumerate(zip(reads, given)):
-            causes |= bits
-            is_argument = position or node.kind in _SIZED_BY_FIRST or not node.operation.known
-            sizing |= self._of_shape.get(value, 0) | (bits if is_argument else 0)
-        if node.kind in ("Shape", "Size") and reads:
-            causes = self._of_shape.get(reads[0], 0)
-        own = 0
-        if refusal and not (node.operation.known and causes & self.run_time):
-            subject = f'{node.operation.op_type} "{label_of(node)}"'
-            own = self.bit(Cause(refusal.reason, subject, way_out(refusal.reason), refusal.detail, node))
+        causes = self._of_shape.get(reads[0], 0) if node.kind in ("Shape", "Size") and reads else self.of_values(reads)
+        own = self._refusal(node, refusal) if refusal and not (node.operation.known and causes & self.run_time) else 0
         whole = 0
         for value in filter(None, node.outputs):
-            self._note_shape(value, (sizing | own) or causes)
-            symbols = value.fact.symbols
-            self.of_value[value] = bits = (self._sizes(symbols, causes) if symbols else causes) | own
-            self._of_origin.setdefault(value.fact, bits)
+            shape, symbols = value.fact.shape, value.fact.symbols
+            behind = partial(self._behind_shape, node, value, causes | own)
+            self._of_shape[value] = behind() if shape is None else self._sizes(shape, behind)
+            self.of_value[value] = bits = (self._symbols(symbols, causes) if symbols else causes) | own
+            self._of_fact.setdefault(value.fact, bits)
             whole |= bits
-        self.of_node[node] = whole
+        self.of_node[node] = (self._keeping(node, refusal) if whole & self.run_time else 0) or whole
 
-    def _note_shape(self, value: Value, fallback: int) -> None:
-        shape = value.fact.shape
-        self._of_shape[value] = fallback if shape is None else self._sizes(shape, fallback)
+    def _refusal(self, node: Node, refusal: NotChanged) -> int:
+        return self.bit(Cause(refusal.reason, _named(node), way_out(refusal.reason), refusal.detail, node))
 
-    def _sizes(self, sizes: Shape, fallback: int) -> int:
-        """The causes behind symbolic sizes. An unknown that is met for the first time is put down to the fallback."""
+    def _keeping(self, node: Node, refusal: NotChanged | None) -> int:
+        """What keeps a node that works on data from being rewritten, inlined or unrolled, if that could be lifted."""
+        if node.remark:
+            return self._refusal(node, node.remark)
+        if not node.subgraphs or node.frozen or (refusal and node.kind != "If"):
+            return 0
+        causes = self._controls(node)
+        return 0 if causes & self.run_time else causes
+
+    def _controls(self, node: Node) -> int:
+        loop = loop_of(node, input_facts(node))
+        if isinstance(loop, Scan) and (steps := loop.steps()) is not None:
+            return self._sizes((steps,), int)
+        return self.of_values(controls_of(node))
+
+    def _behind_shape(self, node: Node, value: Value, causes: int) -> int:
+        """Why the shape of a result has a size that no earlier value has, or is not known at all."""
+        inherited = reduce(or_, (self._of_shape.get(read, 0) for read in node.reads()), 0)
+        positions = sizing_positions(node.kind)
+        arguments = self._controls(node) | self.of_values(v for i, v in enumerate(node.inputs) if i in positions)
+        if node.kind == "If":
+            results = (result for branch in node.subgraphs.values() for result in branch.sink.inputs if result)
+            inherited = reduce(or_, (self._of_shape.get(result, 0) for result in results), 0)
+        inferred = node.kind in SHAPE_RULES or node.subgraphs or callee_of(node) in self._module.functions
+        subject = f"the shape of the result of {_named(node)}"
+        if data := arguments & self.run_time:
+            if isinstance(node.graph.root.proto, FunctionProto):
+                return data
+            detail = f"it depends on {next(self.listed(data)).subject}"
+            causes = self.bit(Cause(Reason.RUNTIME_INPUT, subject, "", detail, node))
+            self._uninferred |= causes
+        elif inferred and inherited | arguments:
+            causes = inherited | arguments
+        elif not node.operation.known or causes & self.run_time or not causes:
+            detail = "onnxfold cannot infer it" if node.operation.known else "onnxfold does not know the op"
+            causes = self.bit(Cause(Reason.UNKNOWN_SHAPE, subject, "", detail, node))
+            self._uninferred |= causes
+        return self._by_annotation(value, causes) if causes & self._uninferred else causes
+
+    def _by_annotation(self, value: Value, causes: int) -> int:
+        """What would be left to do if the value's annotation were believed, where that says enough."""
+        dims = declared_dims(value.info) if value.info else None
+        names = [axis_name(dim) for dim in dims or () if fixed_size(dim) is None]
+        if dims is None or not all(name in self._axes for name in names):
+            return causes
+        cause = next(self.listed(causes & self._uninferred))
+        trusted = self.bit(cause._replace(way_out="--trust-shapes"))
+        return reduce(or_, (self.bit(_axis(self._axes[name])) for name in names), trusted)
+
+    def _sizes(self, sizes: Shape, behind: Callable[[], int]) -> int:
+        """The causes behind the sizes of axes. Those of an unknown that is met for the first time are asked for."""
         if sizes not in self._of_sizes:
             causes = 0
             for atom in (atom for size in sizes for atom in independent_atoms(size)):
-                if isinstance(atom.origin, InputAxis):
-                    causes |= self.bit(_axis(atom.origin))
-                else:
-                    causes |= self._of_origin.setdefault(
-                        atom.origin if isinstance(atom.origin, Fact) else atom, fallback
-                    )
+                if atom not in self._of_size:
+                    origin = atom.origin
+                    self._of_size[atom] = self.bit(_axis(origin)) if isinstance(origin, InputAxis) else behind()
+                causes |= self._of_size[atom]
             self._of_sizes[sizes] = causes
         return self._of_sizes[sizes]
+
+    def _symbols(self, symbols: Shape, given: int) -> int:
+        """The causes behind the elements of a small tensor, which may be fewer than those of its sources."""
+        causes = 0
+        for atom in (atom for symbol in symbols for atom in independent_atoms(symbol)):
+            if isinstance(atom.origin, Fact) and (given & self.run_time or atom not in self._of_size):
+                causes |= self._of_fact.get(atom.origin, given)
+            else:
+                causes |= self._of_size.get(atom, given)
+        return causes
 
     def path(self, node: Node, cause: Cause) -> list[Node]:
         """A chain of nodes along which the cause reaches this one, which comes last."""
         bit, chain = self.bit(cause), [node]
-        while chain[-1] is not cause.node and not (chain[-1].kind in ("Shape", "Size") and cause.node is None):
+        while chain[-1] is not cause.node and chain[-1].kind not in ("Shape", "Size"):
             carrier = next((value for value in chain[-1].reads() if self.of_value.get(value, 0) & bit), None)
             if carrier is None or carrier.producer is None:
                 break
             chain.append(carrier.producer)
         return chain[::-1]
+
+
+def _named(node: Node) -> str:
+    return f'{node.operation.op_type} "{label_of(node)}"'
+
+
+def _is_tied(node: Node) -> bool:
+    """Whether it turns a weight that is also read as it is, as an embedding table is, for a MatMul."""
+    weight, turned = (node.inputs[0], node.outputs[0]) if node.kind == "Transpose" else (None, None)
+    return bool(weight and turned and len(weight.uses) > 1 and any(reader.kind == "MatMul" for reader in turned.uses))
+
+
+def _decider(value: Value) -> Cause:
+    subject = f'the input "{value.name}", which decides an If or the length of a Loop'
+    return Cause(Reason.RUNTIME_INPUT, subject, f"--input-value {quote(f'{value.name}=VALUE')}")
+
+
+def _input_axes(graph: Graph) -> Iterator[InputAxis]:
+    for size in (size for value in graph.inputs for size in value.fact.shape or ()):
+        if isinstance(size, Expr) and size.atom and isinstance(size.atom.origin, InputAxis):
+            yield size.atom.origin
 
 
 def _variable(value: Value, graph: Graph) -> Cause:

@@ -9,6 +9,7 @@ from folding.errors import OnnxFoldError, Reason, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
 from onnxfold.reporting.causes import Cause, Causes, own_refusal
+from onnxfold.reporting.controls import controls_of
 from passes.run import Run
 
 _MOST_SHOWN = 10
@@ -16,7 +17,7 @@ _MOST_SHOWN = 10
 
 @dataclass(frozen=True)
 class RootCause:
-    """Something that keeps nodes which need no input's values from being folded."""
+    """Something that keeps nodes from being folded or rewritten, other than the data that they work on."""
 
     reason: Reason
     subject: str
@@ -31,7 +32,7 @@ def ranked_causes(causes: Causes) -> list[RootCause]:
 
     def family(cause: Cause) -> object:
         if cause.node:
-            return cause.reason, cause.node.operation.op_type
+            return cause.reason, cause.node.operation.op_type, cause.way_out
         return cause.reason if cause.reason == Reason.OVERRIDABLE_INITIALIZER else cause
 
     held: dict[object, dict[Node, Cause]] = {}
@@ -67,14 +68,15 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
         return refusal.reason, refusal.detail, advice
     formal = node.operation.signature.inputs if node.operation.signature and not node.subgraphs else ()
     needs: list[str] = []
-    for position, value in enumerate(node.inputs if formal else node.reads()):
+    reads = node.reads() if bits & causes.run_time else controls_of(node) or node.reads()
+    for position, value in enumerate(node.inputs if formal else reads):
         own = (bits if node.kind in ("Shape", "Size") else causes.of_value.get(value, 0)) if value else 0
         if own and value and len(needs) < 4:
             name = formal[position].name if len(node.inputs) <= len(formal) else f'"{value.name}"'
             name = f"the shape of {name}" if node.kind in ("Shape", "Size") else name
             needs.append(f"{name}, which comes from {_joined(causes.listed(own & causes.run_time or own))}")
     reasons = {cause.reason for cause in causes.listed(bits)}
-    order = (Reason.RUNTIME_INPUT, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
+    order = (Reason.RUNTIME_INPUT, Reason.UNKNOWN_SHAPE, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
     reason = next((reason for reason in order if reason in reasons), Reason.BLOCKED_INPUT)
     return reason, f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}", advice
 
@@ -93,7 +95,9 @@ def explain_model(causes: Causes) -> str:
     if not ranked:
         return "\n".join([*lines, "Nothing is held back: every node that is left needs the values of an input."])
     total = len(causes.of_node)
-    lines.append(f"{len(held)} of the {total} nodes that are left need no input's values. What holds them back:")
+    lines.append(
+        f"{len(held)} of the {total} nodes that are left stay for a reason other than data. What holds them back:"
+    )
     lines += ["", "  nodes  alone  cause"]
     for cause in ranked[:_MOST_SHOWN]:
         lines.append(f"  {len(cause.nodes):5}  {cause.alone:5}  {cause.subject}")
@@ -143,13 +147,15 @@ def _stays(node: Node, causes: Causes) -> list[str]:
     liftable = [v for v in node.reads() if (own := causes.of_value.get(v, 0)) and not own & causes.run_time]
     shown = sum({causes.bit(cause) for value in liftable for cause in causes.listed(causes.of_value[value])})
     for cause, _ in zip(causes.listed(shown if bits & causes.run_time else bits), range(3)):
-        steps = [f'{step.operation.op_type} "{label_of(step)}"' for step in causes.path(node, cause)]
-        steps = steps if cause.node else [cause.subject, *steps]
+        path = causes.path(node, cause)
+        steps = [f'{step.operation.op_type} "{label_of(step)}"' for step in path]
+        steps = steps if path[0] is cause.node else [cause.subject, *steps]
         steps = steps if len(steps) <= 8 else [*steps[:4], f"({len(steps) - 7} more)", *steps[-3:]]
         lines += [f"  {steps[0]}", *(f"    -> {step}" for step in steps[1:])] if len(steps) > 1 else []
     ways = dict.fromkeys(cause.way_out for cause in causes.listed(shown))
     if advice:
-        lines.append(f"Way out: {advice} would fold it.")
+        works_on_data = causes.of_values(node.outputs) & causes.run_time
+        lines.append(f"Way out: {advice} would {'let it be rewritten' if works_on_data else 'fold it'}.")
     elif ways and all(ways):
         values = listing(f'"{value.name}"' for value in liftable)
         lines.append(f"No option folds it, but {' '.join(ways)} would make {values} constant.")
@@ -163,6 +169,8 @@ _CHANGES = {
     "unused": "nothing reads its result",
     "unused_function": "nothing calls its function",
     "branch": "the condition of the If is known",
+    "hoist": "it is the same in every step of its loop",
+    "unroll": "its loop was unrolled",
     "repeat": "an earlier value is equal to its result",
     "no_op": "its result is its input",
     "sources": "its shape value is taken from a cheaper source",

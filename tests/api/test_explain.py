@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxfold
-from oracle import op_types, optimized, reasons, sketch
+from oracle import op_types, optimized, parse, reasons, sketch
 
 TABLE = "float[9] w = ?, int64[1] i0 = {0}"
 
@@ -71,10 +71,51 @@ def test_causes_are_ranked_and_each_frees_the_nodes_that_it_says():
 
 def test_no_way_out_is_promised_where_the_data_decides():
     result = optimized(sketch("float[n] x", TABLE, "k = NonZero(x); s = Shape<start=1>(k); y = Slice(w, i0, s)"))
-    assert reasons(result) == {"Slice": "runtime_input"}
+    assert reasons(result) == {"Shape": "runtime_input", "Slice": "runtime_input"}
     assert 'the input "x"' in result.explain("y")
     assert result.explain("y").endswith("No option folds it.")
-    assert result.explain().startswith("Nothing is held back")
+    assert 'the shape of the result of NonZero "k" (it depends on the input "x")' in result.explain()
+    assert "way out" not in result.explain()
+
+
+def test_nothing_is_held_back_where_every_node_works_on_data():
+    assert optimized(sketch("float[n] x", "", "y = Neg(x)")).explain().startswith("Nothing is held back")
+
+
+@pytest.mark.parametrize(
+    ("note", "advice"),
+    [
+        ("", None),
+        ("<float[2,3] a>", "--trust-shapes"),
+        ("<float[2,n] b>", "--dim n=N --trust-shapes"),
+        ("<float[2,?] a>", None),
+    ],
+)
+def test_an_op_of_unknown_shape_is_a_root_cause(note, advice):
+    body = "[mine] a = com.example.Op(x) b = Add(a, x) y = Shape(b)"
+    model = parse(
+        f"g (float[2,{'n' if 'n]' in note else 3}] x) => (int64[2] y) {note} {{ {body} }}", imports='"com.example": 1'
+    )
+    result = optimized(model)
+    assert 'the shape of the result of Op "mine"' in result.explain()
+    assert [(r.reason, r.way_out) for r in result.report.remarks if r.op_type == "Shape"] == [("unknown_shape", advice)]
+    if advice:
+        assert op_types(optimized(model, trust_shapes=True, dim={"n": 3} if "--dim" in advice else {}).model) == []
+
+
+@pytest.mark.parametrize(("kind", "advice"), [("int64", "--input-value rate=VALUE"), ("int64[100]", None)])
+def test_a_small_input_that_decides_an_if_is_a_root_cause(kind, advice):
+    branches = "then_branch = a () => (float[n] p) { p = Neg(x) }, else_branch = b () => (float[n] q) { q = Abs(x) }"
+    body = f"top = ReduceMax(rate); fast = Equal(top, k); y = If<{branches}>(fast)"
+    result = optimized(sketch(f"float[n] x, {kind} rate", "int64 k = {3}", body))
+    assert [cause.way_out for cause in result.report.causes if "y" in cause.nodes] == [advice] * bool(advice)
+
+
+def test_the_transpose_of_a_tied_weight_is_a_root_cause():
+    model = sketch("int64[n,m] ids", "float[64,32] w = ?", "e = Gather(w, ids); t = Transpose(w); y = MatMul(e, t)")
+    (cause,) = optimized(model).report.causes
+    assert ("quantizers" in cause.subject, cause.way_out) == (True, "--max-growth SIZE")
+    assert op_types(optimized(model, max_growth=10_000).model) == ["Gather", "MatMul"]
 
 
 def test_a_slice_behind_a_refused_node_points_to_it():
