@@ -1,6 +1,7 @@
 """The two ways of saying no: an error ends the run, a refusal leaves one node as it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TypeVar
 
@@ -90,6 +91,16 @@ def refusal_from(error: Exception) -> NotChanged:
     if isinstance(error, MemoryError):
         return NotChanged(Reason.TOO_LARGE, "there was not enough memory to evaluate it")
     return NotChanged(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+
+
+@contextmanager
+def utf8_names() -> Iterator[None]:
+    """A name that is not UTF-8 passes through where it can. Where protobuf must be given it anew, it cannot."""
+    try:
+        yield
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        around = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise OnnxFoldError(f"a name is not UTF-8, as ONNX requires: {ascii(around).removeprefix('b')}") from None
 
 
 def printable(text: str) -> str:

@@ -18,6 +18,7 @@ __all__ = [
     "optimize",
     "register_kernel",
     "simplify",
+    "slim",
 ]
 
 # Tracebacks and pickles name these by where users find them.
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from onnxfold.api import Result, check, fold_constants, optimize
     from onnxfold.extension import register_kernel
     from onnxfold.reporting.report import Status
-    from onnxfold.switching import simplify
+    from onnxfold.switching import simplify, slim
 else:
 
     def __getattr__(name):

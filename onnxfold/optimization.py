@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto
 
-from folding.errors import OnnxFoldError, listing, nearest, printable
+from folding.errors import OnnxFoldError, listing, nearest, printable, utf8_names
 from folding.graph.indexing import count_nodes
 from folding.storage.drafts import check_target, drafted, write_files
 from folding.storage.files import same_file
@@ -36,6 +36,7 @@ class UnknownOption(OnnxFoldError, TypeError):
 class Optimization:
     """A finished run, with all that the command, the check and the renderers need. Users see it as a `Result`."""
 
+    @utf8_names()
     def __init__(
         self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
     ) -> None:
@@ -76,6 +77,7 @@ class Optimization:
             else []
         )
 
+    @utf8_names()
     def save(
         self,
         path: Path,
@@ -132,7 +134,9 @@ def as_path(given: object, other: str = "") -> Path:
     return path
 
 
-def load(model: ModelProto | PathLike) -> StoredModel:
+def load(model: ModelProto | PathLike | StoredModel) -> StoredModel:
+    if isinstance(model, StoredModel):
+        return model
     return adopt_model(model) if isinstance(model, ModelProto) else read_model(as_path(model, " or an onnx.ModelProto"))
 
 

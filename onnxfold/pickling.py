@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from onnx import ModelProto
-
 from folding.dtypes import NUMPY
+from folding.errors import OnnxFoldError
 from folding.storage.model import Entry, StoredModel, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.wire import RAW_DATA
@@ -23,13 +22,17 @@ from passes.stages import run_passes
 
 class Picklable(Optimization):
     def __init__(self, model: StoredModel, options: Options, folding_only: bool = False) -> None:
-        self.given, self.options, self.folding_only = _copied(model), options, folding_only
+        self.given, self.options, self.folding_only = model.copied(), options, folding_only
         super().__init__(model, options, folding_only)
 
     def __reduce__(self) -> tuple[Any, ...]:
         loaded: dict[object, RawTensor] = {}
-        given, model = _in_memory(self.given, loaded), _in_memory(self.model, loaded)
-        return _Unpickled, (given, self.options, self.folding_only, model, self.report())
+        model, options = _in_memory(self.model, loaded), self.options
+        try:
+            given = _in_memory(self.given, loaded)
+        except OnnxFoldError:  # it was saved over; a run on the result still tells why its nodes stay
+            given, options = model, replace(options, dim={}, input_shape={}, input_value={}, inputs=None)
+        return _Unpickled, (given, options, self.folding_only, model, self.report())
 
 
 class _Unpickled(Picklable):
@@ -41,16 +44,10 @@ class _Unpickled(Picklable):
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
-        return run_passes(_copied(self.given), self.options, self.folding_only)[0]
+        return run_passes(self.given.copied(), self.options, self.folding_only)[0]
 
     def report(self) -> Report:
         return replace(self._report, bytes_after=self.size) if self.layout else self._report
-
-
-def _copied(model: StoredModel) -> StoredModel:
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    return model.with_proto(proto)
 
 
 def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredModel:

@@ -1,39 +1,28 @@
-"""onnxsim's way of calling, for those who switch over."""
+"""onnxsim's and onnxslim's ways of calling, for those who switch over."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from onnx import ModelProto
 
-from folding.errors import OnnxFoldError, listing, nearest
-from onnxfold.command.parsing import parse_size
-from onnxfold.optimization import Optimization, PathLike, load, options_from
+from folding.errors import OnnxFoldError
+from onnxfold.checking.verdict import Verdict
+from onnxfold.command.parsing import parse_shapes, parse_size
+from onnxfold.keywords import Keywords
+from onnxfold.optimization import Optimization, PathLike, as_path, load, options_from
+from onnxfold.peers.advice import advice_on
+from onnxfold.peers.request import ALL_REWRITES, Request
 
-Shapes = Mapping[str | None, Sequence[int]]
+Shapes = Mapping[str, Sequence[int]] | Mapping[str | None, Sequence[int]]
 
-# onnxsim's optimizers that have a counterpart here.
-_RULES = {
-    "fuse_bn_into_conv": "batch_norm_into_weights",
-    "fuse_add_bias_into_conv": "bias_into_weights",
-    "fuse_matmul_add_bias_into_gemm": "matmul_add_to_gemm",
-    "fuse_pad_into_conv": "pad_into_conv",
-    "fuse_transpose_into_gemm": "transpose_into_gemm",
-    "fuse_consecutive_transposes": "transpose_chain",
-    "fuse_consecutive_slices": "slice_chain",
-    "fuse_consecutive_concats": "concat_chain",
-    "eliminate_common_subexpression": "repeat",
-    "eliminate_duplicate_initializer": "share",
-    "eliminate_if_with_const_cond": "branches",
-    "eliminate_nop_dropout": "inference_dropout",
+# Of the keywords that are not taken, those whose default over there is neither None nor False.
+_DEFAULTS = {
+    "initializers_as_constants": True,
+    "input_fill": "random",
+    "gemm_fusion_backend": "ort_cpu",
+    "external_data_threshold": "100MB",
+    "gradient_precision": "fp32",
 }
-
-
-def outputs_without(outputs: Sequence[str], unused: Iterable[str]) -> list[str]:
-    unused = list(unused)
-    for name in unused:
-        if name not in outputs:
-            raise OnnxFoldError(f'the model has no output "{name}"{nearest(name, outputs)}; it has: {listing(outputs)}')
-    return [name for name in outputs if name not in unused]
 
 
 def simplify(
@@ -48,39 +37,116 @@ def simplify(
     skip_shape_inference: bool = False,
     input_data: Mapping[str, Any] | None = None,
     dynamic_input_shape: bool = False,
-    *,
     custom_lib: None = None,
     include_subgraph: bool = True,
     unused_output: Sequence[str] | None = None,
     tensor_size_threshold: str | int | None = None,
     mutable_initializer: bool = True,
+    *,
+    import_custom_schemas: bool = True,
     input_shapes: Shapes | None = None,
-    **options: Any,
+    check_rtol: float | None = None,
+    check_atol: float | None = None,
+    output_path: PathLike | None = None,
+    **options: Unpack[Keywords],
 ) -> tuple[ModelProto, bool]:
     """Optimize a model, and give it with whether all is well. Further keywords are those of `optimize`.
 
     With `check_n` or `input_data`, the flag is that of `check`; without, it only says that nothing failed.
     Shapes, dynamic axes and subgraphs are always handled, so the arguments about them have no effect.
     """
-    if custom_lib:
-        raise OnnxFoldError("onnxfold does not fold with onnxruntime: use register_kernel in place of custom_lib")
-    stored = load(model)
-    skipped = [_RULES[name] for name in skipped_optimizers or () if name in _RULES]
-    skipped += ["batch_norm_into_weights"] * skip_fuse_bn + ["fold"] * skip_constant_folding
-    options["skip_passes"] = [*options_from(options).skip_passes, *skipped]
-    if shapes := overwrite_input_shapes or (None if dynamic_input_shape else input_shapes):
-        options["input_shape"] = {name or "": shape for name, shape in shapes.items()}
-    if unused_output:
-        options["outputs"] = outputs_without([info.name for info in stored.proto.graph.output], unused_output)
+    keywords = _own({**options, "custom_lib": custom_lib})
     if tensor_size_threshold is not None:
-        options["max_growth"] = parse_size(str(tensor_size_threshold))
+        keywords["max_growth"] = parse_size(str(tensor_size_threshold))
     if not mutable_initializer:
-        options["freeze_initializers"] = True
-    optimization = Optimization(stored, options_from(options), folding_only=not perform_optimization)
-    ok = True
-    if check_n or input_data:
-        from onnxfold.checking.check import compare
+        keywords["freeze_initializers"] = True
+    skips = {
+        "fuse_bn_into_conv": skip_fuse_bn,
+        "constant_folding": skip_constant_folding,
+        ALL_REWRITES: not perform_optimization,
+    }
+    skipped = [*_words(skipped_optimizers), *(name for name in skips if skips[name])]
+    request = Request(unused_outputs=_words(unused_output), skipped=skipped)
+    request.add_onnxsim_shapes(overwrite_input_shapes or (None if dynamic_input_shape else input_shapes) or {})
+    test_shapes = test_input_shapes or (input_shapes if dynamic_input_shape else None) or {}
+    request.test_shapes = {name or "": shape for name, shape in test_shapes.items()}
 
-        shapes = test_input_shapes or input_shapes
-        ok = compare(model, optimization, input_data, shapes={name or "": s for name, s in (shapes or {}).items()}).ok
-    return stored.whole(), ok
+    optimization = _optimized(model, request, keywords)
+    verdict = None
+    if check_n or input_data:
+        verdict = _checked(model, request, optimization, input_data, check_rtol, check_atol)
+    result = optimization.model.whole()
+    if output_path is not None and not (verdict is not None and verdict.differs):
+        optimization.save(as_path(output_path))
+    return result, verdict is None or verdict.ok
+
+
+def slim(
+    model: ModelProto | PathLike,
+    output_model: PathLike | None = None,
+    *,
+    model_check: bool = False,
+    model_check_inputs: Sequence[str] | None = None,
+    input_shapes: Sequence[str] | None = None,
+    skip_optimizations: Sequence[str] | None = None,
+    skip_fusion_patterns: Sequence[str] | None = None,
+    size_threshold: int | str | None = None,
+    save_as_external_data: bool = False,
+    no_shape_infer: bool = False,
+    verbose: bool = False,
+    **options: Unpack[Keywords],
+) -> ModelProto | None:
+    """Optimize a model, and give it, or with `output_model` write it. Further keywords are those of `optimize`.
+
+    A difference that `model_check` finds is an `OnnxFoldError`. `no_shape_infer` and `verbose` have no effect.
+    """
+    keywords = _own(options)
+    if size_threshold:
+        keywords["max_growth"] = parse_size(str(size_threshold))
+    request = Request(skipped=[*_words(skip_optimizations), *_words(skip_fusion_patterns)])
+    request.shapes |= parse_shapes(_words(input_shapes))
+    request.add_test_inputs(_words(model_check_inputs))
+
+    optimization = _optimized(model, request, keywords)
+    if model_check and (verdict := _checked(model, request, optimization)).differs:
+        raise OnnxFoldError(f"the check {verdict.summary}")
+    if not output_model:
+        return optimization.model.whole()
+    optimization.save(as_path(output_model), save_as_external_data)
+    return None
+
+
+def _own(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the keywords of theirs that are not taken, as long as these ask for nothing."""
+    for name, value in keywords.items():
+        if value and value != _DEFAULTS.get(name) and (advice := advice_on(name)):
+            raise OnnxFoldError(advice)
+    if not keywords.get("initializers_as_constants", True):
+        raise OnnxFoldError(str(advice_on("initializers_as_constants")))
+    return {name: value for name, value in keywords.items() if not advice_on(name)}
+
+
+def _words(given: Iterable[str] | None) -> list[str]:
+    words = [given] if isinstance(given, str) else list(given or ())
+    if isinstance(given, Mapping) or not all(isinstance(word, str) for word in words):
+        raise OnnxFoldError(f"expected a list of strings, not {given!r}")
+    return words
+
+
+def _optimized(model: ModelProto | PathLike, request: Request, keywords: Mapping[str, Any]) -> Optimization:
+    options, stored = options_from(keywords), load(model)
+    return Optimization(stored, request.prepare(stored, options), request.folding_only)
+
+
+def _checked(
+    model: ModelProto | PathLike,
+    request: Request,
+    optimization: Optimization,
+    inputs: Mapping[str, Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Verdict:
+    from onnxfold.checking.check import compare
+
+    inputs = inputs or request.feeds(optimization.model.proto.graph)
+    return compare(request.freed or model, optimization, inputs, rtol, atol, shapes=request.test_shapes)

@@ -50,7 +50,9 @@ class Options:
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
         clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
         clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
-        clean["input_value"] = {name: _array(name, value) for name, value in _items("input_value", self.input_value)}
+        clean["input_value"] = {
+            name: array_given(name, value) for name, value in _items("input_value", self.input_value)
+        }
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
         for name, value in clean.items():
@@ -97,7 +99,7 @@ def _shape(name: str, given: object) -> tuple[int | str | None, ...]:
     return tuple(s if s is None or isinstance(s, str) else _count(f'a size of "{name}"', s) for s in sizes)
 
 
-def _array(name: str, given: object) -> Array:
+def array_given(name: str, given: object) -> Array:
     if isinstance(given, PathLike):
         try:
             with open(given, "rb") as file:

@@ -191,3 +191,60 @@ def test_numpy_loads_only_after_the_process_is_set_up(root):
 def test_help(command):
     ran = command("--help")
     assert (ran.code, "--input-shape " in ran.out, "--overwrite" in ran.out) == (0, True, False)
+
+
+def in_a_shell(root, line):
+    line = f'exec "$0" "$1" {line}'
+    return subprocess.run(["bash", "-c", line, sys.executable, root / "cli.py"], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("words", ["models/demo.onnxtxt >&-", "models/demo.onnxtxt >/dev/full", "--help >/dev/full"])
+def test_standard_output_that_cannot_be_written_gets_one_line(words, root):
+    done = in_a_shell(root, words)
+    assert (done.returncode, done.stderr.count("\n"), "standard output" in done.stderr) == (2, 1, True)
+
+
+def test_streams_that_are_not_needed_may_be_closed(root):
+    assert in_a_shell(root, "models/demo.onnxtxt out.onnx -q >&- 2>&-").returncode == 0
+    assert op_types(onnx.load("out.onnx")) == ["Add", "Slice"]
+    assert in_a_shell(root, "absent.onnx 2>/dev/full").returncode == 2
+
+
+def test_a_reader_that_leaves_early_does_not_hide_a_difference(command, monkeypatch):
+    def leave(_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(sys.stdout, "write", leave)
+    assert command("models/conv_batch_norm.onnxtxt", "--rtol", "0", "--atol", "0").code == 1
+
+
+def test_an_unexpected_exception_gets_one_line_and_never_the_code_for_a_difference(command, monkeypatch):
+    monkeypatch.setattr(terminal, "_table", lambda _: {}["two\nlines"])
+    ran = command("models/demo.onnxtxt")
+    assert (ran.code, ran.err.count("\n"), "unexpected KeyError at test_cli.py" in ran.err) == (2, 1, True)
+
+
+@pytest.mark.parametrize(("before", "code", "files"), [("SIG_DFL", 130, []), ("SIG_IGN", 0, ["out.onnx"])])
+def test_a_hangup_leaves_no_partial_file_and_nohup_still_works(before, code, files, root, tmp_path):
+    program = (
+        f"import cli, signal, sys; signal.signal(signal.SIGHUP, signal.{before}); "
+        "sys.addaudithook(lambda event, args: event == 'os.rename' and 'out.onnx' in str(args[1]) and signal.raise_signal(signal.SIGHUP)); "
+        "cli.run()"
+    )
+    words = [sys.executable, "-c", program, "models/demo.onnxtxt", tmp_path / "out.onnx"]
+    done = subprocess.run(words, cwd=root, capture_output=True)
+    assert (done.returncode, sorted(os.listdir())) == (code, ["models", *files])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [(b"then_branch", ["o.onnx"]), (b"batch", ["o.onnxtxt"]), (b"", ["\udcff.onnx", "--external-data"])],
+)
+def test_a_name_that_is_not_utf8_and_cannot_pass_through_gets_one_line(name, words, command, tmp_path):
+    branch = "g () => (float[batch,512] a) { a = Add(x, w) }"
+    body = f"y = If<then_branch = {branch}, else_branch = {branch}>(c)"
+    data = sketch("float[batch,512] x, bool c", "float[512] w = ?", body).SerializeToString()
+    (tmp_path / "m.onnx").write_bytes(data.replace(name, b"\xff" + name[1:]) if name else data)
+    ran = command("m.onnx", *words)
+    assert (ran.code, ran.err.count("\n"), "UTF-8" in ran.err) == (2, 1, True)
+    assert sorted(os.listdir()) == ["m.onnx", "models"]

@@ -41,7 +41,8 @@ def fix_axes(
             before = sizes.setdefault(label, size) if label else fixed_size(dim)
             if before not in (None, size):
                 cause = f'is named "{label}", which is also given the size' if label else "has the fixed size"
-                raise OnnxFoldError(f"axis {axis} of {describe(info)} {cause} {before}, so it cannot be {size}")
+                hint = "" if label else "; --overwrite-input-shape changes a fixed axis"
+                raise OnnxFoldError(f"axis {axis} of {describe(info)} {cause} {before}, so it cannot be {size}{hint}")
             dim.dim_value = size
     inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)] if sizes else []
     for each in (graph, *inner):

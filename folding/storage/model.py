@@ -96,6 +96,12 @@ class StoredModel:
         variant.proto = proto
         return variant
 
+    def copied(self) -> "StoredModel":
+        """A variant that later edits of this model do not reach."""
+        proto = ModelProto()
+        proto.CopyFrom(self.proto)
+        return self.with_proto(proto)
+
     def whole(self) -> ModelProto:
         """An ordinary ModelProto, with the payloads in place of the tokens."""
         model = ModelProto()

@@ -29,7 +29,7 @@ _ENOUGH = 4  # sets of ordinary generated inputs
 
 
 def compare(
-    original: ModelProto | PathLike,
+    original: ModelProto | PathLike | StoredModel,
     result: Optimization | ModelProto | PathLike,
     inputs: Any = None,
     rtol: float | None = None,

@@ -1,13 +1,18 @@
 """The command's flags, and the library's keywords that they stand for. Nothing here loads NumPy."""
 
 import argparse
-from collections.abc import Sequence
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from folding.errors import OnnxFoldError, nearest
 from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size, parse_values
-from onnxfold.command.peers import add_peer_flags
+from onnxfold.command.peer_flags import add_peer_flags
+from onnxfold.peers.advice import advice_on
 
 EXAMPLES = """\
 examples:
@@ -18,6 +23,8 @@ examples:
   onnxfold model.onnx --report report.html       one page with all the details
 
 exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or file"""
+
+_MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|json|ort|bin)")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,8 +73,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     listed("--dim", "NAME=SIZE", "fix every input axis of this name (batch=1)")
     listed("--input-value", "NAME=VALUE", "make an input a constant (sr=16000, or FILE.npy)")
-    listed("--inputs", "A,B", "keep only these values as inputs")
-    listed("--outputs", "A,B", "keep only these values as outputs")
+    for side in ("inputs", "outputs"):
+        group.add_argument(
+            f"--{side}", action="extend", nargs="+", metavar="NAME", help=f"keep only these values as {side}"
+        )
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
     flag("--trust-shapes", help="believe the file's inner shape annotations")
     flag("--distinct-dims", help="do not take input axes of one name as equal")
@@ -97,32 +106,51 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def read_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = make_parser()
-    args, extra = parser.parse_known_intermixed_args(argv)
+    parser, words = make_parser(), sys.argv[1:] if argv is None else argv
+    args, extra = parser.parse_known_intermixed_args(_spread(parser, words, _is_model_file))
+    if args.input is None or not os.path.exists(args.input):  # it may be in a list, with an unusual extension
+        spread = _spread(parser, words, lambda word: _is_model_file(word) or os.path.isfile(word))
+        args, extra = parser.parse_known_intermixed_args(spread)
     if args.help or args.version:
         return args
     if args.output and len(extra) == 1 and extra[0].isdecimal():  # onnxsim's third argument: how often to check
         args.check |= int(extra.pop()) > 0
     if extra:
-        word = extra[0].partition("=")[0]
-        flags = [name for name in parser._option_string_actions if word.startswith("-")]
-        raise OnnxFoldError(f'unrecognized argument "{extra[0]}"{nearest(word, flags)}')
-    shapes = args.input_shape or []
-    for name in ("output", "input") if args.input is None else ("output",):  # the paths may follow a list of shapes
-        if (
-            getattr(args, name) is None
-            and len(shapes) > 1
-            and Path(shapes[-1]).suffix[1:2].isalpha()
-            and ":" not in shapes[-1][2:]
-        ):
-            setattr(args, name, Path(shapes.pop()))
-    if args.input is None:
-        args.input, args.output = args.output, None
+        unknown = next((word for word in extra if word.startswith("-")), extra[0])
+        name = unknown.partition("=")[0]
+        if not name.startswith("-"):
+            raise OnnxFoldError(f'unrecognized argument "{unknown}"')
+        own = [flag for flag, action in parser._option_string_actions.items() if action.help != argparse.SUPPRESS]
+        raise OnnxFoldError(advice_on(name) or f'unrecognized argument "{unknown}"{nearest(name, own)}')
     if args.input is None and args.explain:  # the flag came first, and took the path for a name
         args.input, args.explain = Path(args.explain), ""
     if args.input is None:
         raise OnnxFoldError("no model is given: onnxfold IN [OUT] [options]; --help lists the options")
     return args
+
+
+def _spread(parser: argparse.ArgumentParser, words: Sequence[str], is_path: Callable[[str], bool]) -> list[str]:
+    """`--flag a b m.onnx` as `--flag=a --flag=b m.onnx`: argparse would take the path for one more item."""
+    spread, rest = [], deque(words)
+    while rest and rest[0] != "--":
+        word = rest.popleft()
+        count = getattr(parser._option_string_actions.get(word), "nargs", None)
+        items: list[str] = []
+        while count in ("+", "*") and rest and not rest[0].startswith("-"):
+            if (items or count == "*") and (is_path(rest[0]) or ("shape" in word and _is_no_shape(rest[0]))):
+                break
+            items.append(rest.popleft())
+        spread += [f"{word}={item}" for item in items] or [f"{word}=" if count == "*" else word]
+    return [*spread, *rest]
+
+
+def _is_model_file(word: str) -> bool:
+    """Any extension will not do, since values have names like `present.0.key`."""
+    return bool(_MODEL_FILE.fullmatch(word)) and ":" not in os.path.splitdrive(word)[1]
+
+
+def _is_no_shape(word: str) -> bool:
+    return Path(word).suffix[1:2].isalpha() and ":" not in os.path.splitdrive(word)[1]
 
 
 def keywords_of(args: argparse.Namespace) -> dict[str, Any]:

@@ -8,21 +8,18 @@ from folding.storage.drafts import check_target
 from folding.storage.files import same_file
 from onnxfold.checking.verdict import Verdict
 from onnxfold.command.arguments import keywords_of
-from onnxfold.command.parsing import parse_list
+from onnxfold.command.parsing import parse_list, parse_shapes
 from onnxfold.command.streams import say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
 from onnxfold.optimization import Optimization, load, options_from
-from onnxfold.switching import outputs_without
+from onnxfold.peers.request import ALL_REWRITES, Request
 
 
 def work(args: Namespace) -> bool:
     """False if the check found a difference."""
     model = load(args.input)
-    keywords = keywords_of(args)
-    if "unused_outputs" in args:
-        outputs = keywords.get("outputs") or [info.name for info in model.proto.graph.output]
-        keywords["outputs"] = outputs_without(outputs, parse_list(args.unused_outputs))
-    options = options_from(keywords)
+    request = _peer_request(args)
+    options = request.prepare(model, options_from(keywords_of(args)))
     reports = args.report or []
     for path in filter(None, (args.output, *reports)):
         check_target(path, model)
@@ -32,7 +29,7 @@ def work(args: Namespace) -> bool:
 
     verdict: Verdict | None = None
     with progress_bar(not args.quiet) as progress:
-        optimization = Optimization(model, options, progress=progress)
+        optimization = Optimization(model, options, request.folding_only, progress)
         explanation = None if args.explain is None else optimization.explain(args.explain)
 
         def agrees(saved: Path | None = None) -> bool:
@@ -40,8 +37,9 @@ def work(args: Namespace) -> bool:
             if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
                 from onnxfold.checking.check import compare
 
+                original, inputs = request.freed or args.input, args.check_inputs or request.feeds(model.proto.graph)
                 tolerances = args.rtol, args.atol
-                verdict = compare(args.input, optimization, args.check_inputs, *tolerances, progress, saved=saved)
+                verdict = compare(original, optimization, inputs, *tolerances, progress, request.test_shapes, saved)
             return verdict is None or not verdict.differs
 
         if args.output:
@@ -69,3 +67,17 @@ def work(args: Namespace) -> bool:
     if verdict is not None and (different or (args.quiet and not verdict.ok)):
         say(f"check {verdict.summary}")
     return not different
+
+
+def _peer_request(args: Namespace) -> Request:
+    skipped = [name for word in args.skipped_optimizers for name in parse_list([word]) or [ALL_REWRITES]]
+    request = Request(dict(parse_shapes(args.onnxslim_shapes)), parse_list(args.unused_outputs), skipped)
+    request.add_onnxsim_shapes(parse_shapes(args.onnxsim_shapes))
+    request.add_test_inputs(args.test_inputs)
+    for word in args.model_check_inputs:
+        args.check = True
+        if word.lower().endswith(".npz"):
+            args.check_inputs = Path(word)
+        else:
+            request.add_test_inputs([word])
+    return request

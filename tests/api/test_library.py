@@ -1,4 +1,4 @@
-"""Pipelines: threads, logging, kernels of one's own, `simplify`, and the pass for onnx_ir."""
+"""Pipelines: threads, logging, processes, kernels of one's own, and the pass for onnx_ir."""
 
 import logging
 import multiprocessing
@@ -63,16 +63,6 @@ def test_a_kernel_of_ones_own():
     assert (apply([1], 2), apply([1, 2], 1)) == ("shape_mismatch", "unknown_op")
     with pytest.raises(onnxfold.OnnxFoldError, match="domain of your own"):
         onnxfold.register_kernel("", "Add")
-
-
-def test_simplify_takes_onnxsims_arguments(root):
-    model = sketch("float[n,m] x", "", "y1 = Shape(x); y2 = Neg(x)")
-    simple, ok = onnxfold.simplify(model, check_n=1, overwrite_input_shapes={"x": [2, 3]}, unused_output=["y2"])
-    assert (op_types(simple), ok) == ([], True)
-    assert "BatchNormalization" in op_types(
-        onnxfold.simplify(str(root / "models/conv_batch_norm.onnxtxt"), skip_fuse_bn=True)[0]
-    )
-    assert onnxfold.simplify(root / "models/custom_op.onnxtxt", check_n=1)[1] is False
 
 
 def test_the_ir_pass_runs_in_a_manager_and_leaves_weights_where_they_are():
@@ -151,6 +141,14 @@ def test_a_pickled_result_does_all_that_it_did_and_needs_no_file(external, tmp_p
     there = pickle.loads(pickle.dumps(pickle.loads(pickled)))
     assert all_of(there) == want
     assert onnxfold.check(original, there).ok
+
+
+def test_a_result_that_was_saved_over_its_input_can_be_pickled(tmp_path):
+    onnx.save(sketch("float[n,40] x", "float[50,40] w = ?", "t = Transpose(w); y = MatMul(x, t)"), tmp_path / "m.onnx")
+    result = onnxfold.optimize(tmp_path / "m.onnx", dim={"n": 1})
+    result.save(tmp_path / "m.onnx")
+    there = pickle.loads(pickle.dumps(result))
+    assert (there.model, there.report, there.explain("y")) == (result.model, result.report, result.explain("y"))
 
 
 def test_a_refusal_can_be_pickled():

@@ -1,0 +1,1 @@
+"""What onnxsim's and onnxslim's arguments mean here, for the command and the library alike."""
