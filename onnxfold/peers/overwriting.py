@@ -12,19 +12,20 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, require
 from folding.graph.annotations import declared_dims, fixed_size
 from folding.graph.indexing import Indexer
 from folding.graph.interface import fix_axes, input_named
-from folding.graph.ir import Node, label_of
+from folding.graph.ir import Graph, Node, label_of
 from folding.shapes.delegated import by_onnx
 from folding.shapes.dims import Dim
 from folding.shapes.facts import FactTable
 from folding.shapes.registry import Site
 from folding.storage.model import StoredModel, nodes_of, subgraphs_of
+from passes.options import Options
 
 Shapes = Mapping[str, Sequence[int | str | None]]
 
 _MISFITS = (Reason.SHAPE_MISMATCH, Reason.RANK_MISMATCH, Reason.OUT_OF_BOUNDS)
 
 
-def free_axes(model: StoredModel, shapes: Shapes, distinct: bool) -> bool:
+def free_axes(model: StoredModel, shapes: Shapes, options: Options) -> bool:
     """Make the fixed axes dynamic that are given another size, if all nodes take it. False if there are none."""
     given, graph = model.copied(), model.proto.graph
     dims = [
@@ -39,9 +40,9 @@ def free_axes(model: StoredModel, shapes: Shapes, distinct: bool) -> bool:
         dim.ClearField("dim_value")
     _forget_sizes(graph)
     resized = model.copied()
-    fix_axes(resized.proto.graph, shapes, {}, distinct)
-    if misfits := _misfits(resized, distinct):
-        before = _misfits(given, distinct)
+    fix_axes(resized.proto.graph, shapes, {}, options.distinct_dims)
+    if misfits := _misfits(resized, options):
+        before = _misfits(given, options)
         if node := next((node for node in misfits if node not in before), None):
             raise OnnxFoldError(f"{node} cannot take the new input shape ({misfits[node]}): export the model anew")
     return True
@@ -59,21 +60,32 @@ def _forget_sizes(graph: GraphProto) -> None:
             dim.ClearField("dim_value")
 
 
-def _misfits(model: StoredModel, distinct: bool) -> dict[str, str]:
+def _misfits(model: StoredModel, options: Options) -> dict[str, str]:
     """The nodes that cannot run on the shapes that reach them, each with why."""
     indexer = Indexer(model)
     graph = indexer.index().graph
-    sweep = Sweep(indexer, Policy(distinct_dims=distinct))
+    sweep = Sweep(indexer, Policy(distinct_dims=options.distinct_dims))
     with np.errstate(all="ignore"):
         sweep.run()
     misfits = {}
-    for node in graph:
+    for node in _needed(graph, options):
         try:
             _require_fit(node, sweep.facts)
         except NotChanged as refusal:
             if refusal.reason in _MISFITS:
                 misfits[f'{node.operation.op_type} "{label_of(node)}"'] = refusal.detail
     return misfits
+
+
+def _needed(graph: Graph, options: Options) -> list[Node]:
+    """The nodes between the inputs and outputs that are asked for, in order."""
+    names = set(options.outputs or (value.name for value in graph.sink.inputs if value))
+    cut, needed = set(options.inputs or ()), []
+    for node in reversed(list(graph)):
+        if any(value and value.name in names and value.name not in cut for value in node.outputs):
+            names.update(value.name for value in node.reads())
+            needed.append(node)
+    return needed[::-1]
 
 
 def _require_fit(node: Node, facts: FactTable) -> None:

@@ -72,8 +72,13 @@ class Request:
     def prepare(self, model: StoredModel, options: Options) -> Options:
         """Make the model ready, and give the options that do the rest."""
         graph = model.proto.graph
-        self.test_shapes = {input_named(graph, name).name: shape for name, shape in self.test_shapes.items()}
-        self.test_arrays = {input_named(graph, name).name: array for name, array in self.test_arrays.items()}
+        inner = set(options.inputs or ()) - {info.name for info in graph.input}
+
+        def full(name: str) -> str:
+            return name if name in inner else input_named(graph, name).name
+
+        self.test_shapes = {full(name): shape for name, shape in self.test_shapes.items()}
+        self.test_arrays = {full(name): array for name, array in self.test_arrays.items()}
         for name in (*(options.inputs or ()), *(options.outputs or ())):
             if name.endswith((":fp16", ":fp32", ":int32", ":bool")):
                 raise OnnxFoldError(f'"{name}" gives a type, but a value keeps its own: write only the name')
@@ -86,10 +91,10 @@ class Request:
         for name, shape in shapes.items():
             if options.input_shape.get(name, shape) != shape:
                 raise OnnxFoldError(f'two different shapes are given for "{name}"')
-        if shapes:
+        if outer := {name: shape for name, shape in shapes.items() if name not in inner}:
             from onnxfold.peers.overwriting import free_axes
 
-            if free_axes(model, shapes, options.distinct_dims):
+            if free_axes(model, outer, options):
                 self.freed = model.copied()
                 self.freed.path = None  # it is no longer what that file holds
         return replace(options, input_shape={**options.input_shape, **shapes})

@@ -72,6 +72,12 @@ def test_a_node_that_cannot_take_the_new_size_is_named(constants, node):
         onnxfold.slim(model, input_shapes=["x:2,4"])
 
 
+def test_only_the_part_that_is_cut_out_must_fit():
+    model = sketch("float[n,3] x", "float[3,2] w = ?", "a = Relu(x); b = Neg(a); y = MatMul(b, w)")
+    assert sizes(onnxfold.slim(model, input_shapes=["x:2,5"], outputs=["b"]).graph.output[0]) == [2, 5]
+    assert sizes(onnxfold.slim(model, input_shapes=["a:2,3"], inputs=["a"]).graph.output[0]) == [2, 2]
+
+
 def test_a_convolution_needs_its_channels():
     model = sketch("float[1,4,5] x", "float[2,2,1] w = ?", "y = Conv<group = 2>(x, w)")
     assert sizes(onnxfold.slim(model, input_shapes=["x:2,4,9"]).graph.output[0]) == [2, 2, 9]
