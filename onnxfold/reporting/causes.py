@@ -12,7 +12,7 @@ from folding.analysis.loops import Scan, loop_of
 from folding.errors import NotChanged, Reason
 from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
 from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts, label_of
-from folding.shapes.dims import Atom, Expr, Shape, independent_atoms
+from folding.shapes.dims import Atom, Dim, Expr, Shape, independent_atoms
 from folding.shapes.facts import Fact
 from folding.shapes.registry import SHAPE_RULES
 from folding.shapes.sizing import sizing_positions
@@ -182,7 +182,7 @@ class Causes:
         """The causes behind the sizes of axes. Those of an unknown that is met for the first time are asked for."""
         if sizes not in self._of_sizes:
             causes = 0
-            for atom in (atom for size in sizes for atom in independent_atoms(size)):
+            for atom in (atom for size in sizes for atom in _unknowns(size)):
                 if atom not in self._of_size:
                     origin = atom.origin
                     self._of_size[atom] = self.bit(_axis(origin)) if isinstance(origin, InputAxis) else behind()
@@ -193,7 +193,7 @@ class Causes:
     def _symbols(self, symbols: Shape, given: int) -> int:
         """The causes behind the elements of a small tensor, which may be fewer than those of its sources."""
         causes = 0
-        for atom in (atom for symbol in symbols for atom in independent_atoms(symbol)):
+        for atom in (atom for symbol in symbols for atom in _unknowns(symbol)):
             if isinstance(atom.origin, Fact) and (given & self.run_time or atom not in self._of_size):
                 causes |= self._of_fact.get(atom.origin, given)
             else:
@@ -209,6 +209,11 @@ class Causes:
                 break
             chain.append(carrier.producer)
         return chain[::-1]
+
+
+def _unknowns(size: Dim) -> list[Atom]:
+    """A size may be open although it follows from fixed ones, as where runtimes count windows differently."""
+    return independent_atoms(size) or (list(size.atoms()) if isinstance(size, Expr) else [])
 
 
 def _named(node: Node) -> str:
