@@ -16,6 +16,7 @@ from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress
 from onnxfold.checking.extremes import Kind, extreme_inputs
+from onnxfold.checking.feeding import Feeding
 from onnxfold.checking.inputs import Unfeedable, generated_inputs, given_inputs
 from onnxfold.checking.interface import defined, interface_change
 from onnxfold.checking.runtime import Feeds, Runner, require_runtime, session, write_exposed
@@ -50,13 +51,13 @@ def compare(
         else:
             after = stack.enter_context(closing(load(result)))
         optimization = result if isinstance(result, Optimization) else None
-        if change := interface_change(
-            before.proto, after.proto, optimization.run.options if optimization else Options()
-        ):
+        options = optimization.run.options if optimization else Options()
+        if change := interface_change(before.proto, after.proto, options):
             return _failed(f"FAILED: {change}")
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
-        check = _Check(before, after, optimization, scratch, Tolerance(rtol, atol), generated=inputs is None)
-        graph, given = after.proto.graph, Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+        feeding = Feeding(before, after.proto.graph, options)
+        check = _Check(feeding, after, optimization, scratch, Tolerance(rtol, atol), generated=inputs is None)
+        graph, given = feeding.graph, Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
         try:
             feed_sets = generated_inputs(graph, shapes or {}) if given is None else given_inputs(graph, given)
             return check.verdict(feed_sets, progress or (lambda *_: None))
@@ -84,16 +85,17 @@ class _Trial(NamedTuple):
 class _Check:
     def __init__(
         self,
-        before: StoredModel,
+        feeding: Feeding,
         after: StoredModel,
         optimization: Optimization | None,
         scratch: Path,
         tolerance: Tolerance,
         generated: bool,
     ) -> None:
-        self.before, self.after, self.optimization, self.scratch = before, after, optimization, scratch
+        self.feeding, self.before = feeding, feeding.original
+        self.after, self.optimization, self.scratch = after, optimization, scratch
         self.tolerance, self.generated = tolerance, generated
-        self.module = Indexer(before).index()
+        self.module = Indexer(self.before).index()
         self.values = {v.name: v for node in self.module.graph for v in node.outputs if v}
         self.random = random_values(self.module)
         in_result = defined(after.proto.graph)
@@ -133,10 +135,10 @@ class _Check:
     def _run_original(self, feed_sets: Iterable[Feeds]) -> tuple[list[_Trial], list[str]]:
         """The sets that it accepts, and why it rejects the others."""
         trials, rejections = list[_Trial](), list[str]()
-        with self._session(self.before, self.outputs + self.inner) as run:
+        with self._session(self.before, self.outputs + self.inner + self.feeding.cut) as run:
 
             def attempt(kind: Kind, feeds: Feeds) -> None:
-                answer = run(feeds)
+                answer = run(self.feeding.for_original(feeds))
                 if isinstance(answer, str):
                     rejections.append(answer)
                 else:
@@ -156,7 +158,7 @@ class _Check:
         for names in (self.inner, []) if self.inner else ([],):
             with self._session(self.after, names) as run:
                 for trial in trials:
-                    answer = run(trial.feeds)
+                    answer = run(self.feeding.for_result(trial.feeds, trial.want))
                     if isinstance(answer, str):
                         return answer if trial.kind is Kind.ORDINARY else f"on {trial.kind}, {answer}"
                     trial.got.update(answer)
@@ -200,9 +202,10 @@ class _Check:
 
     def _first_divergence(self, trial: _Trial) -> str | None:
         names, answers = [name for name in self.common if self.values[name] not in self.random], []
-        for model in (self.before, self.after):
+        fed = self.feeding.for_original(trial.feeds), self.feeding.for_result(trial.feeds, trial.want)
+        for model, feeds in zip((self.before, self.after), fed):
             with self._session(model, names) as run:
-                answers.append(run(trial.feeds))
+                answers.append(run(feeds))
         match answers:
             case [dict() as want, dict() as got]:
                 exposed = trial._replace(want=want, got=got)

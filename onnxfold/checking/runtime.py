@@ -35,7 +35,7 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
     skeleton, exposed = model.proto, ModelProto()
     exposed.CopyFrom(skeleton)
     outputs = {info.name for info in exposed.graph.output}
-    exposed.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in outputs)
+    exposed.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in outputs)
     write_files(lay_out(model.with_proto(exposed), path).files)
     return path
 

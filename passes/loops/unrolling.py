@@ -66,8 +66,11 @@ def _check_possible(loop: Loop, steps: int) -> None:
         require(steps <= 1 or is_repeatable(inner), reason, '"{}" in its body may keep a state between steps', label)
     for value in (value for graph in loop.body.graphs() for value in graph.stored):
         require(value.tensor and not value.pinned, Reason.NO_KERNEL, '"{}" cannot leave its body', value.name)
-    named = (value for value in node.outputs if value and (value.is_output or value.pinned))
-    copies = opset >= 14 or all(value.fact.dtype for value in named)
+    results = zip(node.outputs, loop.declared.output[loop.skipped :])
+    sequences = [
+        value for value, info in results if value and not (value.fact.dtype or info.type.HasField("tensor_type"))
+    ]
+    copies = opset >= 14 or not any(value.is_output or value.pinned for value in sequences)
     require(copies, Reason.UNSUPPORTED_OPSET, "at this opset no Identity could give its sequence its name")
     scanned = loop.scanned if isinstance(loop, Scan) else []
     require(steps or not scanned, Reason.RUNTIMES_DISAGREE, "onnxruntime rejects a Scan of no rows")

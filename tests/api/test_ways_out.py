@@ -11,8 +11,9 @@ from fuzzing.specialising import with_deciding_inputs
 from onnxfold import Reason
 from oracle import optimized
 
-# A node that no longer waits for a value may still be refused for what that value turns out to be.
-WAITING = (Reason.RUNTIME_INPUT, Reason.UNKNOWN_SHAPE, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
+# A node that no longer waits for a value may still be refused for what that value turns out to be, or meet a shape
+# that cannot be inferred even from fixed sizes.
+WAITING = (Reason.RUNTIME_INPUT, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
 
 
 def obstructed(seed):
@@ -63,13 +64,17 @@ def follow_advice(seed):
             if "--skip-passes" in advice:
                 continue
             after = onnxfold.optimize(result.model, **options_of(advice, sizes, values)).report
-            left = {(remark.op_type, remark.outputs): remark for remark in after.remarks if remark.reason}
-            changed = {(remark.op_type, remark.outputs) for remark in after.remarks if remark.rule}
+            left = {(remark.op_type, remark.node): remark for remark in after.remarks if remark.reason}
+            changed = {(remark.op_type, remark.node) for remark in after.remarks if remark.rule}
             for remark in advised:
                 if remark.way_out == advice:
-                    stays = left.get(key := (remark.op_type, remark.outputs))
+                    stays = left.get(key := (remark.op_type, remark.node))
                     assert key in changed or stays, (seed, remark)
-                    assert key in changed or stays.reason not in WAITING, (seed, remark, stays)
+                    assert key in changed or (stays.reason not in WAITING and stays.way_out != advice), (
+                        seed,
+                        remark,
+                        stays,
+                    )
                     gone.update(word for word in advice.split() if word.startswith("--") and key in changed)
     return gone
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxfold
 from onnxfold import OnnxFoldError, Status
 from onnxfold.command.parsing import parse_values
 from oracle import assert_same, op_types, optimized, parse, random_feeds, run
@@ -183,3 +184,25 @@ def test_the_ir_pass_takes_them_too():
     model = ir.from_proto(parse(DECIDED))
     assert FoldPass(input_value={"rate": 16000}, drop_unread_inputs=True)(model).modified
     assert ([value.name for value in model.graph.inputs], [node.op_type for node in model.graph]) == (["x"], ["Neg"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (DECIDED, {"input_value": {"rate": 16000}}),
+        (TOKENS, {"input_value": {"types": 2, "scale": 0.5, "rows": [1, 2, 3], "word": "a"}}),
+        (CHAIN, {"inputs": ["d", "bias"], "input_value": {"other": 1}, "freeze_initializers": True}),
+        (CHAIN, {"inputs": ["b", "c"], "outputs": ["d"], "input_shape": {"b": [5, 2]}, "input_value": {"c": 1}}),
+        (CHAIN, {"outputs": ["t"], "drop_unread_inputs": True}),
+    ],
+    ids=["bound", "filled", "cut", "cut and bound", "dropped"],
+)
+def test_the_check_feeds_each_model_its_own_inputs(text, options):
+    verdict = onnxfold.check(parse(text), optimized(parse(text), **options))
+    assert verdict.ok, verdict.summary
+
+
+def test_the_check_overrides_a_given_value_and_sees_a_wrong_result():
+    result, feeds = optimized(parse(DECIDED), input_value={"rate": 16000}), {"x": [1, 2], "rate": 8000}
+    assert onnxfold.check(parse(DECIDED), result, feeds).ok
+    assert onnxfold.check(parse(DECIDED.replace("16000", "8000")), result, feeds).differs

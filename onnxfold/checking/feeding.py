@@ -1,0 +1,74 @@
+"""What each of the two models is fed, where an option has bound an input, dropped one, or cut the model."""
+
+import numpy as np
+from onnx import GraphProto, ModelProto
+
+from folding.graph.annotations import axis_name, declared_dims, fixed_size
+from folding.graph.binding import fitted
+from folding.graph.interface import fix_axes, input_named, retain
+from folding.storage.model import StoredModel
+from onnxfold.checking.runtime import Feeds
+from passes.interface import apply_interface
+from passes.options import Options
+
+
+class Feeding:
+    """The inputs of a check are those of `graph`. Both models' are made from them."""
+
+    def __init__(self, original: StoredModel, result: GraphProto, options: Options) -> None:
+        stored = {tensor.name for tensor in original.proto.graph.initializer}
+        inner = set(options.inputs or ()) - ({info.name for info in original.proto.graph.input} - stored)
+        if inner & {*options.input_shape, *options.input_value}:
+            # No input need make the whole model compute such inner values, so its part stands in for it.
+            original, inner = _copy(original), set()
+            apply_interface(original, options)
+            options = Options(drop_unread_inputs=True)
+        self.original = original
+        self.cut = sorted(inner)  # the values that the original must give out for the result to take in
+        self._taken = [info.name for info in result.input]
+        self._bound: Feeds = {}
+        self.graph = result
+        if options.input_value or options.inputs is not None or options.drop_unread_inputs:
+            self.graph = _copy(original).proto.graph
+            self._specialise(options)
+            constant = stored - {*self._taken, *self._bound}  # in the result, so the original must keep its default
+            retain(self.graph.input, lambda info: info.name not in constant)
+
+    def _specialise(self, options: Options) -> None:
+        graph, distinct = self.graph, options.distinct_dims
+        fix_axes(graph, options.input_shape, options.dim, distinct)
+        for name, value in options.input_value.items():
+            info = input_named(graph, name)
+            self._bound[info.name] = fitted(info, np.asarray(value))
+        fix_axes(graph, {name: array.shape for name, array in self._bound.items() if array.ndim}, {}, distinct)
+        for name in self._bound:
+            graph.initializer.add(name=name)  # an input with a default is neither generated nor asked for
+
+    def for_original(self, feeds: Feeds) -> Feeds:
+        if not self._bound:
+            return feeds
+        shapes = {tensor.name: tuple(tensor.dims) for tensor in self.graph.initializer}
+        shapes |= {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
+        sizes = {
+            axis_name(dim): size
+            for info in self.graph.input
+            if info.name not in self._bound
+            for dim, size in zip(declared_dims(info) or (), shapes.get(info.name, ()))
+        }
+        filled = {}
+        for name, array in self._bound.items():
+            dims = declared_dims(input_named(self.graph, name)) or ()
+            shape = [sizes.get(axis_name(dim), 1) if fixed_size(dim) is None else dim.dim_value for dim in dims]
+            filled[name] = np.broadcast_to(array, shape).copy()
+        return feeds | filled
+
+    def for_result(self, feeds: Feeds, computed: Feeds) -> Feeds:
+        """`computed` is what the original gave for these feeds."""
+        known = feeds | {name: computed[name] for name in self.cut}
+        return {name: known[name] for name in self._taken if name in known}
+
+
+def _copy(model: StoredModel) -> StoredModel:
+    copy = model.with_proto(ModelProto.FromString(model.proto.SerializeToString()))
+    copy.path = None  # its files no longer hold it once it is edited
+    return copy
