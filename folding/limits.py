@@ -11,7 +11,7 @@ CHAIN_STEPS = 12  # kernels behind a result that is computed again, rather than 
 
 WORK = 6 * 10**9  # elementary operations of a whole run, each about a nanosecond
 WORK_PER_BYTE = 64  # more for each byte of the model, so that work in proportion to the weights is always done
-VISIT_WORK = 50_000  # what it counts to visit a node once more, in a constant loop or a call
+VISIT_WORK = 20_000  # what it counts to visit a node once more, in a constant loop or a call
 
 ROUNDS = 32  # of all passes; each but the last makes the graph simpler, and real models need under six
 GUARD_ATTEMPTS = 64  # runs made to find the edits that ONNX's inference rejects

@@ -141,7 +141,7 @@ def test_the_work_of_a_loop_counts_over_all_its_steps(monkeypatch):
     start = "k = ConstantOfShape<value=float[1] {0.00999}>(shape)"
     model = parse(f"g () => (y) <{constants}> {{ {start} r = Loop<body={body}>(n, go, k) y = ReduceMax(r) }}")
     assert op_types(optimized(model).model) == []
-    monkeypatch.setattr(limits, "WORK", 4_000_000)  # enough for the visits alone, and for many products
+    monkeypatch.setattr(limits, "WORK", 2_000_000)  # enough for the visits alone, and for many products
     assert reasons(optimized(model))["Loop"] == Reason.TOO_MUCH_WORK
 
 
