@@ -142,7 +142,7 @@ def test_the_work_of_a_loop_counts_over_all_its_steps(monkeypatch):
     model = parse(f"g () => (y) <{constants}> {{ {start} r = Loop<body={body}>(n, go, k) y = ReduceMax(r) }}")
     assert op_types(optimized(model).model) == []
     monkeypatch.setattr(limits, "WORK", 2_000_000)  # enough for the visits alone, and for many products
-    assert reasons(optimized(model))["Loop"] == Reason.TOO_MUCH_WORK
+    assert reasons(optimized(model, skip_passes=["unroll"]))["Loop"] == Reason.TOO_MUCH_WORK
 
 
 def test_calls_that_double_stop_at_the_limit_and_small_folds_go_on(monkeypatch):
