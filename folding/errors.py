@@ -49,6 +49,7 @@ class Reason(StrEnum):
     NEEDS_RANK = "needs_rank"
     PARTIAL_SUM = "partial_sum"
     INTERNAL_ERROR = "internal_error"
+    FUSION_PATTERN = "fusion_pattern"
 
 
 class NotChanged(Exception):

@@ -1,4 +1,4 @@
-"""The passes, in the order in which each round runs them. Rounds go on until one edits nothing."""
+"""The passes, in the order in which each round runs them. Rounds go on until one edits and learns nothing."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,10 +10,12 @@ from folding.graph.ir import computed_constants
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier
 from passes.engine.driver import apply_rules
+from passes.idioms import hold_idioms
 from passes.loops import invariants, unrolling
 from passes.options import Options
 from passes.rules import RULES
 from passes.run import Run
+from passes.unread.narrowing import drop_unread
 
 
 class Pass(NamedTuple):
@@ -30,10 +32,12 @@ def _sweep(run: Run) -> None:
 PASSES = (
     Pass("sweep", _sweep),
     Pass("branches", branches.inline_branches),
+    Pass("idioms", hold_idioms),
     Pass("share", pruning.share_constants),
     Pass("merge", merging.merge),
     Pass("fold", frontier.fold),
     Pass("rules", lambda run: apply_rules(run, RULES)),
+    Pass("unread", drop_unread),
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
     Pass("hoist", invariants.hoist),
@@ -54,12 +58,12 @@ def simplify(run: Run) -> None:
         with run.timed("prune"):
             pruning.prune(run)
     for _ in range(limits.ROUNDS):
-        edits = run.editor.edits
+        before = run.editor.edits, run.sweep.facts.algebra.positive_axes
         for name, function in PASSES:
             if name not in run.skipped:
                 with run.timed(name):
                     function(run)
-        if run.editor.edits == edits:
+        if (run.editor.edits, run.sweep.facts.algebra.positive_axes) == before:
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"

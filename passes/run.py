@@ -6,12 +6,16 @@ from time import perf_counter
 from typing import NamedTuple
 
 from folding.analysis.sweep import Sweep
-from folding.errors import NotChanged
+from folding.errors import NotChanged, Reason
 from folding.graph.editing import Editor
 from folding.graph.ir import Node
 from passes.budget import Budget
 from passes.constants.pool import Pool
 from passes.options import Options
+
+HELD = NotChanged(
+    Reason.FUSION_PATTERN, "it is part of an attention block or an embedding, which runtimes fuse by its form"
+)
 
 
 class Change(NamedTuple):
@@ -30,6 +34,7 @@ class Run:
         self.skipped = skipped  # passes and rules
         self.changes: list[Change] = []
         self.seconds: dict[str, float] = {}  # by pass
+        self.held: set[Node] = set()  # part of a pattern that the next tool looks for
         self.changed = False  # whether the model's proto was written anew
         self.limit: NotChanged | None = None  # what ended the run before its work did
         self._credited: dict[Node, str] = {}

@@ -25,7 +25,7 @@ def elements_of(fact: Fact) -> int:
     return NOMINAL_SIZE**2 if fact.items is None else sum(map(elements_of, fact.items))
 
 
-def _bytes(values: list[Value | None]) -> int:
+def bytes_of(values: list[Value | None]) -> int:
     """Of the values that are made on each run."""
     facts = (value.fact for value in values if value and not value.fact.constant)
     return sum(elements_of(fact) * (NUMPY[fact.dtype].itemsize if fact.dtype in NUMPY else 4) for fact in facts)
@@ -39,10 +39,10 @@ def work_of(node: Node) -> tuple[int, int]:
     kind = node.kind
     if kind in _VIEWS or all(value.fact.constant or value.fact.symbols for value in node.outputs if value):
         return 0, 0
-    written = _bytes(node.outputs)
+    written = bytes_of(node.outputs)
     if kind in _COPIES:
         return 0, 2 * written
-    read = _bytes(node.inputs[1:] if kind in ("GatherElements", "GatherND") else node.inputs)
+    read = bytes_of(node.inputs[1:] if kind in ("GatherElements", "GatherND") else node.inputs)
     return 0 if kind in _FILLS else _arithmetic(node), read + written
 
 

@@ -103,6 +103,7 @@ class Algebra:
         self.atoms: list[Atom] = []
         self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
+        self.positive_axes = 0  # how many input axes have been learned to be at least 1
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
@@ -152,6 +153,7 @@ class Algebra:
         while pending:
             if isinstance(dim := pending.pop(), Expr) and low(dim) < 1:
                 self.raise_floor(dim, 1)
+                self.positive_axes += bool(dim.atom and dim.atom.kind == "axis")
                 if dim.atom and dim.atom.kind in ("broadcast", "min"):
                     pending += dim.atom.arguments
                 elif not dim.atom and len(dim.terms) == 1 and all(atom.low >= 0 for atom in dim.atoms()):

@@ -25,7 +25,7 @@ _SHAPED_LIKE_FIRST = """BatchNormalization CastLike Clip CumProd CumSum GroupNor
     LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization
     RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND Softmax TensorScatter
     Trilu""".split()  # noqa: SIM905
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  # noqa: SIM905
+REDUCTIONS = tuple(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())  # noqa: SIM905
 
 
 @shape_rule(*UNARY, *_SHAPED_LIKE_FIRST)
@@ -86,7 +86,7 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keepdims: int) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
 
 
-@shape_rule(*(f"Reduce{name}" for name in _REDUCTIONS))
+@shape_rule(*REDUCTIONS)
 def reduce(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
     keepdims, noop = site.attributes["keepdims"], site.attributes.get("noop_with_empty_axes", 0)
     if axes is not None and axes.tensor is None:

@@ -21,6 +21,8 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
     source, inferred = data.shape, inferred_axis(target)
     sizes: list[Dim] = []
     for axis, entry in enumerate(target):
+        if not allowzero and source is not None and axis >= len(source) and low(entry) == 0:
+            site.needs_positive(entry)  # there is no axis that a 0 could copy
         if entry == -1 or low(entry) > 0:
             size = entry
         elif not at_most(0, entry) and inferred is None:  # it may be the -1

@@ -26,6 +26,7 @@ _WAYS_OUT = {
     Reason.TOO_LARGE: "--max-growth SIZE",
     Reason.NEEDS_RANK: "--rank R",
     Reason.INEXACT: "a run without --exact",
+    Reason.FUSION_PATTERN: "--skip-passes idioms",
     Reason.EXCLUDED: "a run that does not exclude it",
 }
 

@@ -173,6 +173,7 @@ _CHANGES = {
     "unroll": "its loop was unrolled",
     "repeat": "an earlier value is equal to its result",
     "no_op": "its result is its input",
+    "unread": "only a part of its result is read, and only that is computed",
     "sources": "its shape value is taken from a cheaper source",
 }
 

@@ -5,9 +5,9 @@ This removes repeats, shape values that are computed again by another route, and
 
 from collections import ChainMap
 
-from folding.graph.ir import Graph, Value
+from folding.graph.ir import Graph, Node, Value
 from folding.shapes.facts import Fact
-from passes.run import Run
+from passes.run import HELD, Run
 
 _FOLDED_ANYWAY = 1024  # bytes; for a smaller constant it is quicker to let the frontier take each copy
 
@@ -33,12 +33,20 @@ def _merge(run: Run, graph: Graph, outer: ChainMap[Fact, Value]) -> None:
             leader = own.get(fact) or (outer.get(fact) if graph.owner else None)
             if leader is None:
                 own[fact] = value
-            elif value.uses:
-                rule = "no_op" if any(given and given.fact is fact for given in node.inputs) else "repeat"
-                # A constant output is the frontier's: storing it may be cheaper than an Identity.
-                if (
-                    rule not in run.skipped
-                    and not (fact.tensor and value.is_output)
-                    and run.editor.forward(value, leader, run.budget.affords_name)
-                ):
-                    run.credit(node, rule)
+            elif value.uses and not (fact.tensor and value.is_output):  # storing that may be cheaper than an Identity
+                _give_way(run, node, value, leader)
+
+
+def _give_way(run: Run, node: Node, value: Value, leader: Value) -> None:
+    is_input = any(given and given.fact is value.fact for given in node.inputs)
+    rule = "no_op" if is_input else "repeat"
+    if rule in run.skipped:
+        return
+    if node in run.held and not value.fact.constant:
+        twin = leader.producer
+        if not (twin and twin.operation is node.operation and twin.inputs == node.inputs):
+            node.remark = HELD
+            return
+        run.held.add(twin)
+    if run.editor.forward(value, leader, run.budget.affords_name):
+        run.credit(node, rule)

@@ -67,12 +67,13 @@ def _shorten(run: Run, graph: Graph, outer: _Catalogue | None) -> None:
         for subgraph in node.subgraphs.values():
             _shorten(run, subgraph, catalogue)
         made = [node]
-        value = node.outputs[0] if len(node.outputs) == 1 and is_open(node) else None
+        value = node.outputs[0] if len(node.outputs) == 1 and is_open(node) and node not in run.held else None
         if value and value.fact.symbols and value.fact.dtype == INT64 and len(value.fact.shape or ()) <= 1:
             made += _reroute(run, node, value, catalogue)
         for each in made:
             for output in filter(None, each.outputs if each.alive else ()):
-                catalogue.add(output)
+                if each not in run.held or output.fact.symbols:  # a fusion would take a tensor of its pattern away
+                    catalogue.add(output)
 
 
 def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[Node]:

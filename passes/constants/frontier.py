@@ -50,9 +50,12 @@ class _Frontier:
             if self.waiting:  # the frontier has moved, and those that are new on it may share a source
                 self.waiting.update(dict.fromkeys(costly))
                 continue
-            offers = [offer for group, cone in self._groups(costly) for offer in self._offers(group, cone)]
+            groups = self._groups(costly)
+            offers = [offer for group, cone in groups for offer in self._offers(group, cone)]
             for _, group in sorted(offers, key=lambda offer: offer[0].bytes / max(offer[0].nodes, 1)):
                 self._store_if_affordable(group)
+            for _, cone in groups:
+                self._refuse_hopeless(cone)
 
     def _settled_alone(self, value: Value) -> bool:
         tensor = value.fact.tensor
@@ -129,14 +132,12 @@ class _Frontier:
         refused = {value: None for value in dear if value in larger} or (dear if len(dear) == len(group) else {})
         for value in refused:
             self._refuse_size(value, cost if self._is_fair(cost) else costs[value])
-        if refused:
-            self._refuse_hopeless(cone)
         self.waiting.update(dict.fromkeys(value for value in (group if refused else dear) if value not in refused))
         return [] if refused else [(costs[value], [value]) for value in group if value not in dear]
 
     def _refuse_hopeless(self, cone: list[Node]) -> None:
         """Move the frontier past all that is too large even if the whole cone went with it, without a walk for each."""
-        nodes = [node for node in cone if node in self.open]
+        nodes = [node for node in cone if node in self.open and node.alive]
         if any(node.subgraphs or _dequantized_bytes(node) for node in nodes):
             return
         sources = {value for node in nodes for value in node.inputs if value and value.tensor}

@@ -1,6 +1,6 @@
 """The driver: it asks the rules for proposals from one worklist, and applies those that lower the price."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from folding.errors import Declined, NotChanged, Reason, refusal_from
@@ -10,9 +10,9 @@ from folding.kernels.registry import OWN_DOMAINS
 from passes.engine.pricing import Price, Quote, quote
 from passes.engine.proposal import Proposal, is_open
 from passes.engine.rule import Rule
-from passes.run import Change, Run
+from passes.run import HELD, Change, Run
 
-_OLDEST_OPSET = 7  # before it, broadcasting and several ops worked in other ways
+OLDEST_OPSET = 7  # before it, broadcasting and several ops worked in other ways
 _TIE_BYTES = 256  # that the readers of one value may spend together on letting go of it
 
 
@@ -30,7 +30,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
         listed.remove(node := worklist.popleft())
         if not (node.alive and is_open(node) and node.outputs[0]):
             continue
-        if node.graph.opset < _OLDEST_OPSET and node.operation.domain not in OWN_DOMAINS:
+        if node.graph.opset < OLDEST_OPSET and node.operation.domain not in OWN_DOMAINS:
             continue
         for rule in by_root[node.kind]:
             touched = _attempt(rule, Proposal(run, node, scanned[rule.name]))
@@ -71,6 +71,9 @@ def accepts(proposal: Proposal, offer: Quote, lowers: bool = False) -> bool:
     budget = proposal.run.budget
     if not lowers and offer.price >= Price():
         return False
+    held = Counter(node.kind for node in offer.dying if node in proposal.run.held)
+    if not lowers and held and held - Counter(node.kind for node in offer.nodes):
+        raise Declined(HELD.reason, HELD.detail)
     if not lowers and offer.is_tie:
         # It gains nothing yet, so it has no claim on the allowance: it is paid from savings, or is nearly free.
         readers = max((len(value.uses) for value in proposal.root.inputs if value and value.producer), default=1)
@@ -88,6 +91,8 @@ def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
     editor = run.editor
     editor.lost_readers.clear()
     readers = [reader for old in proposal.replacements for reader in old.uses]
+    if not run.held.isdisjoint(offer.dying):
+        run.held.update(offer.nodes)
     places = _places(proposal, offer.nodes)
     for node in offer.nodes:
         node.inputs = [_stored(proposal, value) if value else None for value in node.inputs]

@@ -59,14 +59,19 @@ class Proposal:
         node = next(iter(value.uses)) if len(value.uses) == 1 and not value.pinned else None
         return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
 
+    def looks_first_at(self, value: Value) -> bool:
+        """True once for each rule and round, or each of a thousand readers would look at all the others."""
+        is_first = value not in self._scanned
+        self._scanned.add(value)
+        return is_first
+
     def readers(self, value: Value, *kinds: str) -> list[Node]:
         """The readers of these kinds that may be rewritten with the root, for a rule that takes them all at once.
 
-        A rule gets them once in a round, or each of a thousand readers would look at all the others.
+        A rule gets them once in a round.
         """
-        if value in self._scanned:
+        if not self.looks_first_at(value):
             return []
-        self._scanned.add(value)
         return [node for node in value.uses if node.kind in kinds and node.graph is self.graph and is_open(node)]
 
     def emit(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:

@@ -7,15 +7,31 @@ from passes.rules import (
     gemm,
     layout,
     lowering,
+    quantized,
     scatters,
     sequences,
     slices,
     structure,
     targets,
+    transposes,
     weights,
 )
 
 # Of the rules for one node the first that pays is applied: those of an earlier module, and there from the top down.
-_ORDER = (lowering, algebra, defaults, targets, layout, slices, scatters, structure, sequences, gemm, weights)
+_ORDER = (
+    lowering,
+    algebra,
+    defaults,
+    targets,
+    layout,
+    slices,
+    scatters,
+    structure,
+    sequences,
+    quantized,
+    transposes,
+    gemm,
+    weights,
+)
 
 RULES = tuple(item for module in _ORDER for item in vars(module).values() if isinstance(item, Rule))

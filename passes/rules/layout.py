@@ -1,5 +1,7 @@
 """Rules for chains of reshapes and transposes."""
 
+from collections.abc import Sequence
+
 from folding.descriptions.arguments import (
     RESHAPES,
     operand,
@@ -7,9 +9,11 @@ from folding.descriptions.arguments import (
     result,
     shape_of,
 )
+from folding.descriptions.axes import reduced_by
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Dim, Shape, low
+from folding.shapes.elementwise import REDUCTIONS
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.rules.targets import constant_target
@@ -29,16 +33,18 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
 
 
 def reshaped(proposal: Proposal, data: Value, shape: Shape) -> Value | None:
-    """The data in this shape by at most one node with constant arguments, if that can be done for every size."""
+    """The data in this shape by nodes with constant arguments, if that can be done for every size."""
     source = data.fact.shape
     if source == shape:
         return data
-    if source is not None:
-        if axes := _extra_ones(shape, source):
-            return proposal.emit_with_lists("Unsqueeze", data, axes=axes)
-        if axes := _extra_ones(source, shape):
-            return proposal.emit_with_lists("Squeeze", data, axes=axes)
+    added = _extra_ones(shape, source) if source is not None else None
+    if source is not None and (dropped := _extra_ones(source, shape)):
+        return proposal.emit_with_lists("Squeeze", data, axes=dropped)
     target = constant_target(source, shape)
+    if added and (len(added) == 1 or target is None):
+        for axis in added:  # one at a time, as exporters write them: OpenCV 4 takes no more
+            data = proposal.emit_with_lists("Unsqueeze", data, axes=[axis])
+        return data
     return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
 
 
@@ -62,8 +68,8 @@ def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     return None
 
 
-def _transposed(proposal: Proposal, data: Value, perm: list[int]) -> Value:
-    return data if perm == sorted(perm) else proposal.emit("Transpose", data, perm=perm)
+def transposed(proposal: Proposal, data: Value, perm: Sequence[int]) -> Value:
+    return data if list(perm) == sorted(perm) else proposal.emit("Transpose", data, perm=list(perm))
 
 
 @rule("movement", "Transpose")
@@ -76,7 +82,7 @@ def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     perm = [first[axis] for axis in perm_of(node)]
     if perm != sorted(perm) and not proposal.sole_source(operand(node), "Transpose"):
         return None
-    return _transposed(proposal, operand(inner), perm)
+    return transposed(proposal, operand(inner), perm)
 
 
 @rule("movement", "Transpose")
@@ -116,4 +122,14 @@ def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     shape = shape_of(data)
     runs = required(_runs(shape, shape_of(result(inner))))
     perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
-    return _transposed(proposal, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+    return transposed(proposal, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+
+
+@rule("axes", "Unsqueeze", "Reshape")
+def reduce_keeps_axes(node: Node, proposal: Proposal) -> Value | None:
+    """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, and so for its kin"""
+    inner = proposal.sole_source(operand(node), *REDUCTIONS, "ArgMax", "ArgMin")
+    if inner is None or inner.operation.attributes["keepdims"]:
+        return None
+    kept = tuple(1 if axis in reduced_by(inner) else size for axis, size in enumerate(shape_of(operand(inner))))
+    return proposal.copy(inner, *inner.inputs, keepdims=1) if kept == result(node).fact.shape else None

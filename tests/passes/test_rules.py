@@ -39,7 +39,8 @@ CASES = {
     ],
     "reshape_chain": [
         ("float[n,4] x", f"{INTS}, int64[3] t = {{0,2,2}}", "a = Reshape(x, t); b = Unsqueeze(a, i3); y = Flatten(b)", "Identity"),
-        ("float[n,m] x", INTS, "a = Unsqueeze(x, i0); y = Unsqueeze(a, i2)", "Unsqueeze"),
+        ("float[n,3] x", INTS, "a = Unsqueeze(x, i0); y = Unsqueeze(a, i2)", "Reshape"),
+        ("float[n,m] x", INTS, "a = Unsqueeze(x, i1); y = Unsqueeze(a, i2)", None),  # OpenCV 4 takes one axis at a time
         ("float[n,m,k] x", "int64[3] t = {0,0,1}", "a = Flatten<axis=2>(x); y = Reshape(a, t)", None),
     ],
     "transpose_chain": [
@@ -287,7 +288,7 @@ def test_every_rule_has_cases_of_both_kinds():
 def test_old_opsets_get_attributes_instead_of_inputs():
     body = "a = Slice<starts=[0], ends=[2], axes=[1]>(x); y2 = Slice<starts=[2], ends=[9], axes=[1]>(x)"
     model = sketch("float[n,4] x", "", f"{body}; b = Unsqueeze<axes=[0]>(a); y1 = Unsqueeze<axes=[0]>(b)", opset=9)
-    assert op_types(keeps_promises(model).model) == ["Split", "Unsqueeze"]
+    assert op_types(keeps_promises(model).model) == ["Split", "Reshape"]
 
 
 def test_work_does_not_move_into_a_loop():

@@ -1,0 +1,178 @@
+"""Transposes cancel across the nodes between them, when those can work with their axes in another order."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from folding.descriptions.arguments import axis_of, cuts_of, list_of, operand, perm_of, result, shape_of
+from folding.descriptions.axes import ELEMENTWISE, QUANTIZING, axis_map, reduced_by, rounds_by_shape
+from folding.errors import NotChanged, Reason, require, required
+from folding.graph.ir import Node, Value
+from folding.graph.ordering import in_order
+from folding.kernels.padding import margins
+from folding.shapes.elementwise import REDUCTIONS
+from passes.engine.proposal import Proposal, is_open
+from passes.engine.rule import rule
+from passes.rules.layout import reshaped, transposed
+from passes.rules.slices import sliced
+
+Order = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
+
+_WITH_AXIS = ("Concat", "Split", "Gather", "Softmax", "LogSoftmax", "ArgMax", "ArgMin", *QUANTIZING)
+_PERMUTABLE = frozenset({*ELEMENTWISE, *_WITH_AXIS, *REDUCTIONS, "Slice", "Pad"})
+_PARTS_QUANTIZED = "runtimes pick an integer kernel only for a node that stands right between the two"
+
+
+@rule("axes", "Transpose")
+def transposes_cancel(node: Node, proposal: Proposal) -> bool:
+    """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
+    return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
+
+
+@rule("axes", "Transpose")
+def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
+    return _Web(proposal, operand(node), perm_of(node)).propose()
+
+
+def _inverse(order: Order) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _data_of(node: Node) -> list[Value]:
+    """The inputs whose axes follow the node's."""
+    many = node.kind == "Concat" or (node.kind in ELEMENTWISE and node.kind != "Clip")
+    return [value for value in (node.inputs if many else node.inputs[:1]) if value]
+
+
+def _rank(node: Node) -> int:
+    return len(shape_of(result(node) if node.kind in ELEMENTWISE else operand(node)))
+
+
+class _Web:
+    """All the nodes that are connected to one value through ops that can take another order of axes."""
+
+    def __init__(self, proposal: Proposal, start: Value, order: Order) -> None:
+        self.proposal = proposal
+        self.nodes: dict[Node, Order] = {}
+        self.orders: dict[Value, Order] = {start: order}
+        self.forms: dict[Value, Value] = {}  # for the results of its nodes, the new value
+        pending = [start]
+        while pending and proposal.looks_first_at(value := pending.pop()):
+            producer, order = value.producer, self.orders[value]
+            if producer and self._admits(producer, len(order)):
+                pending += self._add(producer, order)
+            if producer in self.nodes or proposal.source(value, "Transpose"):
+                for reader in value.uses:
+                    if self._admits(reader, len(order)) and self._carries(reader, value):
+                        pending += self._add(reader, order)
+
+    def _admits(self, node: Node, rank: int) -> bool:
+        run = self.proposal.run
+        if (
+            node in self.nodes
+            or node.kind not in _PERMUTABLE
+            or node.graph is not self.proposal.graph
+            or node in run.held
+        ):
+            return False
+        is_weight = not node.frozen and node.refusal is not None and node.refusal.reason == Reason.QUANTIZED
+        if not (is_open(node) or is_weight) or not all(node.outputs) or (run.options.exact and rounds_by_shape(node)):
+            return False
+        if node.kind == "ReduceMean" and any(reader.kind == "Sub" for reader in result(node).uses):
+            return False  # a spelled-out normalisation, which runtimes fuse only on the last axis
+        if node.kind in ("Softmax", "LogSoftmax") and node.operation.version < 13:
+            return False
+        with suppress(NotChanged):
+            is_plain = not node.operation.attributes.get("block_size") and len(shape_of(result(node))) <= rank
+            return is_plain and _rank(node) == rank and bool(axis_map(node)) and not result(node).fact.constant
+        return False
+
+    def _carries(self, node: Node, value: Value) -> bool:
+        return node.kind in ELEMENTWISE or node.kind == "Concat" or value.uses[node] == [0]
+
+    def _add(self, node: Node, order: Order) -> list[Value]:
+        self.nodes[node] = order
+        found = {v: order for v in _data_of(node) if len(shape_of(v)) == len(order) and not v.fact.constant}
+        if len(shape_of(result(node))) < len(order):  # the axes that are left stay in that order
+            axes = axis_map(node)
+            order = sorted(axes, key=lambda axis: order.index(axes[axis][0]))
+        found |= dict.fromkeys(filter(None, node.outputs), order)
+        new = [value for value in found if value not in self.orders]
+        self.orders |= {value: order for value, order in found.items() if value in new or value.producer is node}
+        return new
+
+    def _outside(self, value: Value) -> list[Node]:
+        return [reader for reader in value.uses if reader not in self.nodes or not self._carries(reader, value)]
+
+    def propose(self) -> bool:
+        proposal = self.proposal
+        exits: dict[Value, tuple[Value, Order]] = {}  # what is read from outside, as a Transpose of a result
+        before = after = 0  # Transposes at the edge of the web
+        for value, order in self.orders.items():
+            readers = self._outside(value)
+            if value.producer not in self.nodes:
+                source = proposal.source(value, "Transpose")
+                before += bool(source and not readers)
+                after += not source or list(order) != _inverse(perm_of(source))
+                continue
+            for reader in readers:
+                if reader.kind == "Transpose" and reader.graph is proposal.graph and is_open(reader):
+                    before += 1
+                    exits[result(reader)] = value, perm_of(reader)
+                else:
+                    exits[value] = value, sorted(order)
+            if value.pinned:
+                exits[value] = value, sorted(order)
+        after += sum(list(self.orders[value]) != list(order) for value, order in exits.values())
+        if not self.nodes or after >= before:  # one that only moves would make a rarer form of the same work
+            return False
+        for node in in_order(list(dict.fromkeys((*self.nodes, *(required(value.producer) for value in exits))))):
+            if node in self.nodes:
+                self.forms.update(zip(map(required, node.outputs), self._permuted(node, self.nodes[node])))
+        for old, (value, order) in exits.items():
+            if self._outside(old) or old.pinned:
+                new = self._form(value, order)
+                is_parted = old is value and required(value.producer).kind == "DequantizeLinear"
+                require(not is_parted or new is self.forms[value], Reason.QUANTIZED, _PARTS_QUANTIZED)
+                proposal.replace(old, new)
+        return True
+
+    def _form(self, value: Value, order: Order) -> Value:
+        """The value with its axes in this order."""
+        if value in self.forms:
+            return transposed(self.proposal, self.forms[value], [self.orders[value].index(axis) for axis in order])
+        if source := self.proposal.source(value, "Transpose"):
+            inner, perm = operand(source), [perm_of(source)[axis] for axis in order]
+            return self._form(inner, perm) if inner in self.forms else transposed(self.proposal, inner, perm)
+        return transposed(self.proposal, value, order)
+
+    def _input(self, value: Value, order: Order) -> Value:
+        shape = shape_of(value)
+        if len(shape) == len(order):
+            return self._form(value, order)
+        if all(size == 1 for size in shape):
+            return value
+        padded = (1,) * (len(order) - len(shape)) + shape
+        return transposed(self.proposal, required(reshaped(self.proposal, value, padded)), order)
+
+    def _permuted(self, node: Node, order: Order) -> list[Value]:
+        proposal, count = self.proposal, len(_data_of(node))
+        inputs = [*(self._input(value, order) for value in _data_of(node)), *node.inputs[count:]]
+        data = required(inputs[0])
+        if node.kind == "QuantizeLinear" and data.producer in proposal.nodes and data.producer.kind == "Transpose":
+            require(proposal.source(operand(node), "Transpose"), Reason.QUANTIZED, _PARTS_QUANTIZED)
+        if node.kind == "Slice":
+            return [sliced(proposal, data, {order.index(axis): cut for axis, cut in cuts_of(node).items()})]
+        if node.kind == "Pad":
+            widths = margins(required(list_of(node, 1, "pads")), list_of(node, 3, "axes"), len(order))
+            return self._with_list(node, inputs[:3], "pads", [widths[a][side] for side in (0, 1) for a in order])
+        if node.kind in REDUCTIONS and list_of(node, 1, "axes"):
+            return self._with_list(node, inputs, "axes", sorted(order.index(axis) for axis in reduced_by(node)))
+        if node.kind in _WITH_AXIS and not (node.kind in QUANTIZING and shape_of(operand(node, 1)) in ((), (1,))):
+            return proposal.copy_all(node, inputs, axis=order.index(axis_of(node)))
+        return proposal.copy_all(node, inputs)
+
+    def _with_list(self, node: Node, inputs: list[Value | None], name: str, values: list[int]) -> list[Value]:
+        if name in node.operation.attributes:
+            return self.proposal.copy_all(node, inputs, **{name: values})
+        return self.proposal.copy_all(node, [inputs[0], self.proposal.integers(values), *inputs[2:]])

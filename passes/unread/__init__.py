@@ -1,0 +1,1 @@
+"""Compute only what is read: Slices, and what works like one, move up the graph."""

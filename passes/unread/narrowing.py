@@ -1,0 +1,185 @@
+"""Propose each planned region anew, working on parts. It pays only at its far end, so it is one proposal."""
+
+from collections.abc import Iterator, Sequence
+
+from folding.descriptions.arguments import RESHAPES, axis_of, operand, optional, result, shape_of
+from folding.descriptions.axes import axis_map
+from folding.errors import Declined, NotChanged, Reason, refusal_from, require, required
+from folding.graph.ir import Graph, Node, Value, label_of
+from folding.graph.ordering import restore_order
+from folding.kernels.slicing import Cut
+from folding.shapes.calculus import exact_quotient
+from folding.shapes.dims import Dim, Shape, low
+from passes.engine.driver import OLDEST_OPSET, accepts, apply
+from passes.engine.pricing import quote
+from passes.engine.proposal import Proposal
+from passes.rules.layout import reshaped
+from passes.rules.slices import sliced
+from passes.run import Run
+from passes.unread.parts import PICKERS, Window, picks_of, taken
+from passes.unread.planning import Step, is_data, obstacle, reads_shape, steps_of, unprofitable
+
+_MOST_PLANS = 6  # for one graph in one round; each gives up the nodes that the one before could not use
+
+
+def drop_unread(run: Run) -> None:
+    for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= OLDEST_OPSET]:
+        pickers = [node for node in graph if node.kind in PICKERS and is_data(node.inputs[0])]
+        if pickers:
+            _narrow(run, graph)
+        for node in pickers:
+            if node.alive and not node.remark:
+                node.remark = _why_it_stops(run, node)
+
+
+def _narrow(run: Run, graph: Graph) -> None:
+    stopped: set[Node] = set()
+    for _ in range(_MOST_PLANS):
+        nodes = list(graph)
+        steps = steps_of(run, nodes, stopped)
+        failed = unprofitable(steps)
+        if len(failed) == len(steps):
+            return
+        if not failed:
+            for region in _regions(nodes, steps):
+                failed |= _Region(Proposal(run, region[-1]), steps).propose(region)
+            restore_order(graph)
+        if not failed:
+            return
+        stopped |= failed
+
+
+def _regions(nodes: Sequence[Node], steps: dict[Node, Step]) -> Iterator[list[Node]]:
+    """The sets of steps that hand parts to each other, with the nodes that read their shapes, each in order."""
+    position = {node: i for i, node in enumerate(nodes)}
+    left = dict(steps)
+    while left:
+        region, pending = set(), [left.popitem()[0]]
+        while pending:
+            region.add(node := pending.pop())
+            step = steps.get(node, Step({}, {}))
+            sources = (operand(node, i) for i in step.needs)
+            neighbours = [v.producer for v in sources if v.producer in steps and steps[v.producer].makes.get(v)]
+            neighbours += (reader for value, window in step.makes.items() if window for reader in value.uses)
+            pending += (n for n in neighbours if n and n not in region and (left.pop(n, None) or n not in steps))
+        yield sorted(region, key=position.__getitem__)
+
+
+class _Region:
+    def __init__(self, proposal: Proposal, steps: dict[Node, Step]) -> None:
+        self.proposal = proposal
+        self.steps = steps
+        self.parts: dict[Value, tuple[Value, Window]] = {}  # for an old value, the new one and what that holds of it
+        self.axes: dict[Dim, tuple[Value, int]] = {}  # for a size, an axis that will still have it
+
+    def propose(self, nodes: Sequence[Node]) -> set[Node]:
+        """Apply it if it pays. The answer holds the node that could not be rebuilt, if any."""
+        proposal = self.proposal
+        for node in nodes:
+            try:
+                self._rebuild(node)
+            except NotChanged:
+                return {node if node in self.steps else required(operand(node).producer)}
+        try:
+            if accepts(proposal, offer := quote(proposal)):
+                apply(proposal, offer, "unread")
+        except Declined as refusal:
+            proposal.root.remark = refusal_from(refusal)
+        return set()
+
+    def _rebuild(self, node: Node) -> None:
+        proposal, step = self.proposal, self.steps.get(node)
+        if step is None:
+            proposal.replace(result(node), self._vector(required(result(node).fact.symbols)))
+            return
+        if step.picks:
+            made = {value: self._take(operand(node), window) for value, window in step.picks.items()}
+            if node.kind == "Gather" and not shape_of(operand(node, 1)):
+                made = {v: proposal.emit_with_lists("Squeeze", new, axes=[axis_of(node)]) for v, new in made.items()}
+        else:
+            inputs = [value and self._take(value, step.needs.get(i, {})) for i, value in enumerate(node.inputs)]
+            made = {result(node): self._applied(node, step, inputs)}
+        for old, new in made.items():
+            if step.makes[old]:
+                self.parts[old] = new, step.makes[old]
+                self._note(new)
+            else:
+                proposal.replace(old, new)
+
+    def _take(self, value: Value, window: Window) -> Value:
+        source, held = self.parts.get(value, (value, {}))
+        part = taken(self.proposal, source, held, window)
+        if window:
+            self._note(source)
+            self._note(part)
+        return part
+
+    def _note(self, value: Value) -> None:
+        for axis, size in enumerate(value.fact.shape or ()):
+            self.axes.setdefault(size, (value, axis))
+
+    def _applied(self, node: Node, step: Step, inputs: list[Value | None]) -> Value:
+        proposal, data, made = self.proposal, required(inputs[0]), step.makes[result(node)]
+        if node.kind in RESHAPES:
+            return proposal.inheriting(node, self._reshaped(node, step, data))
+        if node.kind in ("Conv", "ConvTranspose") and 1 in made and node.operation.attributes["group"] != 1:
+            return proposal.copy(node, *inputs, group=shape_of(required(inputs[1]))[0])
+        if node.kind == "Resize" and (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
+            shape = shape_of(data)
+            entries = [
+                self._vector((shape[axis],))
+                if axis % len(shape) in made
+                else sliced(proposal, sizes, {0: Cut(i, i + 1)})
+                for i, axis in enumerate(node.operation.attributes.get("axes") or range(len(shape)))
+            ]
+            inputs[3] = proposal.emit("Concat", *entries, axis=0)
+        return proposal.copy(node, *inputs)
+
+    def _reshaped(self, node: Node, step: Step, data: Value) -> Value:
+        proposal, before, sizes = self.proposal, shape_of(operand(node)), list(shape_of(result(node)))
+        for (axis, part), own in zip(step.makes[result(node)].items(), step.needs[0]):
+            length = exact_quotient(shape_of(data)[own], required(exact_quotient(before[own], part.size)))
+            sizes[axis] = required(exact_quotient(sizes[axis], part.size)) * required(length)
+        if direct := reshaped(proposal, data, tuple(sizes)):
+            return direct
+        if all(low(size) > 0 for size in sizes):
+            return proposal.emit("Reshape", data, self._vector(tuple(sizes)))
+        require(proposal.opset >= 14, Reason.UNSUPPORTED_OPSET, "a size of 0 would be taken for a copy")
+        return proposal.emit("Reshape", data, self._vector(tuple(sizes)), allowzero=1)
+
+    def _vector(self, sizes: Shape) -> Value:
+        """These sizes as a value. The pass `sources` finds the shortest way to them afterwards."""
+        proposal, pieces = self.proposal, []
+        for size in sizes:
+            if isinstance(size, int):
+                pieces.append(proposal.integers([size]))
+            else:
+                value, axis = required(self.axes.get(size))
+                pieces.append(proposal.emit("Gather", proposal.emit("Shape", value), proposal.integers([axis])))
+        return proposal.emit("Concat", *pieces, axis=0)
+
+
+def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
+    data = operand(picker)
+    node = data.producer
+    try:
+        windows = list(picks_of(picker).values())
+    except NotChanged:
+        return None
+    if (
+        node is None
+        or node.graph is not picker.graph
+        or (picker.kind == "Split" and len(windows) == len(picker.outputs))
+    ):
+        return None
+    reason, passing = Reason.RUNTIME_INPUT, axis_map(node)
+    other = next((reader for reader in data.uses if reader is not picker and not reads_shape(reader, data)), None)
+    if refusal := obstacle(run, node):
+        reason, why = refusal.reason, refusal.detail
+    elif mixed := [axis for window in windows[:1] for axis in window if axis not in passing]:
+        why = f"axis {mixed[0]} does not pass through it"
+    elif other:
+        why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
+    else:
+        why = "that would not pay"
+    return NotChanged(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')
