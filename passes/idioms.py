@@ -8,7 +8,7 @@ may give it simpler arguments, and it still folds if it becomes constant.
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from folding.descriptions.arguments import operand, result
+from folding.descriptions.arguments import is_all, operand, result
 from folding.graph.ir import Node
 from passes.run import Run
 
@@ -54,6 +54,8 @@ def _attention(softmax: Node) -> list[Node]:
     if not all(path and _has_table(path[-1], 1) for path in projections):
         return []
     masks = [each for node in scores[:-1] for each in _follow(node, _up, *_MASKS)]
+    # A scale of 1 is in none of the tool's patterns: without it, it finds the block.
+    scores = [node for node in scores if node.kind not in ("Mul", "Div") or not is_all(operand(node, 1), 1)]
     return [softmax, *after, *scores, *normalisation, *masks, *(node for path in projections for node in path or ())]
 
 

@@ -61,7 +61,10 @@ def _regions(nodes: Sequence[Node], steps: dict[Node, Step]) -> Iterator[list[No
             sources = (operand(node, i) for i in step.needs)
             neighbours = [v.producer for v in sources if v.producer in steps and steps[v.producer].makes.get(v)]
             neighbours += (reader for value, window in step.makes.items() if window for reader in value.uses)
-            pending += (n for n in neighbours if n and n not in region and (left.pop(n, None) or n not in steps))
+            for neighbour in filter(None, neighbours):
+                if neighbour in left or neighbour not in steps:
+                    left.pop(neighbour, None)
+                    pending.append(neighbour)
         yield sorted(region, key=position.__getitem__)
 
 
