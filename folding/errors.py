@@ -72,6 +72,10 @@ class Declined(NotChanged):
     """The refusal of a rule that a user could act on. Unlike any other, it leaves a remark."""
 
 
+class Stopped(NotChanged):
+    """Why a Slice stays where it is, and does not move further up."""
+
+
 def require(condition: object, reason: Reason, detail: str, *arguments: object) -> None:
     """Refuse unless the condition holds. The detail is a template, filled in only on refusal."""
     if not condition:

@@ -17,6 +17,7 @@ from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.writing import Layout, Progress, lay_out
+from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.causes import Causes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
@@ -52,6 +53,10 @@ class Optimization:
     def causes(self) -> Causes:
         return Causes(self.run.module)
 
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        return estimate_arithmetic(self.run)
+
     @property
     def size(self) -> int:
         """As it was last saved, or else as it would be under the input's name."""
@@ -61,7 +66,8 @@ class Optimization:
         module = self.run.module
         remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.run, self.causes))
         counts = module.node_counts, count_nodes(module)
-        return Report(self.status, remarks, *counts, self.model.size, self.size, tuple(ranked_causes(self.causes)))
+        causes = tuple(ranked_causes(self.causes))
+        return Report(self.status, remarks, *counts, self.model.size, self.size, causes, self.arithmetic)
 
     def explain(self, name: str | None = None) -> str:
         return explain_node(self.run, self.causes, name) if name else explain_model(self.causes)

@@ -46,7 +46,15 @@ def _table(optimization: Optimization) -> list[Row]:
         format_size(new_size),
         f"{new_size / size - 1:+.1%}" if new_size != size else "",
     )
-    return [*rows, _row("nodes", before.total(), after.total()), sizes]
+    work = optimization.arithmetic
+    change = f"{work.after / work.before - 1:+.1%}" if work.before and work.after != work.before else ""
+    arithmetic = ("arithmetic", _count(work.before), _count(work.after), change)
+    return [*rows, _row("nodes", before.total(), after.total()), sizes, arithmetic]
+
+
+def _count(number: int) -> str:
+    units = (("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3))
+    return next((f"{number / scale:.4g} {unit}" for unit, scale in units if number >= 10 * scale), str(number))
 
 
 def _tally(label: str, counts: Counter[str]) -> list[str]:
@@ -61,10 +69,19 @@ def _notes(optimization: Optimization, check: str) -> list[str]:
     lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
     lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))
     lines += _tally("not changed", Counter(remark.reason or "" for remark in refused))
-    routine = (Reason.RUNTIME_INPUT, Reason.DYNAMIC_AXIS, Reason.BLOCKED_INPUT, Reason.EXCLUDED, Reason.QUANTIZED)
+    routine = (
+        Reason.RUNTIME_INPUT,
+        Reason.DYNAMIC_AXIS,
+        Reason.BLOCKED_INPUT,
+        Reason.EXCLUDED,
+        Reason.QUANTIZED,
+        Reason.FUSION_PATTERN,
+    )
     notable = {remark.reason: remark for remark in reversed(refused) if remark.reason not in routine}
     lines += [f'{"":13}{r.op_type} "{r.node}": {r.detail}' for r in list(notable.values())[:2]]
     lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
+    if assumption := optimization.arithmetic.assumption:
+        lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
     lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
     lines.append(f"{'check':<13}{check}")
     written = [str(path) for path in reversed(optimization.layout.files)] if optimization.layout else ["nothing"]
@@ -87,7 +104,7 @@ def print_summary(optimization: Optimization, check: str) -> None:
     texts[0].stylize("underline")
     for text, row in zip(texts[1:], rows[1:]):
         text.stylize("green" if row[3].startswith("-") else "yellow", len(text) - len(row[3]))
-    for text in texts[len(rows) - 2 : len(rows)]:
+    for text in texts[len(rows) - 3 : len(rows)]:
         text.stylize("bold")
     for text in texts[len(rows) :]:
         text.stylize("cyan", 0, 13)

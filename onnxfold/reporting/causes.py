@@ -132,7 +132,7 @@ class Causes:
 
     def _keeping(self, node: Node, refusal: NotChanged | None) -> int:
         """What keeps a node that works on data from being rewritten, inlined or unrolled, if that could be lifted."""
-        if node.remark:
+        if node.remark and node.remark.reason != Reason.RUNTIME_INPUT:
             return self._refusal(node, node.remark)
         if not node.subgraphs or node.frozen or (refusal and node.kind != "If"):
             return 0

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from folding.errors import OnnxFoldError, Reason, listing, nearest, printable
+from folding.descriptions.arguments import operand
+from folding.descriptions.work import elements_of
+from folding.errors import OnnxFoldError, Reason, Stopped, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
 from onnxfold.reporting.causes import Cause, Causes, own_refusal
@@ -13,6 +15,7 @@ from onnxfold.reporting.controls import controls_of
 from passes.run import Run
 
 _MOST_SHOWN = 10
+_MOST_STOPS = 3  # Slices that cannot move up, those of the largest tensors
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,10 @@ def explain_model(causes: Causes) -> str:
     lines = []
     if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
         lines += [printable(f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}."), ""]
+    stopped = [node for node in causes.of_node if isinstance(node.remark, Stopped)]
+    for node in sorted(stopped, key=lambda node: -elements_of(operand(node).fact))[:_MOST_STOPS]:
+        lines.append(printable(f'{node.operation.op_type} "{label_of(node)}" reads only a part, but {node.remark}.'))
+    lines += [""] if stopped else []
     if not ranked:
         return "\n".join([*lines, "Nothing is held back: every node that is left needs the values of an input."])
     total = len(causes.of_node)

@@ -21,6 +21,7 @@ def render_page(report: Report, run: Run) -> str:
             for op in {**report.ops_before, **report.ops_after}
         ],
         "bytes": _bytes(run, report.bytes_before, report.bytes_after),
+        "arithmetic": [report.arithmetic.before, report.arithmetic.after, report.arithmetic.assumption],
         "passes": list(run.seconds.items()),
         "opSeconds": Counter(run.sweep.seconds).most_common(12),
         "causes": [

@@ -1,12 +1,13 @@
 """What a run did and what it refused, as data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
+from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import Causes, own_refusal
 from onnxfold.reporting.explain import RootCause, describe_change, why
 from passes.run import Run
@@ -44,6 +45,7 @@ class Report:
     bytes_before: int
     bytes_after: int
     causes: tuple[RootCause, ...]
+    arithmetic: Arithmetic
 
     @property
     def nodes_before(self) -> int:
@@ -60,6 +62,7 @@ class Report:
             "format": FORMAT,
             "status": self.status,
             **{name: getattr(self, name) for name in totals},
+            "arithmetic": asdict(self.arithmetic),
             "causes": [
                 {
                     "reason": c.reason,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from folding.descriptions.arguments import RESHAPES, axis_of, operand, optional, result, shape_of
 from folding.descriptions.axes import axis_map
-from folding.errors import Declined, NotChanged, Reason, refusal_from, require, required
+from folding.errors import Declined, NotChanged, Reason, Stopped, refusal_from, require, required
 from folding.graph.ir import Graph, Node, Value, label_of
 from folding.graph.ordering import restore_order
 from folding.kernels.slicing import Cut
@@ -95,10 +95,10 @@ class _Region:
         if step is None:
             proposal.replace(result(node), self._vector(required(result(node).fact.symbols)))
             return
-        if step.picks:
+        if step.picks and node.kind == "Gather" and not shape_of(operand(node, 1)):
+            made = {result(node): self._gathered(node, step.picks[result(node)])}
+        elif step.picks:
             made = {value: self._take(operand(node), window) for value, window in step.picks.items()}
-            if node.kind == "Gather" and not shape_of(operand(node, 1)):
-                made = {v: proposal.emit_with_lists("Squeeze", new, axes=[axis_of(node)]) for v, new in made.items()}
         else:
             inputs = [value and self._take(value, step.needs.get(i, {})) for i, value in enumerate(node.inputs)]
             made = {result(node): self._applied(node, step, inputs)}
@@ -108,6 +108,14 @@ class _Region:
                 self._note(new)
             else:
                 proposal.replace(old, new)
+
+    def _gathered(self, node: Node, window: Window) -> Value:
+        """One position of an axis. The axis stays all the way down, and goes only here."""
+        data, axis = operand(node), axis_of(node)
+        if data in self.parts and axis in self.parts[data][1]:
+            return self.proposal.emit_with_lists("Squeeze", self._take(data, window), axes=[axis])
+        others = {own: part for own, part in window.items() if own != axis}
+        return self.proposal.copy(node, self._take(data, others), operand(node, 1))
 
     def _take(self, value: Value, window: Window) -> Value:
         source, held = self.parts.get(value, (value, {}))
@@ -185,4 +193,4 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
         why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
     else:
         why = "that would not pay"
-    return NotChanged(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')
+    return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -152,10 +152,13 @@ def unprofitable(steps: dict[Node, Step]) -> set[Node]:
     dropped = set()
     for node, step in steps.items():
         arithmetic, moved = work_of(node)
-        time = moved + arithmetic * _BYTES_PER_OPERATION
-        windows = [(operand(node), w) for w in step.picks.values()] if step.picks else None
-        above = -time if windows else -time * (1 - share_of(step.makes[result(node)]))
-        windows = windows or [(operand(node, position), window) for position, window in step.needs.items()]
+        if step.picks is None:
+            windows = [(operand(node, position), window) for position, window in step.needs.items()]
+            above = -(moved + arithmetic * _BYTES_PER_OPERATION) * (1 - share_of(step.makes[result(node)]))
+        else:
+            windows = [(operand(node), window) for window in step.picks.values()]
+            own = picks_of(node).values() if node.kind != "Split" else [{}]
+            above = -sum(2 * bytes_of([operand(node)]) * share_of(window) for window in own)
         above += sum(costs[value] / len(value.uses) for value in {value for value, _ in windows} if value in costs)
         above += sum(_cut_cost(value, w, node) for value, w in windows if held.get(value) != w)
         below = sum(_cut_cost(value, window, None) for value, window in step.makes.items())

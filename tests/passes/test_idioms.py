@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.transformers.optimizer import optimize_model
 
 from onnxfold import Reason
-from oracle import keeps_promises, op_types, optimized, sketch
+from oracle import keeps_promises, op_types, optimized, reasons, sketch
 
 CONSTANTS = ", ".join(
     [
@@ -25,21 +25,26 @@ TARGETS = (
 )
 
 
-def projection(name, perm, scaled=False):
+def projection(name, perm, scaled=False, biased=True):
+    bias = f"Add(b{name}, {name}1)" if biased else f"Identity({name}1)"
     scale = f"{name}3 = Mul({name}2, half);" if scaled else ""
-    return f"""{name}1 = MatMul(x, w{name}); {name}2 = Add(b{name}, {name}1); {scale}
+    return f"""{name}1 = MatMul(x, w{name}); {name}2 = {bias}; {scale}
         {name}4 = Reshape({name}{2 + scaled}, split); {name} = Transpose<perm={perm}>({name}4)"""
 
 
 def block(scores, residual, scaled=False, end="y = LayerNormalization(sum, h, g)"):
-    heads = [projection("q", [0, 2, 1, 3], scaled), projection("k", [0, 2, 3, 1]), projection("v", [0, 2, 1, 3])]
+    heads = [
+        projection("q", [0, 2, 1, 3], scaled),
+        projection("k", [0, 2, 3, 1], biased=not scaled),
+        projection("v", [0, 2, 1, 3]),
+    ]
     return f"""{TARGETS}; {"; ".join(heads)}; qk = MatMul(q, k); {scores}; c1 = MatMul(p, v);
         c2 = Transpose<perm=[0,2,1,3]>(c1); c3 = Reshape(c2, joined); o1 = MatMul(c3, wo); o = Add(bo, o1);
         sum = Add({residual}); {end}"""
 
 
 def bert(**changes):
-    scores = "d = Mul(qk, half); masked = Add(d, m); p = Softmax<axis=3>(masked)"
+    scores = "d = Div(qk, half); masked = Add(d, m); p = Softmax<axis=3>(masked)"
     inputs = "int64[b,n] ids, int64[b,n] kinds, int64[b,n] mask"
     return sketch(inputs, CONSTANTS, f"{EMBEDDING}; {MASK}; {block(scores, 'o, x', **changes)}", opset=17)
 
@@ -61,11 +66,11 @@ def test_fusions_survive(make, family, count):
     result = keeps_promises(model, sizes=[1, 2], tolerance=1e-4)
     assert fusions(model, family) == fusions(result.model, family) == count
     assert "Concat" not in op_types(result.model)  # the glue inside it is gone
-    assert Reason.FUSION_PATTERN in {remark.reason for remark in result.report.remarks}
 
 
 def test_the_way_out_lets_the_nodes_go():
     held, free = (optimized(bart(), skip_passes=names) for names in ([], ["idioms"]))
+    assert reasons(held)["Mul"] == Reason.FUSION_PATTERN
     assert "--skip-passes idioms" in held.explain("q3")
     assert (op_types(held.model).count("Mul"), op_types(free.model).count("Mul")) == (1, 0)
 

@@ -241,6 +241,26 @@ CASES = {
         ("float[3,n] x", DENSE, "t = Transpose(x); y = Gemm(t, w, b)", "Gemm"),
         ("float[3,n] x", DENSE, "y1 = Transpose(x); y2 = Gemm(y1, w, b)", None),
     ],
+    "transposes_cancel": [
+        ("float[n,2,3] x", "float[2] c = ?", "a = Transpose<perm=[0,2,1]>(x); b = Mul(a, c); y = Transpose<perm=[0,2,1]>(b)", "Mul"),
+        ("float[n,2,3] x, float[n,2,3] z", "", "a = Transpose(x); b = Transpose(z); y = Concat<axis=0>(a, b)", "Concat Transpose"),
+        ("float[n,2,3] x", "", "a = Transpose(x); y = Neg(a)", None),
+        ("float[n,n] x, float[n,n] z, float[n,n] w", "", "a = Transpose(x); b = Sum(a, z, w); y = Transpose(b)", None),
+        ("float[n,2,3] x", "", "a = Transpose<perm=[0,2,1]>(x); y1 = Softmax(a); y2 = Transpose<perm=[0,2,1]>(y1); y3 = MatMul(a, x)", None),
+    ],
+    "transpose_into_weights": [
+        ("float[n,2] x", "int8[3,2] w = {1,2,3,4,5,6}, float[3] s = ?", "d = DequantizeLinear<axis=0>(w, s); t = Transpose(d); y = MatMul(x, t)", "DequantizeLinear MatMul"),
+        ("float[n,2] x, int8[3,2] w", "float s = {0.5}", "d = DequantizeLinear(w, s); t = Transpose(d); y = MatMul(x, t)", None),
+    ],
+    "requantized_weight": [
+        ("float[3] x", "uint8[3] w = {0,7,255}, float s = {0.1}", "d = DequantizeLinear(w, s); q = QuantizeLinear(d, s); e = DequantizeLinear(q, s); y = Add(x, e)", "DequantizeLinear Add"),
+        ("float[3] x", "uint8[3] w = {0,7,255}, float s = {0.1}, float t = {0.3}", "d = DequantizeLinear(w, s); q = QuantizeLinear(d, t); e = DequantizeLinear(q, t); y = Add(x, e)", None),
+        ("float[3] x", "uint8[3] w = {0,7,255}, float s = {1e38}", "d = DequantizeLinear(w, s); y = QuantizeLinear(d, s)", None),
+    ],
+    "reduce_keeps_axes": [
+        ("int32[n,3] x", INTS, "a = ReduceSum<keepdims=0>(x, i1); y = Unsqueeze(a, i1)", "ReduceSum"),
+        ("int32[n,3] x", INTS, "a = ReduceSum<keepdims=0>(x, i1); y = Unsqueeze(a, i0)", None),
+    ],
     "sources": [
         ("float[n,m,4] x", INTS, f"{N}; y = Concat<axis=0>(m, n)", "Shape Gather"),
         ("float[n,m] x", INTS, f"{N}; p = Add(n, m); y = Concat<axis=0>(p, n)", "Shape Shape Add Concat"),

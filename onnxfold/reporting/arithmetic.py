@@ -1,0 +1,51 @@
+"""The estimated arithmetic of one run of the model, before and after."""
+
+from dataclasses import dataclass
+
+from folding.descriptions.work import work_of
+from folding.graph.annotations import InputAxis
+from folding.graph.ir import UNSWEPT, Graph, Node
+from folding.shapes.dims import NOMINAL_SIZE, Expr, nominal
+from passes.run import Run
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Multiply-adds and element operations. Constants and shape values count as free, and a call as one cheap op."""
+
+    before: int
+    after: int
+    sizes: dict[str, int]  # that were assumed for the dynamic axes of the inputs
+
+    @property
+    def assumption(self) -> str:
+        return f"dynamic axes at {NOMINAL_SIZE}" if self.sizes else ""
+
+
+def estimate_arithmetic(run: Run) -> Arithmetic:
+    """Nodes that are gone still have their facts, so nothing has to be counted before a report is asked for."""
+    graph = run.module.graph
+    left = list(graph.walk())
+    gone = {node: None for node, _ in run.changes if not node.alive and node.graph.root is graph}
+    before = sum(_arithmetic(node) for node in (*left, *gone) if node.proto)
+    atoms = (size.atom for value in graph.inputs for size in value.fact.shape or () if isinstance(size, Expr))
+    axes = (atom.origin for atom in atoms if atom and isinstance(atom.origin, InputAxis))
+    sizes = {axis.name or f"{axis.input}[{axis.axis}]": NOMINAL_SIZE for axis in axes}
+    return Arithmetic(before, sum(map(_arithmetic, left)), sizes)
+
+
+def _arithmetic(node: Node) -> int:
+    if node.subgraphs or any(value and value.fact is UNSWEPT for value in node.outputs):  # the second never ran
+        return 0
+    return work_of(node)[0] * _runs(node.graph)
+
+
+def _runs(graph: Graph) -> int:
+    """How often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
+    owner = graph.owner
+    if owner is None:
+        return 1
+    first = owner.inputs[0].fact if owner.kind == "Loop" and owner.inputs and owner.inputs[0] else None
+    trips = first and (first.symbols or first.integers())
+    is_counted = trips and 0 <= nominal(trips[0]) < 2**31  # a while loop is given the largest count
+    return _runs(owner.graph) * (nominal(trips[0]) if trips and is_counted else 1)

@@ -1,0 +1,125 @@
+"""What the driver promises to every rule."""
+
+import pytest
+
+import onnxfold
+from folding import limits
+from folding.descriptions.arguments import operand
+from folding.errors import Declined, NotChanged
+from onnxfold import Reason, Status
+from oracle import keeps_promises, op_types, optimized, parse, reasons, sketch
+from passes.engine.rule import rule
+
+
+@pytest.fixture
+def with_rules(monkeypatch):
+    return lambda *rules: monkeypatch.setattr("passes.pipeline.RULES", rules)
+
+
+@pytest.mark.parametrize(
+    ("answer", "remark"),
+    [
+        (None, None),
+        (NotChanged(Reason.BAD_AXIS, "no"), None),
+        (Declined(Reason.INEXACT, "no"), Reason.INEXACT),
+        (ZeroDivisionError(), Reason.INTERNAL_ERROR),
+    ],
+)
+def test_a_rule_that_emits_and_declines_leaves_nothing(answer, remark, with_rules):
+    seen = []
+
+    @rule("algebra", "Neg")
+    def hesitant(node, proposal):
+        wider = proposal.emit("Concat", operand(node), operand(node), axis=1)
+        folded = proposal.emit("Add", proposal.integers([1]), proposal.integers([2]))
+        seen.append((wider.fact.shape[1], folded.fact.integers(), folded.producer))
+        proposal.replace(node.outputs[0], wider)
+        if answer:
+            raise answer
+
+    with_rules(hesitant)
+    model = sketch("float[n,2] x", "", "y = Neg(x)")
+    result = onnxfold.optimize(model)
+    assert (result.status, result.model, seen) == (Status.NOT_CHANGED, model, [(4, [3], None)])
+    assert reasons(result).get("Neg") == remark
+
+
+def test_rules_that_undo_each_other_end_at_the_cheaper_form(with_rules):
+    @rule("algebra", "Abs")
+    def spell_out(node, proposal):
+        return proposal.emit("Max", operand(node), proposal.emit("Neg", operand(node)))
+
+    @rule("algebra", "Max")
+    def join(node, proposal):
+        return proposal.emit("Abs", operand(node))
+
+    @rule("algebra", "Add")
+    def swap(node, proposal):
+        return proposal.emit("Add", *node.inputs[::-1])
+
+    with_rules(spell_out, join, swap)
+    model = sketch("float[n] x", "", "a = Neg(x); b = Max(x, a); y = Add(b, x)")
+    assert op_types(keeps_promises(model).model) == ["Abs", "Add"]
+
+
+def chain_of_uncovered_constants(links):
+    body = "".join(f"a{i} = And(c, f{i}); f{i + 1} = Identity(a{i});" for i in range(links))
+    return sketch("bool[1] c", "bool[1] f0 = {0}", f"{body} y = Xor(c, f{links})")
+
+
+def test_a_new_constant_goes_on_to_its_readers_at_once(monkeypatch):
+    monkeypatch.setattr(limits, "ROUNDS", 3)
+    result = keeps_promises(chain_of_uncovered_constants(100))
+    assert op_types(result.model) == ["Xor"] and Reason.TOO_MUCH_WORK not in reasons(result).values()
+
+
+def test_a_limit_that_ends_the_run_is_reported(monkeypatch):
+    monkeypatch.setattr(limits, "ROUNDS", 1)
+    result = optimized(sketch("bool[1] c", "bool[1] f = {0}", "a = And(c, f); b = Not(a); y = Xor(c, b)"))
+    assert reasons(result) == {"graph": Reason.TOO_MUCH_WORK, "Not": Reason.TOO_MUCH_WORK}
+
+
+def test_rewrites_that_gain_nothing_do_not_spend_the_allowance():
+    """Each Slice could read one input of the Concat with new bounds, and each Reshape could repeat the long name."""
+    bounds = ", ".join(f"int32[1] k{i} = {{{400 + i}}}" for i in range(202))
+    slices = "; ".join(f"y{i} = Slice(c, k{i}, k{i + 2})" for i in range(200))
+    targets = ", ".join(f"int64[2] t{i} = {{{i + 2}, -1}}" for i in range(200))
+    reshapes, name = "; ".join(f"y{i} = Reshape(f, t{i})" for i in range(200)), "n" * 200
+    for model in (
+        sketch("float[400] x", bounds, f"c = Concat<axis=0>(x, x); {slices}"),
+        sketch(f"float[1,0,2] {name}", targets, f"f = Flatten({name}); {reshapes}"),
+    ):
+        assert keeps_promises(model).model.ByteSize() <= model.ByteSize() + 256
+
+
+def test_no_op_is_emitted_for_a_dtype_that_runtimes_lack():
+    strings = parse("""g (string[2,n] x) => (string[n] y) <int64 k = {-1}> {
+        s = SplitToSequence<keepdims=0>(x)  y = SequenceAt(s, k) }""")
+    assert "Gather" not in op_types(optimized(strings).model)
+    twins = """g (float[4] x) => (int4[4] p, int4[4] q) <float s = {0.5}> {
+        p = QuantizeLinear<output_dtype=22>(x, s)  q = QuantizeLinear<output_dtype=22>(x, s) }"""
+    assert op_types(optimized(parse(twins, opset=21)).model) == ["QuantizeLinear"] * 2
+
+
+@pytest.mark.parametrize("body", ["a = Not(c); y = Where(a, x, z)", "y = Where(yes, x, z)"])
+def test_exact_leaves_a_where_that_could_change_the_sign_of_a_zero(body):
+    model = sketch("bool[n] c, float[n] x, float[n] z", "bool yes = {1}", body)
+    assert reasons(optimized(model, exact=True)) == {"Where": Reason.INEXACT}
+    assert optimized(model).status == Status.SUCCESS
+
+
+def test_only_the_edits_that_inference_rejects_are_given_up():
+    """An If of opset 10 whose branches differ in shape loads only as long as onnxruntime cannot see that."""
+    model = parse(
+        """g (float[4] x, bool c) => (float[?] y, float[4] z) <int64[1] a = {1}, int64[1] b = {0}, float k = {2}> {
+            e = Add(a, a)
+            y = If(c) <then_branch = t () => (float[?] p) { p = Slice(x, b, e) },
+                       else_branch = f () => (float[?] q) { q = Neg(x) }>
+            kk = Mul(k, k)
+            z = Mul(x, kk)
+        }""",
+        opset=10,
+    )
+    result = keeps_promises(model)
+    assert op_types(result.model) == ["Add", "If", "Slice", "Neg", "Mul"]
+    assert reasons(result)["Add"] == Reason.RUNTIMES_DISAGREE

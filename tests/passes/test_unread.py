@@ -1,0 +1,73 @@
+"""Where a Slice moves to, where it stops, and what the user is told."""
+
+import pytest
+
+from oracle import keeps_promises, op_types, optimized, sketch
+
+INTS = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64 first = {0}, int64 last = {-1}"
+LAYER = f"{INTS}, float[4,4] w = ?, float[4] b = ?, float[4,300] head = ?"
+TOKENS = "float[n,m,4] x"
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("a = MatMul(x, w); r = Add(a, x); y = Gather<axis=1>(r, first)", "Gather MatMul Add Squeeze"),
+        ("u = ReduceMean(x, i2); d = Sub(x, u); v = ReduceL2(d, i2); r = Div(d, v); y = Slice(r, i0, i1, i1)", "Slice ReduceMean Sub ReduceL2 Div"),
+        ("s = Softmax<axis=1>(x); a = MatMul(s, w); y = Gather<axis=1>(a, last)", "Softmax Gather MatMul Squeeze"),
+        ("a = MatMul(x, head); y = Slice(a, i1, i2, i2)", "MatMul"),
+        ("a = MatMul(x, head); p, y, q = Split<axis=2, num_outputs=3>(a)", "MatMul"),
+        ("a = MatMul(x, w); y1 = Slice(a, i0, i1, i1); y2 = Neg(a)", "MatMul Slice Neg"),
+        ("r = RandomUniformLike<seed=1.0>(x); y = Slice(r, i0, i1, i1)", "RandomUniformLike Slice"),
+    ],
+)  # fmt: skip
+def test_where_it_ends(body, left):
+    model = sketch(TOKENS, LAYER, body)
+    assert op_types(keeps_promises(model).model) == left.split()
+
+
+def test_a_reader_of_the_shape_does_not_hold_it_back():
+    model = sketch(TOKENS, LAYER, "a = MatMul(x, head); y1 = Shape(a); y2 = Gather<axis=1>(a, last)")
+    ops = op_types(keeps_promises(model).model)
+    assert ops[-1] == "Squeeze" and "Shape" in ops
+
+
+def test_unread_weights_go_unless_they_are_shared():
+    body = "a = MatMul(x, head); y = Gather<axis=2>(a, classes)"
+    constants = f"{LAYER}, int64[2] classes = {{290, 3}}"
+    alone = keeps_promises(sketch(TOKENS, constants, body))
+    assert [list(tensor.dims) for tensor in alone.model.graph.initializer] == [[4, 2]]
+    shared = keeps_promises(sketch(TOKENS, constants, f"{body}; z = Neg(x); y2 = MatMul(z, head)"))
+    assert [4, 300] in [list(tensor.dims) for tensor in shared.model.graph.initializer]
+
+
+def test_it_passes_a_layer_that_merges_the_axes():
+    body = "f = Flatten<axis=2>(x); g = Gemm(f, w, b); s = Shape(x); r = Reshape<allowzero=1>(g, s); y = Gather<axis=1>(r, last)"
+    assert op_types(keeps_promises(sketch(TOKENS, LAYER, body)).model)[:1] == ["Gather"]
+
+
+def test_exact_moves_it_only_through_what_is_rounded_once():
+    model = sketch(TOKENS, LAYER, "a = MatMul(x, w); r = Add(a, b); y = Slice(r, i0, i1, i1)")
+    result = keeps_promises(model, exact=True)
+    assert op_types(result.model) == ["MatMul", "Slice", "Add"]
+    assert 'cannot move above MatMul "a"' in result.explain()
+
+
+def test_a_quantized_layer_stays_between_its_quantization_nodes():
+    constants = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, float s = {0.1}, float[2,2,1] w = ?"
+    body = "d = DequantizeLinear(x, s); c = Conv(d, w); q = QuantizeLinear(c, s); e = DequantizeLinear(q, s); y = Slice(e, i0, i1, i2)"
+    ops = op_types(keeps_promises(sketch("uint8[n,2,9] x", constants, body)).model)
+    assert ops == ["DequantizeLinear", "Conv", "QuantizeLinear", "Slice", "DequantizeLinear"]
+
+
+def test_the_gain_and_the_stop_are_reported():
+    result = optimized(
+        sketch(TOKENS, LAYER, "s = Softmax<axis=1>(x); a = MatMul(s, head); y = Gather<axis=1>(a, last)")
+    )
+    softmax, token = 64 * 64 * 4, 64 * 4 * 300
+    assert result.report.to_dict()["arithmetic"] == {
+        "before": softmax + 64 * token,
+        "after": softmax + token,
+        "sizes": {"n": 64, "m": 64},
+    }
+    assert 'cannot move above Softmax "s": axis 1 does not pass through it' in result.explain()
