@@ -32,8 +32,7 @@ def operators():
 
 def rules():
     yield from ("| Pass | Rule | Rewrite | Exact |", "|---|---|---|---|")
-    order = ["shapes", "movement", "algebra", "weights", "lower"]
-    for rule in sorted(RULES, key=lambda rule: (order.index(rule.family), rule.name)):
+    for rule in sorted(RULES, key=lambda rule: (rule.family, rule.name)):
         pattern = rule.function.__doc__.splitlines()[0].replace("->", "→").replace("*", "\\*")
         yield f"| `{rule.family}` | `{rule.name}` | {pattern} | {'yes' if rule.exact else 'no'} |"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnx import FunctionProto, SparseTensorProto
 
 from folding.analysis.loops import Scan, loop_of
-from folding.errors import NotChanged, Reason
+from folding.errors import NotChanged, Reason, Stopped
 from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
 from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts, label_of
 from folding.shapes.dims import Atom, Dim, Expr, Shape, independent_atoms
@@ -51,7 +51,8 @@ def own_refusal(node: Node) -> NotChanged | None:
     refusal = node.frozen or node.refusal
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
-    refusal = refusal or node.remark
+    if refusal is None and not isinstance(node.remark, Stopped):
+        refusal = node.remark
     if refusal and refusal.reason == Reason.GROWTH and _is_tied(node):
         return NotChanged(Reason.GROWTH, refusal.detail + _TIED)
     if refusal is None and all(value.fact.constant for value in node.reads()):

@@ -67,7 +67,7 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
     bits = causes.of_node[node]
     ways = [cause.way_out for cause in causes.listed(bits)] if not bits & causes.run_time else [""]
     advice = " ".join(dict.fromkeys(ways)) if all(ways) else ""
-    if refusal := own_refusal(node):
+    if refusal := own_refusal(node) or _stop_of(node, causes):
         return refusal.reason, refusal.detail, advice
     formal = node.operation.signature.inputs if node.operation.signature and not node.subgraphs else ()
     needs: list[str] = []
@@ -84,6 +84,12 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
     return reason, f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}", advice
 
 
+def _stop_of(node: Node, causes: Causes) -> Stopped | None:
+    """Why a Slice of data does not move up. For any other Slice it matters more why it does not fold."""
+    works_on_data = causes.of_values(node.inputs[:1]) & causes.run_time
+    return node.remark if works_on_data and isinstance(node.remark, Stopped) else None
+
+
 def _joined(causes: Iterable[Cause]) -> str:
     first = [str(cause) for cause, _ in zip(causes, range(4))]
     return " and ".join(first[:3]) + " and more" * (len(first) > 3)
@@ -95,7 +101,7 @@ def explain_model(causes: Causes) -> str:
     lines = []
     if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
         lines += [printable(f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}."), ""]
-    stopped = [node for node in causes.of_node if isinstance(node.remark, Stopped)]
+    stopped = [node for node in causes.of_node if _stop_of(node, causes)]
     for node in sorted(stopped, key=lambda node: -elements_of(operand(node).fact))[:_MOST_STOPS]:
         lines.append(printable(f'{node.operation.op_type} "{label_of(node)}" reads only a part, but {node.remark}.'))
     lines += [""] if stopped else []
