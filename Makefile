@@ -18,8 +18,8 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
-wheel: $(VENV)/.dev
-	.ci/wheel $(PYTHON) $(BIN)/mypy
+wheel:
+	PYTHON=$(PYTHON) .ci/wheel
 
 docs: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m manual
