@@ -36,6 +36,7 @@ class KernelSettings(NamedTuple):
     result_bytes: int = limits.RESULT_BYTES
     rank: int | None = None  # the device that sharded operators are specialised for
     budget: Budget | None = None  # None while a result that has been paid for is computed again
+    whole: bool = True  # False while only a part of the result is computed
 
 
 class Poisoned(NamedTuple):

@@ -12,6 +12,7 @@ from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array
 from folding.errors import NotChanged, Reason, refusal_from, require
 from folding.kernels.checks import SETTINGS, Budget, KernelSettings, Poisoned, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
+from folding.kernels.rounding import is_half
 from folding.ops.operations import Operation
 from folding.storage.cached import CachedTensor, RecentResults
 from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor, Tensor
@@ -71,10 +72,13 @@ class Evaluator:
             views = rearranged(operation, again, [item for item in inputs if not isinstance(item, list)])
             return [self._settled(view, WEIGHT_BYTES) for view in views]
         is_large = weights >= _LARGE or (operation.kind in _PRODUCTS and sum(t.nbytes for t in tensors) >= WEIGHT_BYTES)
-        if is_large and (
-            result := self._streamed(operation, kernel, _without_gaps(call, inputs), again, tensors, limit)
-        ):
-            return [result]
+        if is_large:
+            first, later = (
+                _without_gaps(_bound(operation, kernel, dtypes, settings._replace(whole=False, budget=budget)), inputs)
+                for budget in (self.budget, None)
+            )
+            if result := self._streamed(operation, kernel, first, later, tensors, limit):
+                return [result]
         return self._whole(call, again, inputs, tensors)
 
     def _streamed(
@@ -102,7 +106,9 @@ class Evaluator:
                 self.budget.spend(result.work - sum(tensor.work for tensor in tensors))
         except Undefined:
             return None
-        return settled
+        # No part can tell that all of a 16-bit result has vanished, so zeros are left to the whole kernel.
+        vanished = operation.kind != "Concat" and is_half(NUMPY[result.dtype]) and _is_zero(settled)
+        return None if vanished else settled
 
     def _settled(self, tensor: Tensor, lazy_from: int) -> Tensor:
         """A tensor that is computed when it is read, or its values if it is small or ends a long chain."""
@@ -145,6 +151,11 @@ class Evaluator:
             limit = limits.HELD_RESULTS * max(self.settings.result_bytes, nbytes)
             require(self._held + nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
             self._held += nbytes
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    corner = tensor.part((slice(0, 1),) * len(tensor.shape))
+    return not corner.any() and not any(block.any() for block in tensor.blocks())
 
 
 def _is_large(result: Array | Poisoned) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from folding.dtypes import Array, DType, is_float
 from folding.errors import Reason, require
-from folding.kernels.checks import inexact
+from folding.kernels.checks import SETTINGS, inexact
 
 
 def wide(array: Array) -> Array:
@@ -24,12 +24,13 @@ def rounded(result: Array, dtype: DType) -> Array:
     result = np.asarray(result)
     narrow = result.astype(dtype)
     if is_half(dtype):
-        back = wide(narrow)
-        overflows = (np.isinf(back) & np.isfinite(result)).any()
+        settings = SETTINGS.get()
+        infinite = np.isinf(narrow)
+        overflows = infinite.any() and np.isfinite(result[infinite]).any()
         require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", dtype)
-        vanishes = result.any() and not back.any()
+        vanishes = settings.whole and result.any() and not wide(narrow).any()
         require(not vanishes, Reason.RUNTIMES_DISAGREE, "it vanishes in {}, but not in runtimes that widen it", dtype)
-        if not np.array_equal(back, result, equal_nan=True):
+        if settings.exact and not np.array_equal(wide(narrow), result, equal_nan=True):
             inexact(f"a {dtype} result")
     return narrow
 

@@ -158,7 +158,7 @@ REFUSED = [
     ("Resize", [FOUR, None, f4([1.2])], {}, DISAGREE),
     ("Resize", [i4([1, 2]), None, f4([2])], {"mode": "linear"}, UNDEFINED),
     ("Resize", [FOUR, None, f4([2**30])], {}, Reason.TOO_LARGE),
-    ("Conv", [np.ones((1, 1, 400, 400), "f4"), np.ones((1, 1, 200, 200), "f4")], {}, Reason.TOO_MUCH_WORK),
+    ("Conv", [np.ones((1, 1, 600, 600), "f4"), np.ones((1, 1, 200, 200), "f4")], {}, Reason.TOO_MUCH_WORK),
     ("MaxPool", [f4([[[1]]])], {"kernel_shape": [2**40], "pads": [2**40, 2**40]}, Reason.TOO_LARGE),
     ("Einsum", [np.ones((300, 300), "f4")] * 2, {"equation": "ab,cd->"}, Reason.TOO_MUCH_WORK),
     ("GridSample", [np.ones((1, 64, 2, 2), "f4"), np.zeros((1, 64, 64, 2), "f4")], {"opset": 20}, Reason.TOO_MUCH_WORK),

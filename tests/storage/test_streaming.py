@@ -16,7 +16,7 @@ from folding.storage.reading import read_model
 from folding.storage.rearranged import JoinedTensor, ReshapedTensor, SlicedTensor
 from folding.storage.tensors import ArrayTensor, StreamedTensor
 from onnxfold import OnnxFoldError, Reason
-from oracle import assert_same, op_types, optimized, parse, reasons, run
+from oracle import assert_same, folded, one_node, op_types, optimized, parse, reasons, run
 
 SHAPES = {"w": (512, 384), "v": (512, 384), "a": (512, 8), "b": (8, 384), "c": (384,), "e": (4, 128, 8)}
 CONSTANTS = """int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] back = {-2}, int64[1] last = {-1}, int64[1] far = {-9999},
@@ -84,6 +84,18 @@ def test_results_of_weights_are_never_whole_in_memory(body, opset, monkeypatch, 
 )
 def test_a_refusal_comes_before_the_save(body, reason):
     assert reason in reasons(optimized(on_weights(body), max_growth=1 << 22)).values()
+
+
+@pytest.mark.parametrize("largest", [1, 1e-5])
+def test_half_weights_vanish_only_if_all_their_parts_do(largest, monkeypatch):
+    monkeypatch.setattr(tensors, "BLOCK_BYTES", 50_000)
+    weights = np.full((512, 384), 1e-5, "f2")
+    weights[300] = largest
+    answer = folded(one_node("Mul", [weights, np.float16(1e-4)]))
+    if largest == 1:
+        assert_same(answer, [weights * np.float16(1e-4)])
+    else:
+        assert answer == Reason.RUNTIMES_DISAGREE
 
 
 def test_any_part_is_that_of_the_whole(monkeypatch, tmp_path):
