@@ -23,8 +23,8 @@ def _cell(row: Row, key: str, show: Callable[[Any], str]) -> str:
 
 
 def table(results: Results) -> str:
-    head = "Model | Tool | Time | To onnxfold | Peak memory | Nodes | Size | Same outputs | Session start | Latency"
-    lines = [f"| {head} |", "|---|---|---:|---:|---:|---:|---:|---|---:|---:|"]
+    head = "Model | Tool | Time | To onnxfold | Peak memory | Nodes | Size | Same outputs | Latency"
+    lines = [f"| {head} |", "|---|---|---:|---:|---:|---:|---:|---|---:|"]
     for model, rows in results.items():
         for tool, row in rows.items():
             ours = rows["onnxfold"].get("seconds")
@@ -37,8 +37,7 @@ def table(results: Results) -> str:
                 _cell(row, "nodes", "{:,}".format),
                 _cell(row, "bytes", lambda size: f"{size / 1e6:,.1f} MB"),
                 _cell(row, "correct", str),
-                _cell(row, "session_s", "{:.2f} s".format),
-                _cell(row, "latency_s", lambda seconds: f"{seconds * 1000:,.1f} ms"),
+                _cell(row, "latency", "{:.2f}".format),
             ]
             lines.append(f"| {' | '.join(cells)} |")
     lines.append("")
@@ -46,7 +45,8 @@ def table(results: Results) -> str:
         ratios = [
             min(times) / rows["onnxfold"]["seconds"]
             for rows in results.values()
-            if "seconds" in rows["onnxfold"] and (times := [rows[t]["seconds"] for t in tools if "seconds" in rows[t]])
+            if "seconds" in rows["onnxfold"]
+            and (times := [rows[t]["seconds"] for t in tools if "seconds" in rows.get(t, ())])
         ]
         if ratios:
             mean = f"{geometric_mean(ratios):.1f} times as long as onnxfold"

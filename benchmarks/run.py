@@ -21,7 +21,8 @@ from typing import Any
 HERE = Path(__file__).parent
 TOOLS = ("copy", "onnxfold", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
 EXACT = ("kokoro",)  # it amplifies any change in rounding
-_REPEATED_BELOW = 15  # seconds; a slower run is made once
+_REPEATED_BELOW = 3  # seconds; a slower run is made once
+_LARGE = 10**9  # bytes; the peers and onnxruntime need several times a model's size in memory
 
 
 def command_for(tool: str, source: Path, target: Path) -> list[str | Path]:
@@ -53,7 +54,7 @@ def timed(command: list[str | Path], limit: float) -> tuple[int, float, float, s
         return status, seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output.read()
 
 
-def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
+def measure(tool: str, source: Path, runs: int, limit: float, loads: bool) -> dict[str, Any]:
     samples: list[tuple[float, float]] = []
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, "result.onnx")
@@ -66,7 +67,7 @@ def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
             samples.append((seconds, peak))
         row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
         python = ["env", f"PYTHONPATH={HERE.parent}", sys.executable, "-P"]  # examine.py imports from the checkout
-        examined = timed([*python, HERE / "examine.py", source, target], 2 * limit)  # it loads two models
+        examined = timed([*python, HERE / "examine.py", source, target, *([] if loads else ["--no-run"])], limit)
         for line in examined[3].splitlines():
             row |= json.loads(line)
     return row
@@ -75,9 +76,10 @@ def measure(tool: str, source: Path, runs: int, limit: float) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="of .onnx files; inputs may lie beside each, as NAME.npz")
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--limit", type=float, default=90, help="seconds for one process")
-    parser.add_argument("--memory", type=float, default=12, help="gigabytes that one process may allocate")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=40, help="seconds for one process")
+    parser.add_argument("--memory", type=float, default=4, help="gigabytes that one process may allocate")
+    parser.add_argument("--large", action="store_true", help="run the peers and onnxruntime on models over 1 GB too")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
     args = parser.parse_args()
     folder = args.folder or Path("build/models")
@@ -91,8 +93,9 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, dict[str, dict[str, Any]]] = {}
     for source in sources:
-        for tool in TOOLS:
-            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit)
+        loads = args.large or sum(file.stat().st_size for file in folder.glob(f"{source.name}*")) < _LARGE
+        for tool in TOOLS if loads else TOOLS[:2]:
+            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit, loads)
             print(source.stem, tool, json.dumps(row), flush=True)
         (args.out / "results.json").write_text(json.dumps(results, indent=1))
     subprocess.run([sys.executable, "-P", HERE / "render.py", args.out], check=True)

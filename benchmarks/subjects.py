@@ -1,23 +1,24 @@
-"""The default models: published ones, and generated ones that are large in bytes or in nodes.
+"""The default models: published ones, exported ones, and generated ones that are large in bytes or in nodes.
 
 `python subjects.py FOLDER` puts those that are missing there.
 """
 
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper, numpy_helper
 
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
+EXPORTED = ("classifier", "next_token", "boxes", "adapters")  # see exports.py
 
 
 def _stack(width: int, blocks: int) -> ModelProto:
@@ -59,19 +60,24 @@ def _heavy(path: Path, blocks: int, external: bool) -> None:
         d# = MatMul(c#, wide#)  e# = MatMul(d#, narrow#)  h#+ = Tanh(e#)"""
     width = 2048
     model, rng = _stack(width, blocks), np.random.default_rng(0)
-    graph = model.graph
+    data = path.with_name(f"{path.name}.data")
+    data.unlink(missing_ok=True)
     for index in range(blocks):
         for name, rows in (("both", 2 * width), ("wide", width), ("narrow", width)):
             weight = rng.standard_normal((rows, width), np.float32) / np.float32(width**0.5)
-            graph.initializer.append(numpy_helper.from_array(weight, f"{name}{index}"))
-        _add(graph, block, index)
-    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
+            tensor = numpy_helper.from_array(weight, f"{name}{index}")
+            if external:  # one at a time, so that the model is never in memory
+                external_data_helper.set_external_data(tensor, data.name)
+                external_data_helper.save_external_data(tensor, str(path.parent))
+                tensor.ClearField("raw_data")
+            model.graph.initializer.append(tensor)
+        _add(model.graph, block, index)
+    onnx.save(model, path)
 
 
 GENERATED: dict[str, Callable[[Path], None]] = {
     "long_20k": lambda path: _long(path, 20_000),
-    "long_200k": lambda path: _long(path, 200_000),
-    "heavy_600mb": lambda path: _heavy(path, 9, external=False),
+    "heavy_270mb": lambda path: _heavy(path, 4, external=False),
     "heavy_3gb": lambda path: _heavy(path, 45, external=True),
 }
 
@@ -80,12 +86,14 @@ def fetch(folder: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (*PUBLISHED, *GENERATED):
+    for name in (*PUBLISHED, *EXPORTED, *GENERATED):
         path = folder / f"{name}.onnx"
         if path.exists():
             continue
         if name in PUBLISHED:
             shutil.copyfile(hf_hub_download(*PUBLISHED[name]), path)
+        elif name in EXPORTED:
+            subprocess.run([sys.executable, "-P", Path(__file__).with_name("exports.py"), name, path], check=True)
         else:
             GENERATED[name](path)
     # Piper draws noise, unless the scales say not to; only then can its outputs be compared.
