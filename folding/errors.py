@@ -48,6 +48,8 @@ class Reason(StrEnum):
     NOT_STORABLE = "not_storable"
     NEEDS_RANK = "needs_rank"
     PARTIAL_SUM = "partial_sum"
+    PRECISION = "precision"
+    UNEVEN_SCALE = "uneven_scale"
     INTERNAL_ERROR = "internal_error"
     FUSION_PATTERN = "fusion_pattern"
 

@@ -23,4 +23,5 @@ UNROLLED_NODES = 100_000  # that one loop may be unrolled into
 SHAPE_VALUE_ELEMENTS = 64  # of a tensor whose elements are tracked symbolically
 EXPRESSION_SIZE = 24  # factors and terms of one symbolic dim; a larger one is a fresh unknown
 SEQUENCE_ITEMS = 4096  # of a sequence whose items are tracked
+PICKED_CHANNELS = 65536  # of a reordering that goes into weights
 AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this

@@ -48,6 +48,7 @@ PASSES = (
 FOLDING_PASSES = ("prune", "branches", "share", "fold")
 REWRITING_PASSES: dict[str, tuple[str, ...]] = {
     **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "rules")},
+    "scale_limit": (),  # keeps uneven scales out of matrices
     "merge": ("repeat", "no_op"),
     **{rule.family: tuple(other.name for other in RULES if other.family == rule.family) for rule in RULES},
 }

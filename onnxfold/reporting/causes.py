@@ -27,6 +27,7 @@ _WAYS_OUT = {
     Reason.NEEDS_RANK: "--rank R",
     Reason.INEXACT: "a run without --exact",
     Reason.FUSION_PATTERN: "--skip-passes idioms",
+    Reason.UNEVEN_SCALE: "--skip-passes scale_limit",
     Reason.EXCLUDED: "a run that does not exclude it",
 }
 

@@ -55,6 +55,8 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
         offer = quote(proposal)
         if not accepts(proposal, offer, rule.lowers):
             return None
+        for check in proposal.conditions:
+            check()
     except Declined as refusal:
         root.remark = refusal_from(refusal)
         return None
@@ -113,6 +115,8 @@ def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
         else:
             editor.forward(old, new, lambda name, value: True)  # the quote holds the names
             moved[old] = new
+    for node, other in proposal.credits.items():
+        run.credit(node, other)
     run.collect(name)
     if root.alive:
         run.changes.append(Change(root, name))

@@ -1,6 +1,6 @@
 """A replacement that is built beside the graph. Nothing in the graph knows of it until the driver applies it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Proposal:
         self.nodes: dict[Node, None] = {}  # the new ones, in order
         self.constants: dict[Fact, Value] = {}  # that the new nodes may read
         self.replacements: dict[Value, Value] = {}  # for values of the graph
+        self.conditions: list[Callable[[], None]] = []  # checks that are costly or leave a remark, made if it pays
+        self.credits: dict[Node, str] = {}  # for nodes that it removes on behalf of another rule
         self._scanned = set() if scanned is None else scanned
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace

@@ -3,11 +3,13 @@
 from passes.engine.rule import Rule
 from passes.rules import (
     algebra,
+    branches,
     defaults,
     gemm,
     layout,
     lowering,
     quantized,
+    padding,
     scatters,
     sequences,
     slices,
@@ -30,6 +32,8 @@ _ORDER = (
     sequences,
     quantized,
     transposes,
+    padding,
+    branches,
     gemm,
     weights,
 )

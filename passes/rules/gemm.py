@@ -1,6 +1,5 @@
 """Rules that make a Gemm, or give one more to do. A runtime may then add in another order, so they are not exact."""
 
-from folding.analysis.numbering import QUANTIZERS
 from folding.descriptions.arguments import (
     RESHAPES,
     operand,
@@ -8,28 +7,30 @@ from folding.descriptions.arguments import (
     result,
     shape_of,
 )
+from folding.descriptions.layers import is_quantized
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import product
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.rules.layout import reshaped
-from passes.rules.weights import with_constant
 
 
-def _is_quantized(value: Value) -> bool:
-    return value.producer is not None and value.producer.kind in QUANTIZERS
+def _with_constant(add: Node) -> tuple[Value, Value] | None:
+    """The run-time operand and the constant one."""
+    a, b = operand(add), operand(add, 1)
+    return (a, b) if b.fact.tensor else (b, a) if a.fact.tensor else None
 
 
 @rule("weights", "Add", exact=False)
 def matmul_add_to_gemm(node: Node, proposal: Proposal) -> Value | None:
     """MatMul(a, b) + constant -> Gemm(a, b, constant), for matrices"""
-    pair = with_constant(node)
+    pair = _with_constant(node)
     inner = pair and proposal.sole_source(pair[0], "MatMul")
     if not pair or not inner:
         return None
     factors = [operand(inner), operand(inner, 1)]
-    if any(len(f.fact.shape or ()) != 2 or _is_quantized(f) for f in factors):
+    if any(len(f.fact.shape or ()) != 2 or is_quantized(f) for f in factors):
         return None
     # Gemm only stretches C. An axis of the product that may be 1 could itself be stretched by the Add.
     sizes, own = required(pair[0].fact.shape), required(pair[1].fact.shape)
@@ -47,11 +48,11 @@ def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
     inner = proposal.source(batched, *RESHAPES)
     data = operand(inner) if inner else batched
     # A lone MatMul would only trade its Add for a Reshape, and be the rarer form for it.
-    if len(matmuls) < len(batched.uses) or _is_quantized(data) or not (inner or len(matmuls) > 1):
+    if len(matmuls) < len(batched.uses) or is_quantized(data) or not (inner or len(matmuls) > 1):
         return False
     for matmul in matmuls:
         weights, add = required(operand(matmul, 1).tensor), required(proposal.sole_reader(result(matmul), "Add"))
-        bias, last = required(with_constant(add))[1], required(proposal.sole_reader(result(add), *RESHAPES))
+        bias, last = required(_with_constant(add))[1], required(proposal.sole_reader(result(add), *RESHAPES))
         if len(weights.shape) != 2 or bias.fact.shape != weights.shape[1:]:
             return False
         matrix = required(reshaped(proposal, data, (product(shape[:-1]), shape[-1])))

@@ -1,217 +1,210 @@
-"""Rules that absorb constants into the weights beside them. They change rounding, so `exact` turns them off."""
+"""Linear layers in a row become one. That changes rounding, so `exact` turns these rules off."""
 
-from math import prod
-from typing import NamedTuple
+from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
 
-from folding.analysis.numbering import QUANTIZERS
-from folding.descriptions.arguments import (
-    RESHAPES,
-    constant_of,
-    list_of,
-    operand,
-    optional,
-    shape_of,
-)
-from folding.dtypes import FLOAT16, FLOATS, NUMPY, Array
-from folding.errors import Reason, require, required
+from folding.descriptions.arguments import RESHAPES, operand, perm_of, result
+from folding.descriptions.layers import AFFINE, LAYERS, affine_of, data_of, layer_of, weights_position
+from folding.descriptions.linear import Layer, composed, diagonal
+from folding.descriptions.picks import PICKS, pick_of
+from folding.dtypes import NUMPY
+from folding.errors import NotChanged, required
 from folding.graph.ir import Node, Value
-from folding.kernels.padding import margins
-from folding.kernels.rounding import wide
-from folding.storage.tensors import ArrayTensor, StreamedTensor, Tensor
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+from passes.rules.placing import bias_of, check_input, check_scale, placed
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_STREAMED_FROM = 64 << 10  # bytes
-_SMALL = 4096  # bytes; a bias or a scale this small may be shared, and is then stored a second time
-
-
-class _Layer(NamedTuple):
-    """A linear node with constant weights."""
-
-    node: Node
-    weights: Tensor
-    rank: int | None  # of its result
-    channels: int  # of its result
-    trailing: int  # axes of its result after the channels
+_MOVES = ("Transpose", *RESHAPES)
+_RULE_OF = {
+    "BatchNormalization": "batch_norm_into_weights",
+    **dict.fromkeys(("Mul", "Div"), "scale_into_weights"),
+    **dict.fromkeys(("Add", "Sub"), "bias_into_weights"),
+}
 
 
-def _layer(proposal: Proposal, value: Value) -> _Layer:
-    """The layer that gives this value to nothing but the root."""
-    node = required(proposal.sole_source(value, *_LAYERS))
-    weights = required(operand(node, 1).tensor)
-    shape, attributes = weights.shape, node.operation.attributes
-    quantized = any(v and v.producer and v.producer.kind in QUANTIZERS for v in node.inputs)
-    require(weights.dtype in FLOATS and prod(shape) and not quantized, Reason.QUANTIZED, "it is not a float layer")
-    if node.kind in ("Conv", "ConvTranspose"):
-        require(len(shape) > 2 and not shape[0] % max(attributes["group"], 1), Reason.RANK_MISMATCH, "invalid weights")
-        channels = shape[0] if node.kind == "Conv" else shape[1] * attributes["group"]
-        return _Layer(node, weights, len(shape), channels, len(shape) - 2)
-    require(len(shape) == 2, Reason.RANK_MISMATCH, "the weights are no matrix")
-    rank = None if value.fact.shape is None else len(value.fact.shape)
-    return _Layer(node, weights, rank, shape[0 if attributes.get("transB") else 1], 0)
+def _biased(layer: Layer, add: Node | None) -> tuple[Layer, Node | None]:
+    """A MatMul's layer with the Add after it, if that is a bias."""
+    if add and required(layer.node).kind == "MatMul":
+        with suppress(NotChanged):
+            return composed(layer, affine_of(add, layer, layer.outputs, layer.axis, (layer.outputs,))), add
+    return layer, None
 
 
-def _per_channel(layer: _Layer, value: Value) -> Array:
-    """A constant that varies at most along the layer's channels and leaves its shape alone, as a vector."""
-    tensor = required(constant_of(value))
-    shape = (1,) * (layer.trailing + 1 - len(tensor.shape)) + tensor.shape
-    along = shape[-1 - layer.trailing]
-    fits = along in (1, layer.channels) and prod(shape) == along and len(tensor.shape) <= (layer.rank or 1)
-    require(fits, Reason.SHAPE_MISMATCH, "the constant varies along another axis")
-    return np.broadcast_to(wide(tensor.array()).ravel(), layer.channels)
+def _layer_at(proposal: Proposal, node: Node) -> tuple[Layer, Node | None]:
+    return _biased(layer_of(node), proposal.sole_reader(result(node), "Add"))
 
 
-def _like_weights(layer: _Layer, scale: Array) -> Array:
-    """A scale for each output channel, shaped to multiply the weights."""
-    node, shape = layer.node, layer.weights.shape
-    if node.kind == "ConvTranspose":
-        groups = node.operation.attributes["group"]
-        return scale.reshape(groups, -1).repeat(shape[0] // groups, 0).reshape(shape[:2] + (1,) * layer.trailing)
-    rows = node.kind == "Conv" or node.operation.attributes.get("transB")
-    return scale.reshape((-1,) + (1,) * (len(shape) - 1)) if rows else scale
+def _layer_giving(proposal: Proposal, value: Value) -> tuple[Layer, Node | None]:
+    """The layer that gives this value to nothing but one reader."""
+    if add := proposal.sole_source(value, "Add"):
+        layer, add = _biased(layer_of(required(proposal.sole_source(required(data_of(add)), "MatMul"))), add)
+        return layer, required(add)
+    return layer_of(required(proposal.sole_source(value, *LAYERS))), None
 
 
-def _narrowed(values: Array, dtype: int) -> Array:
-    """Refuses values that overflow the type, or are all so small that it would lose their digits."""
-    info, peak = ml_dtypes.finfo(NUMPY[dtype]), float(np.abs(values).max(initial=0))
-    require(peak <= float(info.max), Reason.RUNTIMES_DISAGREE, "the new values would overflow")
-    require(not 0 < peak < float(info.tiny) * 16 or dtype != FLOAT16, Reason.INEXACT, "the new values would underflow")
-    return values.astype(NUMPY[dtype])
+def _input_of(layer: Layer) -> Value:
+    return required(data_of(required(layer.node)))
 
 
-def _rescaled(weights: Tensor, scale: Array) -> Tensor:
-    def multiply(block: Array, factors: Array) -> Array:
-        return _narrowed(wide(block) * factors, weights.dtype)
-
-    if weights.nbytes < _STREAMED_FROM or not weights.streams or weights.steps > 4:
-        return ArrayTensor(multiply(weights.array(), scale))
-    scaled = StreamedTensor(weights.dtype, weights.shape, multiply, [weights, ArrayTensor(scale)])
-    for _ in scaled.blocks():  # so that a refusal comes now, and not while the file is written
-        pass
-    return scaled
+def _copies_weights(layer: Layer) -> bool:
+    """Whether the node's old weights would stay beside new ones."""
+    node = required(layer.node)
+    weights = operand(node, weights_position(node))
+    return not layer.is_stored and (len(weights.uses) > 1 or weights.pinned)
 
 
-def _own(value: Value | None, reader: Node) -> bool:
-    """Whether a constant goes with its reader, or is small enough for that not to matter."""
-    return (
-        value is None or (list(value.uses) == [reader] and not value.pinned) or required(value.tensor).nbytes < _SMALL
-    )
-
-
-def _absorbed(proposal: Proposal, layer: _Layer, scale: Array | None, shift: Array | None) -> Value | None:
-    """The layer that gives `its result * scale + shift`."""
-    node, dtype = layer.node, layer.weights.dtype
-    op_type, attributes = node.kind, node.operation.given()
-    weights, bias = operand(node, 1), optional(node, 2)
-    if op_type == "MatMul" and shift is not None:
-        require(layer.rank == 2, Reason.RANK_MISMATCH, "only Gemm has a bias")
-        op_type = "Gemm"
-    if (scale is not None and (len(weights.uses) > 1 or weights.pinned)) or not _own(bias, node):
+def _axis_across(move: Node, axis: int | None, forward: bool) -> int | None:
+    if axis is None or move.kind != "Transpose" or -axis > len(perm := perm_of(move)):
         return None
-    offset = shift
-    if bias:
-        old = wide(required(bias.tensor).array()) * attributes.pop("beta", 1)
-        fits = old.shape == (layer.channels,) or (op_type == "Gemm" and old.shape[-1:] in ((), (1,), (layer.channels,)))
-        require(fits, Reason.SHAPE_MISMATCH, "the bias does not fit")
-        offset = old * (1 if scale is None else scale) + (0 if shift is None else shift)
-    attributes.pop("beta", None)
-    new_bias = None if offset is None else ArrayTensor(_narrowed(offset, dtype))
-    if scale is not None:
-        require(np.isfinite(scale).all(), Reason.UNDEFINED_RESULT, "the scale is not finite")
-        weights = proposal.constant(_rescaled(layer.weights, _like_weights(layer, scale)), f"{weights.name}_scaled")
-    inputs = [operand(node), weights, *([proposal.constant(new_bias, "bias")] if new_bias else [])]
-    return proposal.inheriting(node, proposal.emit(op_type, *inputs, **attributes))
+    return (perm.index(len(perm) + axis) if forward else perm[axis]) - len(perm)
+
+
+def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
+    for move in reversed(moves):
+        value = proposal.copy(move, value, *move.inputs[1:])
+    return value
+
+
+def _absorb(node: Node, proposal: Proposal) -> bool:
+    """Into the layer before it. A scale takes along all that follows it, so that the weights are gone through once."""
+    value, moves = required(data_of(node)), []
+    while move := proposal.sole_source(value, *_MOVES):
+        moves.append(move)
+        value = operand(move)
+    layer, add = _layer_giving(proposal, value)
+    axis: int | None = layer.axis
+    for move in reversed(moves):
+        axis = _axis_across(move, axis, forward=True)
+    least = () if moves else (layer.outputs,)
+    after, last = affine_of(node, layer, layer.outputs, axis, least), node
+    if _RULE_OF[node.kind] != "bias_into_weights":
+        kinds = [kind for kind, name in _RULE_OF.items() if name not in proposal.run.skipped]
+        with suppress(NotChanged):
+            while reader := proposal.sole_reader(result(last), *kinds):
+                after, last = composed(after, affine_of(reader, layer, layer.outputs, axis, least)), reader
+                proposal.credits[reader] = _RULE_OF[reader.kind]
+    elif (required(layer.node).kind == "MatMul" and not add) or (after.scale() != 1).any():
+        return False
+    layer = composed(layer, after)
+    if _copies_weights(layer):
+        return False
+    proposal.conditions.append(lambda: check_scale(proposal, after))
+    proposal.credits[node] = _RULE_OF[node.kind]
+    proposal.replace(result(last), _moved(proposal, placed(proposal, layer, _input_of(layer), add), moves))
+    return True
 
 
 @rule("weights", "BatchNormalization", exact=False)
-def batch_norm_into_weights(node: Node, proposal: Proposal) -> Value | None:
+def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
     """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
-    attributes = node.operation.attributes
-    if attributes.get("training_mode") or not attributes.get("spatial", 1) or len(node.outputs) > 1:
-        return None
-    layer = _layer(proposal, operand(node))
-    statistics = [required(constant_of(value)) for value in node.inputs[1:]]
-    if layer.rank != layer.trailing + 2 or any(tensor.shape != (layer.channels,) for tensor in statistics):
-        return None
-    gamma, beta, mean, variance = (wide(tensor.array()) for tensor in statistics)
-    scale = gamma / np.sqrt(variance + attributes["epsilon"])
-    return _absorbed(proposal, layer, scale, beta - mean * scale)
-
-
-def with_constant(node: Node) -> tuple[Value, Value] | None:
-    """The run-time operand and the constant one, where the order of the two allows absorbing it."""
-    a, b = operand(node), operand(node, 1)
-    if b.fact.tensor:
-        return a, b
-    return (b, a) if a.fact.tensor and node.kind in ("Add", "Mul") else None
+    return _absorb(node, proposal)
 
 
 @rule("weights", "Mul", "Div", exact=False)
-def scale_into_weights(node: Node, proposal: Proposal) -> Value | None:
+def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
 
-    A MatMul's bias may lie in between, and for a scalar so may reshapes and transposes.
+    A MatMul's bias and transposes may lie in between, and for a scalar so may reshapes.
     """
-    pair = with_constant(node)
-    if pair is None:
-        return None
-    value, factor = pair
-    moves: list[Node] = []
-    while factor.fact.shape in ((), (1,)) and (move := proposal.sole_source(value, "Transpose", *RESHAPES)):
-        moves.append(move)
-        value = operand(move)
-    add = proposal.sole_source(value, "Add")
-    value, bias = (add and with_constant(add)) or (value, None)
-    if not proposal.source(value, *(("MatMul",) if bias else _LAYERS)):
-        return None
-    if moves and factor.fact.shape and not pair[0].fact.shape:  # the factor may add an axis
-        return None
-    layer = _layer(proposal, value)
-    scale = _per_channel(layer, factor) ** (1 if node.kind == "Mul" else -1)
-    if add and bias and not _own(bias, add):
-        return None
-    scaled_bias = ArrayTensor(_narrowed(_per_channel(layer, bias) * scale, layer.weights.dtype)) if bias else None
-    new = required(_absorbed(proposal, layer, scale, None))
-    if add and scaled_bias:
-        new = proposal.copy(add, new, proposal.constant(scaled_bias, "bias"))
-    for move in reversed(moves):
-        new = proposal.copy(move, new, *move.inputs[1:])
-    return new
+    return _absorb(node, proposal)
 
 
 @rule("weights", "Add", "Sub", exact=False)
-def bias_into_weights(node: Node, proposal: Proposal) -> Value | None:
-    """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose and Gemm"""
-    pair = with_constant(node)
-    if pair is None or not proposal.source(pair[0], "Conv", "ConvTranspose", "Gemm"):
-        return None
-    layer = _layer(proposal, pair[0])
-    terms = _per_channel(layer, pair[1])
-    return _absorbed(proposal, layer, None, terms if node.kind == "Add" else -terms)
+def bias_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
+    return _absorb(node, proposal)
 
 
-@rule("weights", "Conv", exact=False)
-def pad_into_conv(node: Node, proposal: Proposal) -> Value | None:
-    """Conv(Pad(x) with zeros) -> Conv(x) with more padding"""
-    inner, attributes = proposal.sole_source(operand(node), "Pad"), node.operation.given()
-    if inner is None or attributes.pop("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+def ends_fused_pattern(value: Value) -> bool:
+    """Whether a scale of this value is the gain of a normalisation or the half of a Gelu, which runtimes fuse."""
+    while (node := value.producer) and node.kind in ("Cast", "Reshape"):
+        value = operand(node)
+    if node is None or node.kind not in ("Mul", "Div"):
+        return bool(node and node.kind.endswith("Normalization") and node.kind != "BatchNormalization")
+    inner = [value.producer for value in node.inputs if value and value.producer]
+    between = [each for each in inner if each.kind in ("Add", "Mul", "Div", "Reciprocal", "Cast")]
+    inner += [value.producer for each in between for value in each.inputs if value and value.producer]
+    return any(each.kind in ("Sqrt", "Pow", "Erf", "Tanh") for each in inner)
+
+
+@rule("weights", *LAYERS, exact=False)
+def input_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Conv(x * c + d, w, b) -> Conv(x, w', b'), and so for BatchNormalization, reordered channels and joined Slices
+
+    Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
+    """
+    if not proposal.source(required(data_of(node)), *AFFINE, *PICKS, *_MOVES):
+        return False
+    layer, add = _layer_at(proposal, node)
+    front, data, moves = required(_front(proposal, layer))
+    dtype, data = result(node).fact.dtype, _moved(proposal, data, moves)
+    if front.shifts and layer.is_padded:
+        data, front = required(_shifted_first(proposal, front, data, dtype)), front._replace(bias=None)
+    layer = composed(front, layer)
+    if _copies_weights(layer):
+        return False
+    proposal.conditions.append(lambda: check_input(proposal, front, dtype))
+    proposal.replace(result(add or node), placed(proposal, layer, data, add))
+    return True
+
+
+def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
+    """x + d / c, for x * c + d, unless that could overflow or lose digits."""
+    shift, info = required(front.bias) / front.scale(), ml_dtypes.finfo(NUMPY[dtype])
+    sizes = np.abs(shift[shift != 0])
+    fits = (sizes >= float(info.tiny)) & (sizes < float(info.max) * float(info.eps) / 8)
+    if (front.scale() == 1).all() or not fits.all():
         return None
-    fill = optional(inner, 2)
-    value = wide(required(constant_of(fill)).array()) if fill else np.array(inner.operation.attributes.get("value", 0))
-    data, rank = operand(inner), len(shape_of(operand(node, 1)))
-    if (
-        inner.operation.attributes["mode"] != "constant"
-        or value.any()
-        or (data.producer and data.producer.kind in QUANTIZERS)
-    ):
-        return None
-    widths = margins(required(list_of(inner, 1, "pads")), list_of(inner, 3, "axes"), rank)
-    if widths[:2] != [(0, 0), (0, 0)] or min(map(min, widths)) < 0:
-        return None
-    added = [width[side] for side in (0, 1) for width in widths[2:]]
-    attributes["pads"] = [a + b for a, b in zip(attributes.get("pads") or [0] * len(added), added)]
-    return proposal.emit("Conv", data, *node.inputs[1:], **attributes)
+    shift = shift.reshape(-1, *[1] * len(front.slides)) if np.ptp(shift) else np.array(shift[0])
+    return proposal.emit("Add", data, bias_of(proposal, shift, dtype))
+
+
+def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] | None:
+    """All before a layer that has no weights of its own: as one layer, what that reads, and the moves in between."""
+    value, found = _input_of(layer), None
+    front, moves = diagonal(1, None, layer.inputs, layer), list[Node]()
+    axis: int | None = layer.axis
+    before_scales = found
+    with suppress(NotChanged):
+        while node := proposal.sole_source(value, *AFFINE, *PICKS, *_MOVES):
+            if node.kind in AFFINE:
+                step, value = affine_of(node, layer, front.inputs, axis), required(data_of(node))
+            elif node.kind in PICKS and axis and (pick := _pick(proposal, node, layer, axis)):
+                step, value = pick
+            elif node.kind in _MOVES:
+                value, axis, before_scales = operand(node), _axis_across(node, axis, forward=False), found
+                moves.append(node)
+                continue
+            else:
+                break
+            front = composed(step, front)
+            if front.shifts and layer.is_padded and not front.is_diagonal:
+                break
+            found = front, value, moves.copy()
+            if node.kind not in AFFINE:
+                before_scales = found
+            elif ends_fused_pattern(value):
+                return before_scales
+    return found
+
+
+def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int) -> tuple[Layer, Value] | None:
+    with suppress(NotChanged):
+        pick, step = pick_of(node, layer, axis)
+        if all(proposal.source(required(each.outputs[0]), each.kind) for each in pick.nodes):
+            return step, pick.data
+    return None
+
+
+@rule("weights", *LAYERS, exact=False)
+def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
+    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv"""
+    first, first_add = _layer_giving(proposal, required(data_of(node)))
+    second, add = _layer_at(proposal, node)
+    layer = composed(first, second)
+    if _copies_weights(layer) or _copies_weights(layer._replace(node=first.node)):
+        return False
+    proposal.replace(result(add or node), placed(proposal, layer, _input_of(first), add or first_add))
+    return True
