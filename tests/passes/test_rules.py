@@ -1,5 +1,8 @@
 """Each rule where it fires, and under each condition where it must not. All run against onnxruntime."""
 
+from pathlib import Path
+from runpy import run_path
+
 import pytest
 
 from oracle import keeps_promises, op_types, optimized, sketch
@@ -301,8 +304,9 @@ def test_rule(rule, case):
 
 def test_every_rule_has_cases_of_both_kinds():
     names = {name for family, rules in REWRITING_PASSES.items() if family != "lower" for name in rules}
-    assert names <= CASES.keys()
-    assert all({case[-1] is None for case in cases} == {True, False} for cases in CASES.values())
+    tables = CASES | run_path(str(Path(__file__).with_name("test_linear.py")))["CASES"]
+    assert names <= tables.keys()
+    assert all({case[-1] is None for case in cases} == {True, False} for cases in tables.values())
 
 
 def test_old_opsets_get_attributes_instead_of_inputs():
