@@ -14,7 +14,8 @@ from passes.engine.rule import rule
 
 # Each element of their result is one of their first input's.
 _PICKS = frozenset({*RESHAPES, "Expand", "Tile", "Slice", "Split", "Gather", "Transpose", "Identity"})
-_MOST_VISITED = 64  # values, for one input
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_MOST_VISITED = 256  # values or nodes, for one input
 _LENGTHS, _STATES = 4, (5, 6, 7)  # among the inputs of a recurrent op; the last holds the peepholes
 
 
@@ -73,10 +74,37 @@ def _zeros(node: Node, *positions: int) -> list[int]:
     return [position for position in positions if (value := optional(node, position)) and _is_filled_with(value, 0)]
 
 
-@rule("algebra", "LSTM", "GRU", "RNN", lowers=True)
+def _measures_only_for_defaults(state: Value) -> bool:
+    """Whether the Shape nodes behind a state serve nothing but inputs that recurrent ops may do without."""
+    seen, pending = set[Node](), [state.producer]
+    while pending and len(seen) <= _MOST_VISITED:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        if node.is_sink or node.kind in _RECURRENT:
+            return False
+        seen.add(node)
+        if node.kind != "Shape":
+            pending += (value.producer for value in node.inputs if value and not value.fact.constant)
+        for value in filter(None, node.outputs):
+            pending += (reader for reader in value.uses if not _may_do_without(reader, value))
+    return not pending
+
+
+def _may_do_without(reader: Node, value: Value) -> bool:
+    if reader.kind not in _RECURRENT:
+        return False
+    positions = set(value.uses[reader])
+    return positions == {_LENGTHS} or (positions.issubset(_STATES) and _is_filled_with(value, 0))
+
+
+@rule("algebra", *_RECURRENT, lowers=True)
 def default_state(node: Node, proposal: Proposal) -> bool:
     """LSTM(x, w, r, b, full lengths, zeros, zeros) -> LSTM(x, w, r, b), and so for GRU and RNN"""
-    needless, lengths = _zeros(node, *_STATES), optional(node, _LENGTHS)
+    # tract needs a state where the batch size is dynamic. That outweighs a node or two, but not the whole chain.
+    states = ((position, operand(node, position)) for position in _zeros(node, *_STATES))
+    needless = [position for position, state in states if state.fact.constant or _measures_only_for_defaults(state)]
+    lengths = optional(node, _LENGTHS)
     if lengths and (shape := operand(node).fact.shape) and len(shape) == 3:
         length = shape[1 if node.operation.attributes.get("layout") else 0]
         needless += [_LENGTHS] if _is_filled_with(lengths, length) else []

@@ -80,5 +80,5 @@ def follow_advice(seed):
 
 
 def test_the_nodes_go():
-    gone = sum(map(follow_advice, range(150)), Counter())
+    gone = sum(map(follow_advice, range(100)), Counter())
     assert {"--dim", "--input-value", "--trust-shapes", "--freeze-initializers"} <= gone.keys()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fuzzing.soundness import assert_sound
-from oracle import keeps_promises, op_types, optimized, parse, reasons
+from oracle import keeps_promises, op_types, optimized, parse, reasons, sketch
 
 FEEDS = [{"x": np.float32([1, 2]), "k": np.array(k)} for k in (0, 1, 3)]
 
@@ -91,3 +91,11 @@ def test_the_shape_of_a_scan_output(trips, row, known):
     model = looping(trips, "next = Sin(h)", "y = Shape<start = 1>(rows)", row, "int64[1] y")
     assert assert_sound(model, FEEDS)
     assert (op_types(keeps_promises(model, FEEDS).model) == []) == known
+
+
+@pytest.mark.parametrize(("also", "left"), [("", []), ("y2 = Neg(b)", ["Shape", "Concat", "ConstantOfShape", "Neg"])])
+def test_a_state_of_zeros_goes_if_its_shape_nodes_go_too(also, left):
+    state = "b = Shape<start=1, end=2>(x); size = Concat<axis=0>(one, b, one); h = ConstantOfShape(size)"
+    layers = "unread, a = RNN<hidden_size=1>(x, w, w, , , h); y = RNN<hidden_size=1>(a, w, w, , , h)"
+    model = sketch("float[n,m,1] x", "float[1,1,1] w = ?, int64[1] one = {1}", f"{state}; {layers}; {also}")
+    assert [op for op in op_types(keeps_promises(model, sizes=(2, 1)).model) if op != "RNN"] == left
