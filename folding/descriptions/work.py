@@ -8,7 +8,7 @@ from folding.graph.ir import Node, Value
 from folding.shapes.dims import NOMINAL_SIZE, nominal
 from folding.shapes.facts import Fact
 
-_VIEWS = frozenset({*RESHAPES, "Identity", "Dropout", "Shape", "Size"})
+_VIEWS = frozenset({*RESHAPES, "Identity", "Dropout", "Shape", "Size", "SequenceInsert", "SequenceErase"})
 # These read no more than they write, and compute nothing.
 _COPIES = frozenset({"Slice", "Split", "Concat", "Gather", "Transpose", "Pad", "DepthToSpace", "SpaceToDepth"})
 _FILLS = frozenset({"Expand", "Tile", "ConstantOfShape"})
