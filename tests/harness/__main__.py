@@ -1,7 +1,7 @@
 """`python -m harness [RULE ...]` runs all members, for these rules or for every one."""
 
+import os
 import sys
-import time
 from collections import Counter
 
 from harness.running import rule_names, run_rule
@@ -14,13 +14,17 @@ def print_row(name, cells):
     print(f"{name:32}", *(f"{cells[column]:>8}" for column in _COLUMNS), flush=True)
 
 
+def cpu_seconds():
+    return sum(os.times()[:4])  # of this process and its children
+
+
 def main(rules):
     totals, clean = Counter(), True
     print_row("rule", dict(zip(_COLUMNS, _COLUMNS)))
     for rule in rules:
-        start = time.perf_counter()
+        start = cpu_seconds()
         counts, faults = run_rule(rule)
-        counts["seconds"] = round(time.perf_counter() - start)
+        counts["seconds"] = round(cpu_seconds() - start)
         print_row(rule, counts)
         for fault in sorted(faults, key=len)[:_SHOWN]:
             print(f"\n{fault}\n")
