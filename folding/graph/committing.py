@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
+from folding.errors import Reason
 from folding.graph.annotations import correct
 from folding.graph.indexing import constant_tensor
 from folding.graph.ir import Graph, Module, Node, Value
@@ -89,7 +90,7 @@ class _Writer:
         for info, value in (*zip(proto.output, outputs), *zip(proto.input if graph.owner else (), graph.inputs)):
             info.name = value.name
             complete = (self.style.complete_outputs and not graph.owner) or not info.HasField("type")
-            correct(info, value.fact, complete or self.style.write_shapes, inner=graph.owner is not None)
+            correct(info, value.fact, complete or self._writes_shape(value), inner=graph.owner is not None)
 
     def _settle_names(self, graph: Graph, results: list[Value], outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Rename values that would clash, or hide an outer one. Those that the outside knows choose first."""
@@ -145,11 +146,15 @@ class _Writer:
             self.module.model.fill(target, value.tensor)
         return target
 
+    def _writes_shape(self, value: Value) -> bool:
+        """Not of a node that is left alone so that ONNX's shape inference sees no more than it did."""
+        frozen = value.producer and value.producer.frozen
+        return self.style.write_shapes and not (frozen and frozen.reason == Reason.RUNTIMES_DISAGREE)
+
     def _annotate(self, graph: Graph, results: list[Value]) -> None:
         infos = []
-        complete = self.style.write_shapes
         for value in (*graph.inputs, *(value for value in graph.stored if value.proto is not None), *results):
-            info = value.info
+            info, complete = value.info, self._writes_shape(value)
             if info is None and complete and value.producer and value.fact.dtype and not value.is_output:
                 info = ValueInfoProto()
             if info is not None:

@@ -45,3 +45,12 @@ def test_a_name_that_only_looks_like_a_formula_stays():
 )
 def test_formulas(formula, size):
     assert evaluated(formula) == size
+
+
+def test_written_shapes_do_not_show_that_an_old_ifs_branches_differ():
+    cut = "Slice<axes = [1, 0], starts = [0, 0], ends = [1, 1]>(x)"  # ONNX infers nothing if the axes are unsorted
+    branches = (
+        f"then_branch = a () => (float[?,?] p) {{ p = Neg(x) }}, else_branch = b () => (float[?,?] q) {{ q = {cut} }}"
+    )
+    model = parse(f"g (float[2,2] x, bool c) => (float[?,?] y) {{ y = If<{branches}>(c) }}", opset=9)
+    keeps_promises(model, write_shapes=True)
