@@ -22,6 +22,7 @@ def test_random_graphs_keep_the_promises(first):
         ("1496", {"exact": True}),
         ("2448", {"exact": True}),
         ("2936", {}),
+        ("3809", {"distinct_dims": True}),
         ("13548", {}),
         ("14456", {"skip_passes": ["merge"]}),
         ("14884", {"skip_passes": ["merge"]}),

@@ -52,6 +52,7 @@ class Sweep(Numbering):
         """Sweep a graph whose inputs have these facts, and give those of its outputs."""
         for value in graph.stored:
             value.fact = self.facts.constant(value.tensor) if value.tensor else _variable(value)
+            value.depth = 0  # it may have been computed in the round before
         for value, fact in zip(graph.inputs, inputs):
             value.fact, value.depth = fact, 1
         for node in graph:
