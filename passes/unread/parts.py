@@ -133,7 +133,8 @@ def taken(proposal: Proposal, value: Value, held: Window, wanted: Window) -> Val
         if isinstance(positions, list):
             value = proposal.emit("Gather", value, proposal.integers(positions), axis=axis)
         elif isinstance(positions, range):
-            cuts[axis] = Cut(positions[0], positions[-1] + 1, positions.step) if positions else Cut(0, 0)
+            step = positions.step if len(positions) > 1 else 1  # a product of steps may leave int64
+            cuts[axis] = Cut(positions[0], positions[-1] + 1, step) if positions else Cut(0, 0)
         else:
             cuts[axis] = positions
     return sliced(proposal, value, cuts)
