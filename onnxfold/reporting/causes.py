@@ -1,6 +1,7 @@
 """Trace every value of the result back to the root causes that keep it from being constant."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial, reduce
 from operator import or_
 from shlex import quote
@@ -12,7 +13,7 @@ from folding.analysis.loops import Scan, loop_of
 from folding.errors import NotChanged, Reason, Stopped
 from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
 from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts, label_of
-from folding.shapes.dims import Atom, Dim, Expr, Shape, independent_atoms
+from folding.shapes.dims import Atom, Expr, Shape
 from folding.shapes.facts import Fact
 from folding.shapes.registry import SHAPE_RULES
 from folding.shapes.sizing import sizing_positions
@@ -38,6 +39,13 @@ class Cause(NamedTuple):
     way_out: str = ""  # the option that lifts it, if any does
     detail: str = ""
     node: Node | None = None
+
+    @property
+    def family(self) -> Hashable:
+        """Refusals of one op for one reason count as one cause, and so do all overridable initializers."""
+        if self.node:
+            return self.reason, self.node.operation.op_type, self.way_out
+        return self.reason if self.reason == Reason.OVERRIDABLE_INITIALIZER else self
 
     def __str__(self) -> str:
         return f"{self.subject} ({self.detail})" if self.detail else self.subject
@@ -71,6 +79,7 @@ class Causes:
         self.of_value: dict[Value, int] = {}
         self.of_node: dict[Node, int] = {}  # what keeps it as it is; for an If or a Loop, not what its nodes read
         self.run_time = 0  # the causes that nothing can lift: the data that callers feed
+        self.of_reason: dict[Reason, int] = defaultdict(int)
         self._module = module
         self._deciding = deciding_inputs(module.graph)
         self._axes = {axis.name: axis for axis in _input_axes(module.graph) if axis.name}
@@ -78,7 +87,8 @@ class Causes:
         self._of_shape: dict[Value, int] = {}
         self._of_fact: dict[Fact, int] = {}
         self._of_size: dict[Atom, int] = {}
-        self._of_sizes: dict[Shape, int] = {}
+        self._of_symbol: dict[bool, dict[Atom, int]] = {False: {}, True: {}}  # by whether the node reads data
+        self._families: dict[Hashable, int] = defaultdict(int)
         self._uninferred = 0  # the causes that an annotation may lift
         for root in module.roots():
             self._graph(root)
@@ -89,10 +99,19 @@ class Causes:
             yield self.all[lowest.bit_length() - 1]
             causes ^= lowest
 
+    def by_family(self, causes: int) -> Iterator[tuple[Cause, int]]:
+        """The first of each family among these causes, and all of that family. A chain of refusals has thousands."""
+        while causes:
+            first = next(self.listed(causes))
+            yield first, causes & self._families[first.family]
+            causes &= ~self._families[first.family]
+
     def bit(self, cause: Cause) -> int:
         if cause not in self._bits:
             self._bits[cause] = 1 << len(self.all)
             self.all.append(cause)
+            self._families[cause.family] |= self._bits[cause]
+            self.of_reason[cause.reason] |= self._bits[cause]
             if cause.reason == Reason.RUNTIME_INPUT and not (cause.way_out or cause.node):
                 self.run_time |= self._bits[cause]
         return self._bits[cause]
@@ -183,25 +202,22 @@ class Causes:
 
     def _sizes(self, sizes: Shape, behind: Callable[[], int]) -> int:
         """The causes behind the sizes of axes. Those of an unknown that is met for the first time are asked for."""
-        if sizes not in self._of_sizes:
-            causes = 0
-            for atom in (atom for size in sizes for atom in _unknowns(size)):
-                if atom not in self._of_size:
-                    origin = atom.origin
-                    self._of_size[atom] = self.bit(_axis(origin)) if isinstance(origin, InputAxis) else behind()
-                causes |= self._of_size[atom]
-            self._of_sizes[sizes] = causes
-        return self._of_sizes[sizes]
+
+        def of_unknown(atom: Atom) -> int:
+            return self.bit(_axis(atom.origin)) if isinstance(atom.origin, InputAxis) else behind()
+
+        return _gathered(sizes, self._of_size, of_unknown)
 
     def _symbols(self, symbols: Shape, given: int) -> int:
         """The causes behind the elements of a small tensor, which may be fewer than those of its sources."""
-        causes = 0
-        for atom in (atom for symbol in symbols for atom in _unknowns(symbol)):
-            if isinstance(atom.origin, Fact) and (given & self.run_time or atom not in self._of_size):
-                causes |= self._of_fact.get(atom.origin, given)
-            else:
-                causes |= self._of_size.get(atom, given)
-        return causes
+        reads_data = bool(given & self.run_time)
+
+        def of_unknown(atom: Atom) -> int:
+            if isinstance(atom.origin, Fact) and (reads_data or atom not in self._of_size):
+                return self._of_fact.get(atom.origin, given)
+            return self._of_size.get(atom, given)
+
+        return _gathered(symbols, self._of_symbol[reads_data], of_unknown)
 
     def path(self, node: Node, cause: Cause) -> list[Node]:
         """A chain of nodes along which the cause reaches this one, which comes last."""
@@ -214,9 +230,22 @@ class Causes:
         return chain[::-1]
 
 
-def _unknowns(size: Dim) -> list[Atom]:
-    """A size may be open although it follows from fixed ones, as where runtimes count windows differently."""
-    return independent_atoms(size) or (list(size.atoms()) if isinstance(size, Expr) else [])
+def _gathered(dims: Shape, found: dict[Atom, int], of_unknown: Callable[[Atom], int]) -> int:
+    """The causes behind all that these dims are a function of. Each atom is looked into once, and kept in `found`."""
+    atoms = _atoms_of(dims)
+    pending = atoms[::-1]
+    while pending:
+        if (atom := pending.pop()) not in found:
+            parts = _atoms_of(atom.arguments)
+            if missing := [part for part in parts if part not in found]:
+                pending += (atom, *missing[::-1])
+            else:  # a size may be open although it follows from fixed ones, as where runtimes count windows differently
+                found[atom] = reduce(or_, map(found.__getitem__, parts)) if parts else of_unknown(atom)
+    return reduce(or_, map(found.__getitem__, atoms), 0)
+
+
+def _atoms_of(dims: Shape) -> list[Atom]:
+    return [atom for dim in dims if isinstance(dim, Expr) for atom in dim.atoms()]
 
 
 def _named(node: Node) -> str:

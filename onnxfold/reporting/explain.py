@@ -1,9 +1,11 @@
 """Put root causes into words: for one node, and ranked over the whole model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import reduce
+from operator import or_
 
 from folding.descriptions.arguments import operand
 from folding.descriptions.work import elements_of
@@ -31,32 +33,21 @@ class RootCause:
 
 
 def ranked_causes(causes: Causes) -> list[RootCause]:
-    """Refusals of one op for one reason count as one cause, and so do all overridable initializers."""
-
-    def family(cause: Cause) -> object:
-        if cause.node:
-            return cause.reason, cause.node.operation.op_type, cause.way_out
-        return cause.reason if cause.reason == Reason.OVERRIDABLE_INITIALIZER else cause
-
-    held: dict[object, dict[Node, Cause]] = {}
-    members: dict[object, dict[Cause, None]] = {}
+    """One for each family of causes."""
+    held: dict[object, dict[Node, Cause]] = defaultdict(dict)
+    members: dict[object, int] = defaultdict(int)
     alone: Counter[object] = Counter()
-    families: dict[int, dict[object, Cause]] = {}
     for node, bits in causes.of_node.items():
         if bits & causes.run_time:
             continue
-        if bits not in families:
-            families[bits] = {}
-            for cause in causes.listed(bits):
-                families[bits][family(cause)] = cause
-                members.setdefault(family(cause), {})[cause] = None
-        for key, cause in families[bits].items():
-            held.setdefault(key, {})[node] = cause
-            alone[key] += len(families[bits]) == 1
+        for cause, own in causes.by_family(bits):
+            held[cause.family][node] = cause
+            members[cause.family] |= own
+            alone[cause.family] += own == bits
     ranked = []
     for key, nodes in sorted(held.items(), key=lambda item: -len(item[1])):
-        first, *others = members[key]
-        subject = f"{first}, and {len(others)} more like it" if others else str(first)
+        first, others = next(causes.listed(members[key])), members[key].bit_count() - 1
+        subject = f"{first}, and {others} more like it" if others else str(first)
         path = tuple((node.operation.op_type, label_of(node)) for node in causes.path(*next(reversed(nodes.items()))))
         ranked.append(RootCause(first.reason, subject, first.way_out, tuple(map(label_of, nodes)), alone[key], path))
     return ranked
@@ -65,7 +56,7 @@ def ranked_causes(causes: Causes) -> list[RootCause]:
 def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
     """The reason that a node stayed, a sentence on it, and the options that would fold it."""
     bits = causes.of_node[node]
-    ways = [cause.way_out for cause in causes.listed(bits)] if not bits & causes.run_time else [""]
+    ways = [cause.way_out for cause, _ in causes.by_family(bits)] if not bits & causes.run_time else [""]
     advice = " ".join(dict.fromkeys(ways)) if all(ways) else ""
     if refusal := own_refusal(node) or _stop_of(node, causes):
         return refusal.reason, refusal.detail, advice
@@ -78,9 +69,8 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
             name = formal[position].name if len(node.inputs) <= len(formal) else f'"{value.name}"'
             name = f"the shape of {name}" if node.kind in ("Shape", "Size") else name
             needs.append(f"{name}, which comes from {_joined(causes.listed(own & causes.run_time or own))}")
-    reasons = {cause.reason for cause in causes.listed(bits)}
     order = (Reason.RUNTIME_INPUT, Reason.UNKNOWN_SHAPE, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
-    reason = next((reason for reason in order if reason in reasons), Reason.BLOCKED_INPUT)
+    reason = next((reason for reason in order if bits & causes.of_reason[reason]), Reason.BLOCKED_INPUT)
     return reason, f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}", advice
 
 
@@ -118,10 +108,8 @@ def explain_model(causes: Causes) -> str:
     if len(ranked) > _MOST_SHOWN:
         lines.append(f"{'':16}and {len(ranked) - _MOST_SHOWN} more causes")
     lines += ["", 'A node can have several causes; "alone" counts those that have no other.']
-    axes = [cause for cause in causes.all if cause.reason == Reason.DYNAMIC_AXIS]
-    mask = sum(map(causes.bit, axes))
-    if freed := [bits for bits in held if bits and not bits & ~mask]:
-        flags = " ".join(dict.fromkeys(a.way_out for a in axes if any(bits & causes.bit(a) for bits in set(freed))))
+    if freed := [bits for bits in held if bits and not bits & ~causes.of_reason[Reason.DYNAMIC_AXIS]]:
+        flags = " ".join(dict.fromkeys(axis.way_out for axis in causes.listed(reduce(or_, freed))))
         lines.append(f"{flags} would fold {len(freed)} of them, as far as the size rule allows.")
     return "\n".join(map(printable, lines))
 

@@ -1,6 +1,7 @@
 """Rules for joins, casts, broadcasts and Dropout."""
 
 from functools import reduce
+from itertools import accumulate
 
 from folding.analysis.loops import flag_of
 from folding.descriptions.arguments import (
@@ -14,6 +15,7 @@ from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.shapes.calculus import broadcast_shapes
+from folding.shapes.dims import Shape
 from folding.shapes.elementwise import BROADCASTING
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
@@ -74,15 +76,23 @@ def cast_chain(node: Node, proposal: Proposal) -> Value | None:
 @rule("movement", *sorted(BROADCASTING))
 def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
-    # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
-    for position, given in enumerate(node.inputs[:1] if node.kind == "Pow" else node.inputs):
-        inner = proposal.source(given, "Expand") if given else None
-        if inner:
-            inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
-            if reduce(broadcast_shapes, (shape_of(required(value)) for value in inputs)) == result(node).fact.shape:
-                check_signed_zeros(node, proposal)
-                return proposal.copy(node, *inputs)
-    return None
+    if proposal.opset < 8 or not any(value and proposal.source(value, "Expand") for value in node.inputs):
+        return None
+    inputs = [required(value) for value in node.inputs]
+    earlier: Shape = ()
+    later = list(accumulate(map(shape_of, reversed(inputs)), broadcast_shapes, initial=earlier))[-2::-1]
+    for position, given in enumerate(inputs):
+        # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
+        inner = None if node.kind == "Pow" and position else proposal.source(given, "Expand")
+        if (
+            inner
+            and reduce(broadcast_shapes, (earlier, shape_of(operand(inner)), later[position]))
+            == result(node).fact.shape
+        ):
+            check_signed_zeros(node, proposal)
+            inputs[position] = operand(inner)
+        earlier = broadcast_shapes(earlier, shape_of(inputs[position]))
+    return None if inputs == node.inputs else proposal.copy(node, *inputs)
 
 
 @rule("movement", "Dropout")
