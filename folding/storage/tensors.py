@@ -177,6 +177,7 @@ class StreamedTensor(PiecewiseTensor):
         StreamedTensor(w.dtype, w.shape, merged, [w, a, b], ["ij", "ik", "kj", "ij"])
 
     Nothing is computed yet. If `compute` can refuse, go through `blocks` once, lest it does so during the save.
+    Later parts are cut otherwise, so it may refuse an element, but never a part for its peak or its sum.
     """
 
     def __init__(
