@@ -174,6 +174,8 @@ def _gives_way(dim: Dim, whole: Dim) -> bool:
     if low(dim) > 0 and at_most(dim, whole):
         return True
     atom = dim.atom if isinstance(dim, Expr) else None
+    if atom and atom.kind == "rounded":  # a size that went through a float is 1 only where it was 1 before
+        return atom.arguments == (whole,)
     if atom is None or atom.kind != "min" or whole not in atom.arguments:
         return False
     return all(argument == whole or low(argument) > 1 for argument in atom.arguments)

@@ -190,7 +190,7 @@ def _nominal_value(kind: str, arguments: list[int]) -> int:
             return max(arguments)
         case "div" | "quotient" | "truncated", [numerator, divisor] if divisor:
             return numerator // divisor
-        case "or" | "wrapped" | "large" | "windows" | "scaled" | "pad", [first, *_]:
+        case "or" | "wrapped" | "large" | "windows" | "scaled" | "rounded" | "pad", [first, *_]:
             return first
     return NOMINAL_SIZE
 

@@ -2,7 +2,7 @@
 
 from onnx import TensorProto
 
-from folding.dtypes import BOOL, FLOAT, INT64, NUMPY
+from folding.dtypes import BOOL, DOUBLE, FLOAT, INT64, NUMPY
 from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.linear import einsum_labels
@@ -51,7 +51,12 @@ def identity(site: Site, data: Fact) -> ShapeOrFact:
 @shape_rule("Cast", "BitCast")
 def cast(site: Site, data: Fact) -> ShapeOrFact:
     to = site.attributes["to"]
-    return data if to == data.dtype and to else Fact(to if to in NUMPY else 0, data.shape)
+    if to == data.dtype and to:
+        return data
+    fact = Fact(to if to in NUMPY else 0, data.shape)
+    if site.operation.kind == "Cast" and to in (FLOAT, DOUBLE) and data.symbols and len(data.symbols) == 1:
+        fact.rounded = data.symbols[0]
+    return fact
 
 
 @shape_rule("Dropout")

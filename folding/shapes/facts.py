@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,19 @@ SYMBOLIC_DTYPES = (INT64, INT32, BOOL)
 _COMPARED_WHOLE = 4096  # bytes; larger constants are told apart by their shape and a sample first
 
 
+class Ramp(NamedTuple):
+    """Integers that are `start + step * position` along one axis, and the same along all others."""
+
+    start: Dim
+    step: int = 0
+    axis: int | None = None
+
+
+Grid = tuple[Ramp, ...]  # one for the whole tensor, or one for each position on its last axis
+
+
 class Fact:
-    __slots__ = ("constant", "dtype", "items", "shape", "symbols", "tensor")
+    __slots__ = ("constant", "dtype", "grid", "items", "rounded", "shape", "symbols", "tensor")
 
     def __init__(
         self,
@@ -32,6 +44,8 @@ class Fact:
         self.tensor = tensor  # the value of a constant
         self.symbols = symbols  # the elements, flat, of a small tensor of which not all are constant
         self.items = items  # of a sequence whose length is known
+        self.rounded: Dim | None = None  # the symbolic integer that this float was cast from
+        self.grid: Grid | None = None  # None until `grid_of` is asked
         self.constant: bool = tensor is not None or (items is not None and all(item.constant for item in items))
 
     def opaque(self) -> Fact:

@@ -200,7 +200,13 @@ def range_(site: Site, start: Fact, limit: Fact, delta: Fact) -> ShapeOrFact:
     match [site.facts.elements(fact) for fact in (start, limit, delta)]:
         case [(first,), (last,), (int(step),)] if step:
             return (ceil_div(maximum(last - first if step > 0 else first - last, 0), abs(step)),)
+    if limit.rounded is not None and _is_number(start, 0) and _is_number(delta, 1):
+        return (site.algebra.size("rounded", maximum(limit.rounded, 0)),)
     return site.unknown(1)
+
+
+def _is_number(fact: Fact, number: int) -> bool:
+    return fact.tensor is not None and fact.tensor.poison is None and fact.tensor.array().tolist() == number
 
 
 @shape_rule("Shape")

@@ -64,11 +64,18 @@ def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim
 def _recover_unknown(source: Shape, sizes: list[Dim]) -> None:
     """The count of elements stays, which fixes one doubtful size if no other can be 0."""
     doubtful = [i for i, size in enumerate(sizes) if isinstance(size, Expr) and size.atom and size.atom.kind in _DOUBTS]
-    if len(doubtful) == 1:
-        others = (*sizes[: doubtful[0]], *sizes[doubtful[0] + 1 :])
-        quotient = exact_quotient(product(source), product(others)) if all(low(size) > 0 for size in others) else None
-        if quotient is not None:
-            sizes[doubtful[0]] = quotient
+    if len(doubtful) != 1:
+        return
+    (axis,) = doubtful
+    doubt, others = sizes[axis], (*sizes[:axis], *sizes[axis + 1 :])
+    maybe_empty = {size for size in others if low(size) <= 0}
+    if not maybe_empty and (quotient := exact_quotient(product(source), product(others))) is not None:
+        sizes[axis] = quotient
+    elif isinstance(doubt, Expr) and doubt.atom and doubt.atom.kind == "or":
+        # Where the entry is 0 the source is empty. If only the size that it copies can empty the result, it is 0 too.
+        entry, copied = doubt.atom.arguments
+        if entry in source and maybe_empty <= {copied}:
+            sizes[axis] = entry
 
 
 _DOUBTS = ("unknown", "or")
