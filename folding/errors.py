@@ -39,6 +39,8 @@ class Reason(StrEnum):
     OUT_OF_BOUNDS = "out_of_bounds"
     BAD_ARGUMENT = "bad_argument"
     DUPLICATE_INDICES = "duplicate_indices"
+    IRREGULAR_INDICES = "irregular_indices"
+    SLOWER = "slower"
     UNDEFINED_RESULT = "undefined_result"
     RUNTIMES_DISAGREE = "runtimes_disagree"
     INEXACT = "inexact"

@@ -40,6 +40,8 @@ def work_of(node: Node) -> tuple[int, int]:
     if kind in _VIEWS or all(value.fact.constant or value.fact.symbols for value in node.outputs if value):
         return 0, 0
     written = bytes_of(node.outputs)
+    if kind == "Gather" and (indices := node.inputs[1]):
+        return max(elements_of(indices.fact) - 1, 0), 2 * written  # a Slice looks up one position, a Gather each
     if kind in _COPIES:
         return 0, 2 * written
     read = bytes_of(node.inputs[1:] if kind in ("GatherElements", "GatherND") else node.inputs)

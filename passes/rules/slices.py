@@ -54,12 +54,19 @@ def _composed(first: Cut, second: Cut, size: Dim) -> Cut | None:
 @rule("movement", "Slice")
 def slice_chain(node: Node, proposal: Proposal) -> Value | None:
     """Slice(Slice(x)) -> Slice(x)"""
-    inner = proposal.sole_source(operand(node), "Slice")
+    return cut_from_slice(proposal, operand(node), cuts_of(node))
+
+
+def cut_from_slice(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> Value | None:
+    inner = proposal.sole_source(value, "Slice")
     if inner is None:
         return None
     data, cuts = operand(inner), cuts_of(inner)
-    for axis, cut in cuts_of(node).items():
-        cuts[axis] = required(_composed(cuts[axis], cut, shape_of(data)[axis])) if axis in cuts else cut
+    for axis, cut in outer.items():
+        both = _composed(cuts[axis], cut, shape_of(data)[axis]) if axis in cuts else cut
+        if both is None:
+            return None
+        cuts[axis] = both
     return sliced(proposal, data, cuts)
 
 
@@ -70,10 +77,14 @@ def _span(cut: Cut, size: Dim) -> tuple[Dim, Dim]:
 @rule("movement", "Slice")
 def slice_of_concat(node: Node, proposal: Proposal) -> Value | None:
     """Slice(Concat(a, b, ...)) that stays within one input, or takes whole ones -> Slice(a), or a shorter Concat"""
-    inner = proposal.source(operand(node), "Concat")
+    return cut_from_concat(proposal, operand(node), cuts_of(node))
+
+
+def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> Value | None:
+    inner = proposal.source(value, "Concat")
     if inner is None:
         return None
-    cuts, parts = cuts_of(node), [part for part in inner.inputs if part]
+    cuts, parts = dict(outer), [part for part in inner.inputs if part]
     axis = checked_axis(inner.operation.attributes["axis"], len(shape_of(result(inner))))
     if axis not in cuts or cuts[axis].step < 1:
         return None

@@ -304,7 +304,9 @@ def test_rule(rule, case):
 
 def test_every_rule_has_cases_of_both_kinds():
     names = {name for family, rules in REWRITING_PASSES.items() if family != "lower" for name in rules}
-    tables = CASES | run_path(str(Path(__file__).with_name("test_linear.py")))["CASES"]
+    tables = dict(CASES)
+    for name in ("test_linear.py", "test_indices.py"):
+        tables |= run_path(str(Path(__file__).with_name(name)))["CASES"]
     assert names <= tables.keys()
     assert all({case[-1] is None for case in cases} == {True, False} for cases in tables.values())
 
