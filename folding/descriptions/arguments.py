@@ -10,6 +10,7 @@ from folding.kernels.slicing import Cut, check_step, slice_arguments
 from folding.shapes.dims import Shape
 from folding.storage.tensors import Tensor
 
+RECURRENT = ("LSTM", "GRU", "RNN")  # the only ops with rules whose first output may be left out
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 

@@ -160,6 +160,7 @@ class Editor:
 
     def collect(self, forced: bool = False) -> None:
         """Remove what the edits so far have left unread. `forced` overrides the op filters and randomness."""
+        read: dict[Node, Value] = {}  # an output that was found to keep its node, which may have thousands
         while self._suspects:
             value = self._suspects.pop()
             if value.uses or value.pinned:
@@ -170,7 +171,11 @@ class Editor:
                     self.dropped.append(value)
                     self._record(value, -1)
             elif node.alive and (_is_removable(node) or (forced and not isinstance(node.frozen, Kept))):
-                if not any(other.uses or other.pinned for other in _outputs_from(value)):
+                if node in read and read[node].uses:
+                    continue
+                if keeper := next((other for other in _outputs_from(value) if other.uses or other.pinned), None):
+                    read[node] = keeper
+                else:
                     self.remove(node)
 
     def _record(self, item: Node | Value, sign: int) -> None:

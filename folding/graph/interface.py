@@ -79,12 +79,16 @@ def describe(info: ValueInfoProto) -> str:
     return info.name if dims is None else f"{info.name}[{','.join(sizes)}]"
 
 
+def value_names(graph: GraphProto) -> set[str]:
+    given = {item.name for items in (graph.input, graph.output, graph.initializer) for item in items}
+    return given.union(*(node.output for node in graph.node))
+
+
 def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
     """Any value of the main graph can become an output. Its type is filled in once the sweep has inferred it."""
     declared = {info.name: info for info in (*graph.input, *graph.output)}
     noted = {info.name: info.type for info in graph.value_info}
-    known = {*declared, *(t.name for t in graph.initializer), *(name for node in graph.node for name in node.output)}
-    outputs = []
+    known, outputs = value_names(graph), []
     for name in dict.fromkeys(names):
         if not name or name not in known:
             own = listing(info.name for info in graph.output)

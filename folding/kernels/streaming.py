@@ -1,6 +1,7 @@
 """Which results of weights can be computed a part at a time, and from which parts of the operands."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -13,7 +14,7 @@ from folding.kernels.linear import einsum_labels
 from folding.kernels.movement import permutation
 from folding.kernels.reductions import reduced_axes
 from folding.kernels.registry import Kernel
-from folding.kernels.slicing import slice_window
+from folding.kernels.slicing import Window, slice_window, take
 from folding.ops.operations import Operation
 from folding.storage.rearranged import JoinedTensor, ReshapedTensor, SlicedTensor
 from folding.storage.tensors import ComputedTensor, Labels, StreamedTensor, Tensor
@@ -56,13 +57,20 @@ def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]
             bounds: Any = [tensor and tensor.array() for tensor in inputs[1:]]
             bounds = bounds or [attributes.get(name) for name in ("starts", "ends", "axes")]
             return [SlicedTensor(data, slice_window(data.shape, *bounds, version=operation.version))]
-        if kind == "Split":
-            axis = checked_axis(attributes["axis"], blank.ndim)
-            windows = [list(map(range, shape)) for shape in shapes]
-            for window, end in zip(windows, accumulate(shape[axis] for shape in shapes)):
-                window[axis] = range(end - len(window[axis]), end)
+    if kind == "Split" and data.streams:
+        axis = checked_axis(attributes["axis"], blank.ndim)
+        windows = [list(map(range, shape)) for shape in shapes]
+        for window, end in zip(windows, accumulate(shape[axis] for shape in shapes)):
+            window[axis] = range(end - len(window[axis]), end)
+        if not data.at_hand:
             return [SlicedTensor(data, window) for window in windows]
+        return [View(shape, partial(_piece, window), 0, [data]) for shape, window in zip(shapes, windows)]
     return [View(shape, call, position, operands) for position, shape in enumerate(shapes)]
+
+
+def _piece(window: Window, data: Array) -> list[Array]:
+    """One output of a Split, without the thousand others that it may have."""
+    return [take(data, window)]
 
 
 def streamed(

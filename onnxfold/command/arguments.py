@@ -126,6 +126,8 @@ def read_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         args.input, args.explain = Path(args.explain), ""
     if args.input is None:
         raise OnnxFoldError("no model is given: onnxfold IN [OUT] [options]; --help lists the options")
+    seconds = [second for flag, second in zip(words, words[2:]) if flag == "--outputs" and second in args.outputs]
+    args.name_or_output = seconds[0] if len(seconds) == 1 and args.output is None else None
     return args
 
 

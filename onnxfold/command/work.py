@@ -3,7 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
+from onnx import GraphProto
+
 from folding.errors import OnnxFoldError
+from folding.graph.interface import value_names
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
 from onnxfold.checking.verdict import Verdict
@@ -18,6 +21,7 @@ from onnxfold.peers.request import ALL_REWRITES, Request
 def work(args: Namespace) -> bool:
     """False if the check found a difference."""
     model = load(args.input)
+    _settle_output(args, model.proto.graph)
     request = _peer_request(args)
     options = request.prepare(model, options_from(keywords_of(args)))
     reports = args.report or []
@@ -67,6 +71,13 @@ def work(args: Namespace) -> bool:
     if verdict is not None and (different or (args.quiet and not verdict.ok)):
         say(f"check {verdict.summary}")
     return not different
+
+
+def _settle_output(args: Namespace, graph: GraphProto) -> None:
+    """In `IN --outputs A B`, only the model can tell whether B is a second name or the path of the result."""
+    if (word := args.name_or_output) and not set(parse_list([word])) & value_names(graph):
+        args.outputs.remove(word)
+        args.output = Path(word)
 
 
 def _peer_request(args: Namespace) -> Request:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
+from folding.descriptions.arguments import RECURRENT
 from folding.errors import Declined, NotChanged, Reason, refusal_from
 from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import restore_order
@@ -28,7 +29,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
     edited: dict[Graph, None] = {}  # a new node may have gone before what it reads, or after a reader
     while worklist:
         listed.remove(node := worklist.popleft())
-        if not (node.alive and is_open(node) and node.outputs[0]):
+        if not (node.alive and is_open(node) and (node.outputs[0] or node.kind in RECURRENT)):
             continue
         if node.graph.opset < OLDEST_OPSET and node.operation.domain not in OWN_DOMAINS:
             continue

@@ -4,7 +4,7 @@ from math import isfinite
 
 from onnx import TensorProto
 
-from folding.descriptions.arguments import RESHAPES, is_all, operand, optional
+from folding.descriptions.arguments import RECURRENT, RESHAPES, is_all, operand, optional
 from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from folding.graph.ir import Node, Value
 from folding.kernels.creation import attribute_array
@@ -14,7 +14,6 @@ from passes.engine.rule import rule
 
 # Each element of their result is one of their first input's.
 _PICKS = frozenset({*RESHAPES, "Expand", "Tile", "Slice", "Split", "Gather", "Transpose", "Identity"})
-_RECURRENT = ("LSTM", "GRU", "RNN")
 _MOST_VISITED = 256  # values or nodes, for one input
 _LENGTHS, _STATES = 4, (5, 6, 7)  # among the inputs of a recurrent op; the last holds the peepholes
 
@@ -81,7 +80,7 @@ def _measures_only_for_defaults(state: Value) -> bool:
         node = pending.pop()
         if node is None or node in seen:
             continue
-        if node.is_sink or node.kind in _RECURRENT:
+        if node.is_sink or node.kind in RECURRENT:
             return False
         seen.add(node)
         if node.kind != "Shape":
@@ -92,13 +91,13 @@ def _measures_only_for_defaults(state: Value) -> bool:
 
 
 def _may_do_without(reader: Node, value: Value) -> bool:
-    if reader.kind not in _RECURRENT:
+    if reader.kind not in RECURRENT:
         return False
     positions = set(value.uses[reader])
     return positions == {_LENGTHS} or (positions.issubset(_STATES) and _is_filled_with(value, 0))
 
 
-@rule("algebra", *_RECURRENT, lowers=True)
+@rule("algebra", *RECURRENT, lowers=True)
 def default_state(node: Node, proposal: Proposal) -> bool:
     """LSTM(x, w, r, b, full lengths, zeros, zeros) -> LSTM(x, w, r, b), and so for GRU and RNN"""
     # tract needs a state where the batch size is dynamic. That outweighs a node or two, but not the whole chain.

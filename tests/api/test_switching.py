@@ -103,6 +103,10 @@ def test_names_apart_by_spaces_and_paths_among_them(words, command):
     assert (outputs("out.onnx"), outputs("m.onnx")) == (["y1", "a"], ["y1", "y2", "y3"])
 
 
+def test_a_result_without_an_extension_may_follow_a_name(command):
+    assert (command("m.onnx", "--outputs", "y1", "result").code, outputs("result")) == (0, ["y1"])
+
+
 def test_a_name_is_not_taken_for_the_result(command):
     before = os.listdir()
     assert (command("m.onnx", "--outputs", "y1", "y2").code, os.listdir()) == (0, before)
