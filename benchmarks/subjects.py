@@ -98,6 +98,8 @@ def fetch(folder: Path) -> None:
             GENERATED[name](path)
     # Piper draws noise, unless the scales say not to; only then can its outputs be compared.
     tokens = np.arange(1, 41, dtype=np.int64)[None]
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    np.savez(folder / "kokoro.npz", input_ids=tokens[:, 20:26], style=style, speed=np.ones(1, np.float32))
     np.savez(folder / "piper.npz", input=tokens, input_lengths=np.array([40]), scales=np.array([0, 1, 0], np.float32))
 
 

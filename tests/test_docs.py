@@ -9,9 +9,12 @@ import pytest
 
 import manual
 import onnxfold
+from folding.errors import required
 from onnxfold.command.arguments import make_parser
+from oracle import keeps_promises, op_types, sketch
 from passes.options import Options
 from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
+from passes.rules import algebra
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in manual.PAGES}
 BLOCKS = {name: re.findall(r"(?s)```python\n(.*?)```", text) for name, text in PAGES.items()}
@@ -62,3 +65,11 @@ def test_everything_is_documented(names, text):
 @pytest.mark.parametrize("path", sorted(manual.ROOT.glob("models/*")), ids=lambda path: path.stem)
 def test_each_example_model_is_read_without_a_fault(path):
     assert onnxfold.Reason.INTERNAL_ERROR not in [remark.reason for remark in onnxfold.optimize(path).report.remarks]
+
+
+def test_the_example_rules_work(monkeypatch):
+    scope = vars(algebra) | {"required": required}
+    exec(re.search(r"(?s)```py\n(@rule.*?)```", PAGES["architecture.md"])[1], scope)
+    monkeypatch.setattr("passes.pipeline.RULES", (scope["double_negation"], scope["add_of_negation"]))
+    model = sketch("float[n] x", "", "a = Neg(x); b = Neg(a); c = Neg(b); y = Add(x, c)")
+    assert op_types(keeps_promises(model).model) == ["Sub"]

@@ -21,7 +21,7 @@ FEEDS = {"x": np.ones((1, 512), np.float32)}
 
 def layers(rows=512):
     """A weight that is sliced, transposed and rescaled, and one that is only read."""
-    body = "a = Slice(w, i0, half) b = Slice(w, half, end) t = Transpose(b) s = Mul(t, two) m = MatMul(x, s) p = MatMul(m, a) y = MatMul(p, v)"
+    body = "a = Slice(w, i0, half) b = Slice(w, half, end) t = Transpose(b) s = Mul(t, two) m = MatMul(x, s) n = Abs(m) p = MatMul(n, a) q = Abs(p) y = MatMul(q, v)"
     constants = f"int64[1] i0 = {{0}}, int64[1] half = {{{rows}}}, int64[1] end = {{{2 * rows}}}, float two = {{2}}"
     model = parse(f"g (float[1,512] x) => (float[1,512] y) <{constants}> {{ {body} }}")
     rng = np.random.default_rng(0)
@@ -41,7 +41,7 @@ def references(path):
 
 
 def assert_works(path):
-    assert op_types(onnx.load(path)) == ["MatMul"] * 3
+    assert op_types(onnx.load(path)) == ["MatMul", "Abs", "MatMul", "Abs", "MatMul"]
     assert_same(run(path, FEEDS), run(layers(), FEEDS), 1e-5)
 
 
