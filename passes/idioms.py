@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from folding.descriptions.arguments import is_all, operand, result
+from folding.descriptions.layers import data_of
 from folding.graph.ir import Node
 from passes.run import Run
 
 # A path names the op of each step. "|" parts alternatives, and "?" marks a step that may be missing.
 _AFTER_SOFTMAX = "Where? MatMul Transpose Reshape MatMul Add Add"  # up to the residual sum
 _SCORES = "Add? Where? Mul|Div? MatMul"
-_PROJECTION = "Mul|Div? Concat? Transpose Transpose? Reshape Mul? Add? MatMul"
+_PROJECTION = "Mul|Div? Concat? Transpose Transpose? Reshape Mul? Add? Add? MatMul"
 _NORMALISATIONS = ("LayerNormalization", "Sub Div Mul Add")
 _MASKS = (
     "Mul Sub Unsqueeze Unsqueeze",
@@ -46,6 +47,8 @@ def hold_idioms(run: Run) -> None:
 
 def _attention(softmax: Node) -> list[Node]:
     after, scores = _follow(softmax, _down, _AFTER_SOFTMAX), _follow(softmax, _up, _SCORES)
+    if after and not _follow(after[-1], _down, *_NORMALISATIONS):  # that sum may have been an adapter's
+        after += _follow(after[-1], _down, "Add")
     if not after or not scores or not (normalisation := _follow(after[-1], _down, *_NORMALISATIONS)):
         return []
     context = next(node for node in after if node.kind == "MatMul")
@@ -53,10 +56,13 @@ def _attention(softmax: Node) -> list[Node]:
     projections = [_from(value.producer, _up, _PROJECTION.split()) if value else None for value in operands]
     if not all(path and _has_table(path[-1], 1) for path in projections):
         return []
+    # An Add in these that is no bias brings in an adapter, which must merge for the tool to find the block.
+    layers = [*after[:-1], *(node for path in projections for node in path or ())]
+    layers = [node for node in layers if node.kind != "Add" or data_of(node)]
     masks = [each for node in scores[:-1] for each in _follow(node, _up, *_MASKS)]
     # A scale of 1 is in none of the tool's patterns: without it, it finds the block.
     scores = [node for node in scores if node.kind not in ("Mul", "Div") or not is_all(operand(node, 1), 1)]
-    return [softmax, *after, *scores, *normalisation, *masks, *(node for path in projections for node in path or ())]
+    return [softmax, *layers, after[-1], *scores, *normalisation, *masks]
 
 
 def _embedding(gather: Node) -> list[Node]:

@@ -141,12 +141,13 @@ def summed(taps: Sequence[int], *terms: tuple[Weights, Sequence[slice]]) -> Weig
     """Each term goes to some of the taps of a kernel that holds them all."""
 
     def block(rows: slice, columns: slice) -> Array:
-        total = None
-        for weights, places in terms:
-            values = weights.block(rows, columns)
-            total = np.zeros_like(values, shape=(*values.shape[:2], *taps)) if total is None else total
-            total[ALL, ALL, *places] += values
-        return np.asarray(total)
+        parts = [weights.block(rows, columns) for weights, _ in terms]
+        if not taps:
+            return sum(parts[1:], parts[0])
+        total = np.zeros((*parts[0].shape[:2], *taps))
+        for part, (_, places) in zip(parts, terms):
+            total[ALL, ALL, *places] += part
+        return total
 
     return _derived((*terms[0][0].shape[:2], *taps), block, *(weights for weights, _ in terms))
 

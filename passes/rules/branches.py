@@ -42,18 +42,21 @@ def _is_inner_sum(proposal: Proposal, value: Value) -> bool:
 
 def _terms(proposal: Proposal, root: Node) -> tuple[list[Node], dict[Value, list[_Term]]]:
     """The sums under the root, each before its operands, and their terms by the value that they are computed from."""
-    sums, terms = [(root, 1)], defaultdict(list)
+    sums, leaves, terms = [(root, 1)], [], defaultdict(list)
     for node, outer in sums:
         for position, value in enumerate(map(required, node.inputs)):
             sign = -outer if node.kind == "Sub" and position else outer
             if _is_inner_sum(proposal, value):
                 sums.append((required(value.producer), sign))
-                continue
+            elif not value.fact.constant:
+                leaves.append((value, (node, position), sign))
+    if len(leaves) > 1:  # or each shift in a long chain would walk all of it
+        for value, place, sign in leaves:
             nodes = []
             while (step := proposal.sole_source(value, *LAYERS, *AFFINE, "AveragePool")) and (data := data_of(step)):
                 nodes.append(step)
                 value = data
-            terms[value].append(_Term((node, position), sign, nodes[::-1]))
+            terms[value].append(_Term(place, sign, nodes[::-1]))
     return [node for node, _ in sums], terms
 
 

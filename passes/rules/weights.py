@@ -9,6 +9,7 @@ from folding.descriptions.arguments import RESHAPES, operand, perm_of, result
 from folding.descriptions.layers import AFFINE, LAYERS, affine_of, data_of, layer_of, weights_position
 from folding.descriptions.linear import Layer, composed, diagonal
 from folding.descriptions.picks import PICKS, pick_of
+from folding.descriptions.weights import applied, peaks, transposed
 from folding.dtypes import NUMPY
 from folding.errors import NotChanged, required
 from folding.graph.ir import Node, Value
@@ -151,11 +152,12 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 
 
 def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
-    """x + d / c, for x * c + d, unless that could overflow or lose digits."""
-    shift, info = required(front.bias) / front.scale(), ml_dtypes.finfo(NUMPY[dtype])
+    """x + d / c, for x * c + d with the channels in any order, unless that could overflow or lose digits."""
+    scale, info = peaks(front.weights, front.groups)[0], ml_dtypes.finfo(NUMPY[dtype])
+    shift = applied(transposed(front.weights, front.groups), required(front.bias) / scale / scale)
     sizes = np.abs(shift[shift != 0])
     fits = (sizes >= float(info.tiny)) & (sizes < float(info.max) * float(info.eps) / 8)
-    if (front.scale() == 1).all() or not fits.all():
+    if (front.is_diagonal and (front.scale() == 1).all()) or not fits.all():
         return None
     shift = shift.reshape(-1, *[1] * len(front.slides)) if np.ptp(shift) else np.array(shift[0])
     return proposal.emit("Add", data, bias_of(proposal, shift, dtype))
@@ -180,7 +182,7 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
             else:
                 break
             front = composed(step, front)
-            if front.shifts and layer.is_padded and not front.is_diagonal:
+            if front.shifts and layer.is_padded and not (front.is_pointwise and front.inputs == front.outputs):
                 break
             found = front, value, moves.copy()
             if node.kind not in AFFINE:

@@ -50,6 +50,7 @@ CASES = {
     "input_into_weights": [
         (SIGNAL, "g = Gather<axis=1>(x, [1,0]); s = Sub(g, float[2,1]?); t = Div(s, float[2,1]?); y = Conv(t, float[2,2,3]?)", "Conv"),
         (SIGNAL, f"t = {NORM.format('x')}; y = {PADDED.format('t')}", "Add Conv"),
+        (SIGNAL, f"g = Gather<axis=1>(x, [1,0]); t = {NORM.format('g')}; y = {PADDED.format('t')}", "Add Conv"),
         ("float[n,6,2] x", "s = Sub(x, float[2]?); t = Transpose<perm=[0,2,1]>(s); y = Conv(t, float[2,2,3]?)", "Transpose Conv"),
         (SIGNAL, f"{PHASES}; t = Concat<axis=1>(b, a); y = Conv<pads=[1,1]>(t, float[2,4,3]?)", "Conv"),
         (IMAGE, "t = SpaceToDepth<blocksize=2>(x); y = Conv(t, float[2,8,1,1]?)", "Conv"),
@@ -112,6 +113,21 @@ def test_each_name_turns_off_its_part_of_a_chain(skipped):
     assert skipped in fired(optimized(model))
     kept = {"batch": "BatchNormalization", "scale": "Mul", "bias": "Add"}[skipped.partition("_")[0]]
     assert kept in op_types(optimized(model, skip_passes=[skipped]).model)
+
+
+def test_adapters_merge_inside_an_attention_block():
+    def adapted(x, name):
+        low = f"{name}1 = MatMul({x}, float[4,1]?); {name}2 = MatMul({name}1, float[1,4]?)"
+        return f"{name}0 = MatMul({x}, float[4,4]?); {low}; {name}3 = Add({name}0, {name}2)"
+
+    heads = [
+        f"{adapted('x', name)}; {name}4 = Reshape({name}3, [0,0,2,2]); {name} = Transpose<perm={perm}>({name}4)"
+        for name, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
+    ]
+    mixing = "s = MatMul(q, k); p = Softmax(s); c = MatMul(p, v); t = Transpose<perm=[0,2,1,3]>(c)"
+    rest = f"r = Reshape(t, [0,0,4]); {adapted('r', 'o')}; u = Add(o3, x); y = LayerNormalization(u, float[4]?)"
+    model = model_for(TOKENS, "; ".join([*heads, mixing, rest]))
+    assert op_types(keeps_promises(model, sizes=[2], tolerance=1e-4).model).count("MatMul") == 6
 
 
 def test_weights_that_can_be_overridden_stay():
