@@ -54,6 +54,7 @@ class Reason(StrEnum):
     UNEVEN_SCALE = "uneven_scale"
     INTERNAL_ERROR = "internal_error"
     FUSION_PATTERN = "fusion_pattern"
+    NO_LOWERING = "no_lowering"
 
 
 class NotChanged(Exception):

@@ -29,3 +29,7 @@ PIECES = 4096  # that one run of writes may cut a tensor into; the next run goes
 PIECES_PER_NODE = 16  # of such a run, that it may join for readers of its results on the way
 SMALL_ELEMENTS = 16384  # of a tensor that is copied in about the time that it takes to start a node or two
 AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this
+
+AVOIDING_BYTES = 256 << 20  # that removing avoided ops may add to the file, unless --max-growth says otherwise
+LOWERED_SLICES = 256  # that an avoided Gather may become
+LOWERED_BYTES = 1 << 20  # of the indices of an avoided Gather or scatter, and of the matrix that stands for them

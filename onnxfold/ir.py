@@ -99,6 +99,7 @@ class FoldPass(ir.passes.InPlacePass):
         known = standard_op_types() | {node.op_type for body in _bodies(model) for node in body.all_nodes()}
         only_ops = None if options.only_ops is None else known.intersection(options.only_ops)
         options = replace(options, only_ops=only_ops, skip_ops=known.intersection(options.skip_ops))
+        options = replace(options, avoid_ops=known.intersection(options.avoid_ops))
         return replace(options, dim={}, input_shape={}, input_value={}, inputs=None)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 class Keywords(TypedDict, total=False):
     only_ops: Collection[str] | None
     skip_ops: Collection[str]
+    avoid_ops: Collection[str]
     keep: Collection[str]
     skip_passes: Collection[str]
     max_growth: int | None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cached_property
@@ -74,14 +75,18 @@ class Optimization:
 
     @property
     def warnings(self) -> list[str]:
-        """What is amiss with the result, although it is what the options ask for."""
+        """What is amiss with the result, although the run did what it could."""
         chosen = self.model.proto.graph.output if self.run.options.outputs else ()
         untyped = [f'"{info.name}"' for info in chosen if not _is_complete(info.type)]
-        return (
-            [f"the type or rank of the output {listing(untyped, 3)} is unknown, which ONNX's checker rejects"]
-            if untyped
-            else []
-        )
+        warnings = []
+        if untyped:
+            warnings += [
+                f"the type or rank of the output {listing(untyped, 3)} is unknown, which ONNX's checker rejects"
+            ]
+        nodes = self.run.module.nodes() if self.run.options.avoid_ops else ()
+        if left := Counter(node.operation.op_type for node in nodes if self.run.avoids(node)):
+            warnings += [f"avoided ops are left: {listing(f'{op} {count:,}' for op, count in left.most_common())}"]
+        return warnings
 
     @utf8_names()
     def save(

@@ -2,6 +2,8 @@
 
 from onnx import NodeProto, TensorProto
 
+from folding import limits
+from folding.errors import Declined, Reason
 from folding.graph.editing import Editor, lengthening
 from folding.graph.indexing import constant_tensor
 from folding.graph.ir import Node, Value
@@ -17,6 +19,7 @@ class Budget:
         # For aligning external tensors, and for longer references to them.
         reserved = size // 200 + 1024 if self._model.data_files else 0
         self.allowance = max(size // 100, 4096) - reserved - _SLACK if max_growth is None else max_growth
+        self._for_avoiding = limits.AVOIDING_BYTES if max_growth is None else None
 
     def growth(self) -> int:
         """By how many bytes the edits so far have grown the model, or a little more."""
@@ -28,6 +31,16 @@ class Budget:
     def affords(self, growth: int) -> bool:
         """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
         return growth <= 0 or self.growth() + growth <= self.allowance
+
+    def grant(self, growth: int) -> None:
+        """Make room for removing an avoided op. That is asked for, so it leaves the default allowance to the rest."""
+        left = self.left() if self._for_avoiding is None else self._for_avoiding
+        if growth > left:
+            detail = f"removing it would add {growth:,} bytes, and {left:,} are left of the allowance"
+            raise Declined(Reason.GROWTH, detail)
+        if self._for_avoiding is not None and growth > 0:
+            self._for_avoiding -= growth
+            self.allowance += growth
 
     def left(self) -> int:
         return max(self.allowance - self.growth(), 0)

@@ -20,6 +20,7 @@ class Options:
 
     only_ops: Collection[str] | None = None
     skip_ops: Collection[str] = ()
+    avoid_ops: Collection[str] = ()
     keep: Collection[str] = ()
     skip_passes: Collection[str] = ()
     max_growth: int | None = None
@@ -41,7 +42,7 @@ class Options:
     def __post_init__(self) -> None:
         """Check each value, and keep a copy of it that the caller cannot change."""
         clean: dict[str, Any] = {}
-        for name in ("only_ops", "skip_ops", "keep", "skip_passes", "inputs", "outputs"):
+        for name in ("only_ops", "skip_ops", "avoid_ops", "keep", "skip_passes", "inputs", "outputs"):
             given = getattr(self, name)
             is_unset = given is None and name in ("only_ops", "inputs", "outputs")
             clean[name] = None if is_unset else _names(name, given or ())
@@ -55,6 +56,8 @@ class Options:
         }
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
+        if both := [op_type for op_type in clean["avoid_ops"] if op_type in clean["skip_ops"]]:
+            raise OnnxFoldError(f"{both[0]} is in --avoid-ops, which removes it, and in --skip-ops, which keeps it")
         for name, value in clean.items():
             object.__setattr__(self, name, value)
 

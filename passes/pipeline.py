@@ -7,6 +7,7 @@ from folding import limits
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.committing import Style, commit_functions
 from folding.graph.ir import computed_constants
+from passes.avoiding.removal import LOWERINGS, offer_lowerings, remove_avoided
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier
 from passes.engine.driver import apply_rules
@@ -41,6 +42,7 @@ PASSES = (
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
     Pass("hoist", invariants.hoist),
+    Pass("avoid", remove_avoided),
     Pass("unroll", unrolling.unroll),  # last, as its copies have no facts until the next sweep
 )
 
@@ -49,12 +51,14 @@ FOLDING_PASSES = ("prune", "branches", "share", "fold")
 REWRITING_PASSES: dict[str, tuple[str, ...]] = {
     **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "rules")},
     "scale_limit": (),  # keeps uneven scales out of matrices
+    "avoid": tuple(rule.name for rule in LOWERINGS),
     "merge": ("repeat", "no_op"),
     **{rule.family: tuple(other.name for other in RULES if other.family == rule.family) for rule in RULES},
 }
 
 
 def simplify(run: Run) -> None:
+    offer_lowerings(run)
     if "prune" not in run.skipped or run.options.outputs:  # only once: each later edit removes what it leaves unread
         with run.timed("prune"):
             pruning.prune(run)

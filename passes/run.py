@@ -1,6 +1,6 @@
 """What the passes of one run share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import Editor
-from folding.graph.ir import Node
+from folding.graph.ir import Node, Value
 from passes.budget import Budget
 from passes.constants.pool import Pool
 from passes.options import Options
@@ -28,7 +28,7 @@ class Run:
         self.options = options
         self.sweep = sweep
         self.module = sweep.indexer.module
-        self.editor = Editor(self.module)
+        self.editor = Editor(self.module, copies="Identity" not in options.avoid_ops)
         self.budget = Budget(self.editor, size, options.max_growth)
         self.pool = Pool(self.editor, self.budget)
         self.skipped = skipped  # passes and rules
@@ -37,7 +37,11 @@ class Run:
         self.held: set[Node] = set()  # part of a pattern that the next tool looks for
         self.changed = False  # whether the model's proto was written anew
         self.limit: NotChanged | None = None  # what ended the run before its work did
+        self.lowerings: dict[str, Callable[..., list[Value] | Value | bool | None]] = {}  # by kind, of avoided ops
         self._credited: dict[Node, str] = {}
+
+    def avoids(self, node: Node) -> bool:
+        return node.operation.op_type in self.options.avoid_ops
 
     def credit(self, node: Node, rule: str) -> None:
         """Name the rule to report, should this node go."""

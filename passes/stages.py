@@ -6,18 +6,20 @@ import numpy as np
 from onnx import ModelProto
 
 from folding import limits
-from folding.analysis.numbering import Policy
+from folding.analysis.numbering import QUANTIZERS, Policy
 from folding.analysis.sweep import Sweep
 from folding.errors import OnnxFoldError, nearest
 from folding.graph.committing import Style, commit
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
 from folding.kernels.checks import SETTINGS, KernelSettings
+from folding.ops import contrib
 from folding.ops.schemas import standard_op_types
 from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, lay_out
 from passes import inference_guard, interface
+from passes.avoiding.removal import remark_unremoved
 from passes.options import Options
 from passes.pipeline import simplify, skipped_names
 from passes.run import Run
@@ -62,9 +64,8 @@ def _attempt(indexer: Indexer, options: Options, skipped: frozenset[str], size: 
     module = indexer.module
     _check_op_types(options, set(module.node_counts))
     settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
-    policy = Policy(
-        settings, options.fold_quantized, "branches" not in skipped, options.trust_shapes, options.distinct_dims
-    )
+    quantizers = QUANTIZERS if options.fold_quantized else QUANTIZERS.intersection(options.avoid_ops)
+    policy = Policy(settings, quantizers, "branches" not in skipped, options.trust_shapes, options.distinct_dims)
     total = sum(module.node_counts.values())
     sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
     run = Run(options, sweep, size, skipped)
@@ -72,11 +73,12 @@ def _attempt(indexer: Indexer, options: Options, skipped: frozenset[str], size: 
     try:
         with np.errstate(all="ignore"):
             simplify(run)
+            remark_unremoved(run)
     finally:
         SETTINGS.reset(token)
 
     run.changed = bool(run.editor.edits) or module.reordered
-    if run.changed or options.write_shapes:
+    if run.changed or options.write_shapes or "Constant" in options.avoid_ops:
         before = b"" if run.changed else module.model.proto.SerializeToString()
         _commit(run)
         run.changed = run.changed or module.model.proto.SerializeToString() != before
@@ -91,6 +93,9 @@ def _commit(run: Run) -> None:
 
 
 def _check_op_types(options: Options, present: set[str]) -> None:
-    for op_type in (*(options.only_ops or ()), *options.skip_ops):
+    # A list of what the next tool lacks must also serve for a model from which a fused op has gone.
+    fused = {op_type for ops in contrib.OPS.values() for op_type in ops}
+    avoided = (op_type for op_type in options.avoid_ops if op_type not in fused)
+    for op_type in (*(options.only_ops or ()), *options.skip_ops, *avoided):
         if op_type not in present and op_type not in (known := standard_op_types() | present):
             raise OnnxFoldError(f'neither ONNX nor this model has an op "{op_type}"{nearest(op_type, known)}')

@@ -12,8 +12,10 @@ from onnx import defs
 
 import cli
 from folding.kernels.registry import all_kernels
-from passes.rules import RULES
+from passes import rules as rewrites
+from passes.avoiding.removal import LOWERINGS
 
+RULES = (*rewrites.RULES, *LOWERINGS)
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -26,7 +26,7 @@ Results = tuple[Sequence[Fact], NotChanged | None]
 
 class Policy(NamedTuple):
     settings: KernelSettings = KernelSettings()
-    fold_quantized: bool = False
+    folded_quantizers: frozenset[str] = frozenset()
     decide_branches: bool = True
     trust_shapes: bool = False
     distinct_dims: bool = False
@@ -92,7 +92,7 @@ class Numbering:
         refusal = None
         if operation.kind not in _BY_RULE and all(fact is None or fact.constant for fact in inputs):
             try:
-                allowed = self.policy.fold_quantized or operation.kind not in QUANTIZERS
+                allowed = operation.kind not in QUANTIZERS or operation.kind in self.policy.folded_quantizers
                 require(allowed, Reason.QUANTIZED, "runtimes pick their integer kernels by this node")
                 results = self.evaluator.evaluate(operation, [_constant(fact) if fact else None for fact in inputs])
                 return [self._fact(result) for result in results], None

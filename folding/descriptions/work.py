@@ -2,7 +2,7 @@
 
 from math import prod
 
-from folding.descriptions.arguments import RESHAPES, result
+from folding.descriptions.arguments import RESHAPES, optional, result
 from folding.dtypes import NUMPY
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import NOMINAL_SIZE, nominal
@@ -59,6 +59,10 @@ def _arithmetic(node: Node) -> int:
     if kind in _CONVOLUTIONS and (weights := facts[min(_CONVOLUTIONS[kind], len(facts) - 1)].shape):
         positions = elements_of(facts[0] if kind == "ConvTranspose" else result(node).fact)
         return positions * prod(map(nominal, weights[1:]))
+    if kind == "Attention" and (keys := facts[1].shape) and len(keys) > 2:
+        past = optional(node, 4)
+        cached = sum(map(nominal, (past.fact.shape or ())[2:3])) if past else 0
+        return (elements_of(facts[0]) + elements_of(result(node).fact)) * (nominal(keys[-2]) + cached)
     if kind in _PRODUCTS:
         left, right = facts[0].shape, facts[1].shape
         if left:

@@ -11,8 +11,9 @@ NameCheck = Callable[[str, Value], bool]  # whether the readers of the value may
 
 
 class Editor:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, copies: bool = True) -> None:
         self.module = module
+        self._copies = copies  # whether a node may give way to an Identity
         self.edits = 0
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
@@ -72,7 +73,7 @@ class Editor:
             self._move_uses(old, new)
         elif can_rename(new, old) and affordable(old.name, new):
             self._take_over(old, new)
-        elif old.producer and old.producer.kind != "Identity" and can_copy(new, old.graph):
+        elif self._copies and old.producer and old.producer.kind != "Identity" and can_copy(new, old.graph):
             self._copy(old, new, old.producer)
         else:
             return False

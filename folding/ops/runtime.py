@@ -30,7 +30,7 @@ _DTYPES: dict[str, dict[int, frozenset[int]]] = {
         ("Less Greater", {1: _FLOATS, 9: _NUMBERS}),
         ("Equal", {1: _NUMBERS | {BOOL}}),
         ("And Or Not Xor", {1: frozenset({BOOL})}),
-        ("Gemm", {1: _FLOATS}),
+        ("Gemm Sqrt Exp Log Tanh Softmax ReduceMean ReduceMax Relu", {1: _FLOATS}),
     )
     for op_type in op_types.split()
 }

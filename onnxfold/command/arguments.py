@@ -59,6 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("what may be touched")
     listed("--only-ops", "A,B", "only nodes of these op types")
     listed("--skip-ops", "A,B", "no nodes of these op types")
+    listed("--avoid-ops", "A,B", "remove these ops, which the next tool lacks")
     listed("--keep", "GLOB", "no nodes whose name matches")
     listed("--skip-passes", "A,B", "leave out these passes or rules")
     group.add_argument("--max-growth", metavar="SIZE", help="let the file grow this much (10MB, 1.5GiB)")
@@ -158,7 +159,7 @@ def _is_no_shape(word: str) -> bool:
 def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
     flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
     keywords = {name: getattr(args, name) for name in (*flags.split(), "drop_unread_inputs")}
-    for name in ("only_ops", "skip_ops", "skip_passes", "inputs", "outputs"):
+    for name in ("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs"):
         if getattr(args, name) is not None:
             keywords[name] = parse_list(getattr(args, name))
     keywords["keep"] = [*(args.keep or ()), *parse_list(args.keep or ())]

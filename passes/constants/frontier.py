@@ -7,7 +7,7 @@ node stays, which moves the frontier one step up its chain.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from folding.errors import NotChanged, Reason
+from folding.errors import Declined, NotChanged, Reason
 from folding.graph.editing import freed_by
 from folding.graph.ir import Node, Value, computed_constants
 from passes.budget import storage_bytes
@@ -67,6 +67,13 @@ class _Frontier:
             self._refuse(value, Reason.UNDEFINED_RESULT, "the spec leaves some elements of its result undefined")
         elif (self.run.pool.holder(value.fact, value.graph) and not is_tied(value)) or self._cost([value]).bytes <= 0:
             self._store([value])
+        elif value.producer and self.run.avoids(value.producer):
+            try:
+                cost = self._cost([value])
+                self.run.budget.grant(cost.bytes + cost.granted)
+                self._store([value], Cost(0, 0))
+            except Declined as refusal:
+                self._refuse(value, refusal.reason, refusal.detail)
         else:
             return False
         return True
@@ -138,7 +145,7 @@ class _Frontier:
     def _refuse_hopeless(self, cone: list[Node]) -> None:
         """Move the frontier past all that is too large even if the whole cone went with it, without a walk for each."""
         nodes = [node for node in cone if node in self.open and node.alive]
-        if any(node.subgraphs or _dequantized_bytes(node) for node in nodes):
+        if any(node.subgraphs or _dequantized_bytes(node) or self.run.avoids(node) for node in nodes):
             return
         sources = {value for node in nodes for value in node.inputs if value and value.tensor}
         saving = sum(map(self.run.budget.bytes_of, nodes)) + sum(map(self.run.budget.bytes_of, sources))

@@ -49,8 +49,10 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
     root = proposal.root
     try:
         answer = rule.function(root, proposal)
-        if isinstance(answer, Value) and root.outputs[0]:
-            proposal.replace(root.outputs[0], answer)
+        values = answer if isinstance(answer, list) else [answer]
+        for old, new in zip(root.outputs, values):
+            if old and isinstance(new, Value):
+                proposal.replace(old, new)
         if not answer or not proposal.replacements:
             return None
         offer = quote(proposal)
@@ -72,6 +74,10 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
 def accepts(proposal: Proposal, offer: Quote, lowers: bool = False) -> bool:
     """Whether a proposal pays. One that does but may not be applied is `Declined`."""
     budget = proposal.run.budget
+    if lowers and proposal.run.avoids(proposal.root):
+        if proposal.root in offer.dying:
+            proposal.conditions.append(lambda: budget.grant(offer.growth))
+        return proposal.root in offer.dying
     if not lowers and offer.price >= Price():
         return False
     held = Counter(node.kind for node in offer.dying if node in proposal.run.held)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from folding.descriptions.arguments import constant_of
-from folding.errors import Reason, require
+from folding.dtypes import NUMPY, STRING
+from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
 from folding.graph.ir import Node, Value
 from folding.kernels.registry import OWN_DOMAINS
@@ -21,6 +22,7 @@ _HARMLESS = (Reason.RUNTIME_INPUT, Reason.GROWTH, Reason.INEXACT, Reason.TOO_LAR
 _HARMLESS_IF_NEW = (*_HARMLESS, Reason.QUANTIZED, Reason.TOO_MUCH_WORK, Reason.NO_KERNEL)
 # The opset from which a list is an input instead of an attribute.
 _LIST_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "Split": 13, "Slice": 10, "Pad": 11}
+_CAST_TO_ITSELF = NUMPY.keys() - {STRING}
 _SMALL = 1024  # bytes; a constant result this small is always stored
 
 
@@ -140,6 +142,10 @@ class Proposal:
     def _copied(self, value: Value) -> Value:
         require(can_copy(value, self.graph), Reason.DTYPE_MISMATCH, "no Identity can copy it")
         node = Node(self.graph.operations.standard("Identity", {}), self.graph)
+        if self.run.avoids(node):
+            casts = value.fact.dtype in _CAST_TO_ITSELF and "Cast" not in self.run.options.avoid_ops
+            require(casts, Reason.NO_LOWERING, "an output needs a node to give it its name, and no Cast can")
+            node = Node(self.graph.operations.standard("Cast", {"to": value.fact.dtype}), self.graph)
         node.inputs = [value]
         self.nodes[node] = None
         copy = node.add_output("identity")
@@ -169,14 +175,29 @@ class Proposal:
         if self._folds(node):
             stem = next((value.name for value in inputs if value and value.fact.tensor), "constant")
             return [self._constant(fact, stem) for fact in facts]
-        self.nodes[node] = None
         given = {value.fact: value for value in inputs if value}
+        if self.run.avoids(node) and not all(value.fact in given for value in outputs):
+            return self._lowered(node)
+        self.nodes[node] = None
         return [given.get(value.fact) or self._results.setdefault(value.fact, value) for value in outputs]
+
+    def _lowered(self, node: Node) -> list[Value]:
+        """The results of a node that may not be emitted. No lowering leads back to its own op."""
+        detail = f"rewriting it needs {node.operation.op_type}, which is in --avoid-ops too"
+        require(node.kind in self.run.lowerings, Reason.NO_LOWERING, "{}", detail)
+        try:
+            values = self.run.lowerings[node.kind](node, self)
+        except Declined as refusal:  # a remark is up to the rule that asked
+            raise NotChanged(refusal.reason, f"{detail} and would stay: {refusal.detail}") from None
+        assert isinstance(values, list)
+        return values[: len(node.outputs)]
 
     def _folds(self, node: Node) -> bool:
         """Whether its results are constants no larger than those that go with it. Others are left to the size rule."""
         tensors = [constant_of(value) for value in node.outputs]
         if not all(tensors) or "fold" in self.run.skipped or not self.run.options.allows(node.operation.op_type):
             return False
+        if self.run.avoids(node):
+            return True
         own = sum(value.tensor.nbytes for value in node.inputs if value and value.tensor and len(value.uses) <= 1)
         return sum(tensor.nbytes for tensor in tensors if tensor) <= max(own, _SMALL)

@@ -14,6 +14,7 @@ from folding.graph.ir import Node, Value, label_of
 from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import ArrayTensor
+from passes.engine.proposal import Proposal
 from passes.loops.candidates import is_repeatable, open_loops
 from passes.run import Run
 
@@ -23,7 +24,7 @@ _BYTES_PER_VALUE = 96  # at most, for the node or constant that gives a step an 
 def unroll(run: Run) -> None:
     """The new nodes have no facts, so a sweep must come next."""
     for loop in open_loops(run):
-        forced = _at_any_size(run, loop.node)
+        forced = run.avoids(loop.node) and "avoid" not in run.skipped
         most = limits.LOOP_STEPS if forced or run.options.max_growth is not None else limits.UNROLLED_STEPS
         steps = _steps(run, loop, most)
         is_constant = all(value.fact.constant for value in loop.node.outputs if value)  # then folding has decided
@@ -31,17 +32,15 @@ def unroll(run: Run) -> None:
             continue
         try:
             _check_possible(loop, steps)
-            if steps > 1 and not forced:
+            _check_avoided(run, loop, steps)
+            if steps > 1 and forced:
+                run.budget.grant(_growth(loop, steps))
+            elif steps > 1:
                 _check_size(run, loop, steps, most)
         except NotChanged as refusal:
             loop.node.remark = refusal_from(refusal)
         else:
             _Unrolling(run, loop, steps).apply()
-
-
-def _at_any_size(run: Run, node: Node) -> bool:
-    """Whether the loop must go even if that breaks the size rule. The limits on steps and nodes still hold."""
-    return False
 
 
 def _steps(run: Run, loop: Loop, most: int) -> int | None:
@@ -81,6 +80,21 @@ def _check_possible(loop: Loop, steps: int) -> None:
             _no_rows(loop, position)
         joins = row is None or runtime_takes("Concat", opset, row.fact.dtype)
         require(joins, Reason.DTYPE_MISMATCH, "runtimes lack Concat for the dtype of its rows")
+
+
+def _check_avoided(run: Run, loop: Loop, steps: int) -> None:
+    """The steps have no facts yet, so their avoided ops are lowered in the next round. Try now whether they can be."""
+    if not (run.options.avoid_ops and steps):
+        return
+    trial, carried = Proposal(run, loop.node), len(loop.state)
+    if isinstance(loop, Scan):
+        for position, table in enumerate(loop.node.inputs[carried:]):
+            trial.emit("Gather", table, trial.integers(0), axis=loop.scanning(position)[0])
+    for position, row in enumerate(loop.body.sink.inputs[loop.skipped + carried :]):
+        if row and loop.node.outputs[carried + position]:
+            axis = loop.stacking(position)[0]
+            part = trial.emit_with_lists("Unsqueeze", row, axes=[axis])
+            trial.emit("Concat", *[part] * min(steps, 2), axis=axis)
 
 
 def _check_size(run: Run, loop: Loop, steps: int, most: int) -> None:

@@ -3,9 +3,6 @@
 The conventions are imported only when a model has such a node.
 """
 
-from collections.abc import Callable
-from functools import wraps
-
 import numpy as np
 from onnx import FunctionProto
 
@@ -16,7 +13,7 @@ from folding.descriptions.arguments import (
     shape_of,
 )
 from folding.dtypes import INT64, NAMES, NUMPY
-from folding.errors import Declined, NotChanged, Reason, require, required
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value, input_facts
 from folding.kernels.registry import OWN_DOMAINS
 from folding.kernels.slicing import Cut
@@ -26,26 +23,8 @@ from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position
 from folding.storage.elements import proto_of
 from passes.engine.proposal import Proposal
-from passes.engine.rule import Rule, rule
+from passes.engine.rule import lowering_rule
 from passes.rules.slices import sliced
-
-Lowering = Callable[[Node, Proposal], Value]
-
-
-def _lowering(*kinds: str) -> Callable[[Lowering], Rule]:
-    """No runtime knows these nodes, so whatever keeps one is worth a remark."""
-
-    def remarking(function: Lowering) -> Rule:
-        @wraps(function)
-        def attempt(node: Node, proposal: Proposal) -> Value:
-            try:
-                return function(node, proposal)
-            except NotChanged as refusal:
-                raise Declined(refusal.reason, refusal.detail) from None
-
-        return rule("lower", *kinds, lowers=True)(attempt)
-
-    return remarking
 
 
 def _needs(proposal: Proposal, op_type: str, dtype: int, since: int = 1) -> None:
@@ -59,14 +38,14 @@ def _needs(proposal: Proposal, op_type: str, dtype: int, since: int = 1) -> None
     require(not dtype or dtype in allowed, Reason.UNSUPPORTED_OPSET, detail, op_type, proposal.opset, NAMES[dtype])
 
 
-def _shape(value: Value) -> Shape:
+def known_shape(value: Value) -> Shape:
     flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
     detail = 'the rank of "{}" is not known ({} may tell it)'
     require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
     return shape_of(value)
 
 
-@_lowering(*(f"{domain}::Slice" for domain in OWN_DOMAINS))
+@lowering_rule("lower", *(f"{domain}::Slice" for domain in OWN_DOMAINS))
 def lower_slice(node: Node, proposal: Proposal) -> Value:
     """A framework's Slice(x) -> Slice(x), and for a partial sum a Pad around it"""
     from folding.shapes.frameworks import selection_of
@@ -87,13 +66,13 @@ def lower_slice(node: Node, proposal: Proposal) -> Value:
     return proposal.emit_with_lists("Pad", part, pads=pads) if margins else part
 
 
-@_lowering("onnxfold.caffe2::SliceGradient")
+@lowering_rule("lower", "onnxfold.caffe2::SliceGradient")
 def lower_slice_gradient(node: Node, proposal: Proposal) -> Value:
     """SliceGradient(x, dy) -> Pad(dy)"""
     from folding.shapes.frameworks import selection_of
 
     x, dy = operand(node), operand(node, -1)
-    shape, listed = _shape(x), selection_of(node.operation, x.fact, input_facts(node)[1:-1]).cuts
+    shape, listed = known_shape(x), selection_of(node.operation, x.fact, input_facts(node)[1:-1]).cuts
     cuts = [listed.get(axis, Cut(0, 2**62)) for axis in range(len(shape))]
     starts = [required(position(cut.start, size)) for cut, size in zip(cuts, shape)]
     pads = static_shape((*starts, *(size - required(position(cut.end, size)) for cut, size in zip(cuts, shape))))
@@ -112,14 +91,14 @@ def lower_slice_gradient(node: Node, proposal: Proposal) -> Value:
     return proposal.emit("Pad", dy, proposal.emit("Concat", before, after, axis=0))
 
 
-@_lowering("onnxfold.oneflow::DimScatter")
+@lowering_rule("lower", "onnxfold.oneflow::DimScatter")
 def lower_dim_scatter(node: Node, proposal: Proposal) -> Value:
     """DimScatter(input, index, src) -> ScatterElements(input or zeros, index, src cut or repeated to fit index)"""
     from folding.kernels.frameworks.oneflow import REDUCTIONS
     from folding.kernels.scatter import check_reduction
 
     data, index, src = (operand(node, i) for i in range(3))
-    shape, places, given = map(_shape, (data, index, src))
+    shape, places, given = map(known_shape, (data, index, src))
     attributes, dtype = node.operation.attributes, result(node).fact.dtype
     reduction, op_type = REDUCTIONS[attributes["reduction"]], "ScatterElements" if proposal.opset >= 11 else "Scatter"
     _needs(proposal, op_type, dtype, 9 if reduction == "none" else 16)

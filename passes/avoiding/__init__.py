@@ -1,0 +1,1 @@
+"""`--avoid-ops`: spell the ops that the next tool lacks in others."""

@@ -1,0 +1,85 @@
+"""Lowerings that end in a MatMul."""
+
+from math import prod
+
+import numpy as np
+
+from folding import limits
+from folding.descriptions.arguments import axis_of, constant_of, operand, optional
+from folding.dtypes import NUMPY, is_float
+from folding.errors import NotChanged, Reason, require
+from folding.graph.ir import Node, Value
+from folding.kernels.slicing import element_coordinates, tuple_coordinates
+from folding.shapes.dims import Shape, product
+from folding.shapes.facts import static_shape
+from folding.storage.tensors import ArrayTensor
+from passes.avoiding.lowering import cast, dtype_of, lowering, number, widened
+from passes.avoiding.movement import in_shape
+from passes.engine.proposal import Proposal
+from passes.rules.layout import transposed
+from passes.rules.lowering import known_shape
+
+
+@lowering("Gemm", exact=False)
+def gemm_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
+    """Gemm(a, b, c) -> MatMul(a, b) * alpha + c * beta"""
+    attributes, dtype = node.operation.attributes, dtype_of(operand(node))
+    alpha, beta = attributes["alpha"], attributes["beta"]
+    is_scaled = alpha != 1 or beta not in (0, 1)
+    require(is_float(NUMPY[dtype]) or not is_scaled, Reason.UNDEFINED_RESULT, "it scales integers by a float")
+
+    def term(position: int, is_turned: bool = False) -> Value:
+        value = transposed(proposal, operand(node, position), [1, 0] if is_turned else [])
+        return widened(proposal, value) if is_scaled else value
+
+    def scaled(value: Value, factor: float) -> Value:
+        return value if factor == 1 else proposal.emit("Mul", value, number(proposal, factor, value))
+
+    total = scaled(proposal.emit("MatMul", term(0, attributes["transA"]), term(1, attributes["transB"])), alpha)
+    if optional(node, 2) and beta:
+        total = proposal.emit("Add", total, scaled(term(2), beta))
+    return [cast(proposal, total, dtype)]
+
+
+def _fixed(sizes: Shape) -> tuple[int, ...]:
+    if (static := static_shape(sizes)) is None:
+        raise NotChanged(Reason.DYNAMIC_AXIS, "an axis that it scatters along is dynamic")
+    return static
+
+
+@lowering("ScatterElements", "ScatterND", exact=False)
+def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
+    """Scatter(x, constant, updates) that adds -> x + MatMul(zeros and ones, updates)"""
+    data, indices, updates = operand(node), constant_of(operand(node, 1)), operand(node, 2)
+    adds = node.operation.attributes.get("reduction") == "add"
+    require(adds, Reason.NO_LOWERING, "it does not add, and its indices name no window")
+    if indices is None:
+        raise NotChanged(Reason.RUNTIME_INPUT, "its indices are known only at run time")
+    too_large = f"as a MatMul it would need a matrix of over {limits.LOWERED_BYTES:,} bytes"
+    require(indices.nbytes <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
+    shape, places = known_shape(data), indices.array()
+    # The matrix mixes the axes from `start` to `stop`, and treats all positions along the others alike.
+    if node.kind == "ScatterND":
+        start, stop = 0, places.shape[-1]
+        coordinates = tuple_coordinates(_fixed(shape[:stop]), places)
+    else:
+        axis = axis_of(node)
+        alike = [
+            other != axis and size == shape[other] and size > 0 and bool((places == places.take([0], other)).all())
+            for other, size in enumerate(places.shape)
+        ]
+        start, stop = alike.index(False), len(alike) - alike[::-1].index(False)
+        places = places[(0,) * start + (...,) + (0,) * (len(alike) - stop)]
+        coordinates = element_coordinates(_fixed(shape[start:stop]), places, axis - start)
+    sizes, dtype = _fixed(shape[start:stop]), NUMPY[dtype_of(data)]
+    require(sizes and prod(sizes) and places.size, Reason.NO_LOWERING, "it scatters along no axis, or nothing")
+    rows = np.ravel_multi_index(coordinates, sizes).ravel()
+    require(prod(sizes) * len(rows) * dtype.itemsize <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
+    matrix = (np.arange(prod(sizes))[:, None] == rows).astype(dtype)
+    if shape[stop:]:
+        columns = in_shape(proposal, updates, (*shape[:start], len(rows), product(shape[stop:])))
+        sums = proposal.emit("MatMul", proposal.constant(ArrayTensor(matrix), "targets"), columns)
+    else:
+        lines = in_shape(proposal, updates, (*(shape[:start] or (1,)), len(rows)))
+        sums = proposal.emit("MatMul", lines, proposal.constant(ArrayTensor(matrix.T.copy()), "targets"))
+    return [proposal.emit("Add", data, in_shape(proposal, sums, shape))]
