@@ -15,6 +15,7 @@ from passes.idioms import hold_idioms
 from passes.loops import invariants, unrolling
 from passes.options import Options
 from passes.rules import RULES
+from passes.rules.scatters import scatter_of_everything, scatter_to_concat
 from passes.run import Run
 from passes.unread.narrowing import drop_unread
 
@@ -37,6 +38,8 @@ PASSES = (
     Pass("share", pruning.share_constants),
     Pass("merge", merging.merge),
     Pass("fold", frontier.fold),
+    # Before the other rules, which would move the Transposes around a scatter to where they no longer cancel.
+    Pass("indices", lambda run: apply_rules(run, [scatter_of_everything, scatter_to_concat])),
     Pass("rules", lambda run: apply_rules(run, RULES)),
     Pass("unread", drop_unread),
     Pass("sources", shape_sources.shorten),
