@@ -29,7 +29,7 @@ class Assembly:
         self._pads = True
 
     def value_of(self, layout: Layout, pads: bool = True) -> Value:
-        self._pads = pads
+        self._pads = pads and "Pad" not in self.proposal.run.options.avoid_ops
         order = self.order_of(layout)
         return self._arranged(self._built(viewed(layout, order)), inverted(order, len(order)))
 

@@ -44,11 +44,14 @@ def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
+    if proposal.run.avoids(node):
+        return True
     # A scatter copies its data once. What a write leaves is copied twice: by a Slice, and again by the Concat.
     offer, sizes = quote(proposal), [static_size(value.fact.shape) for value in writes.views]
     is_small = all(size is not None and size <= limits.SMALL_ELEMENTS for size in sizes)
     if not is_small and sum(map(copy_time, offer.nodes)) > sum(map(copy_time, offer.dying)):
-        raise Declined(Reason.SLOWER, "it writes so little that Slices and a Concat would take longer")
+        detail = f"Slices and a Concat would take longer; --avoid-ops {node.kind} rewrites it all the same"
+        raise Declined(Reason.SLOWER, detail)
     return True
 
 

@@ -91,6 +91,11 @@ def test_a_scatter_that_stays_says_why(data, indices, how, reason):
     assert reasons(optimized(model)) == {"ScatterND": reason}
 
 
+def test_a_scatter_that_is_avoided_goes_even_if_that_is_slower():
+    model = sketch("float[5,n] x, float[2,n] u", rows(1, 2), WRITE)
+    assert op_types(keeps_promises(model, avoid_ops=["ScatterND"]).model) == ["Slice", "Slice", "Concat"]
+
+
 def test_the_example_becomes_split_and_concat(root):
     model = onnx.parser.parse_model((root / "models/assignments.onnxtxt").read_text())
     assert op_types(keeps_promises(model, exact=True).model) == ["Split", "Mul", "Exp", "Concat"]
@@ -109,6 +114,16 @@ def test_a_size_that_went_through_a_float_still_broadcasts():
     )
     model = sketch("float[n] x", f"{INTS}, float zero = {{0}}, float one = {{1}}", body)
     assert "Reshape" not in op_types(keeps_promises(model).model)
+
+
+@pytest.mark.parametrize(("width", "left"), [("m", False), ("k", True)])
+def test_a_0_that_could_only_copy_a_0_keeps_its_size(width, left):
+    """Where n is 0 the Reshape takes m for it. If the result has no other axis to be empty on, m is 0 too."""
+    sizes = "s = Shape(x); n = Gather(s, i1); m = Gather(s, i2); k = Shape(z)"
+    body = f"{sizes}; t = Concat<axis=0>(i2, i1, n, {width}); r = Reshape(x, t); y = Shape<start=2, end=3>(r)"
+    model = sketch("float[2,n,m] x, float[k] z", INTS, body)
+    result = keeps_promises(model, sizes=[2, 0, {"n": 0, "m": 3, "k": 0}, {"n": 3, "m": 0, "k": 0}])
+    assert ("Reshape" in op_types(result.model)) == left
 
 
 def row_writes(order):
