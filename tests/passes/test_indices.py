@@ -116,12 +116,12 @@ def test_a_size_that_went_through_a_float_still_broadcasts():
     assert "Reshape" not in op_types(keeps_promises(model).model)
 
 
-@pytest.mark.parametrize(("width", "left"), [("m", False), ("k", True)])
-def test_a_0_that_could_only_copy_a_0_keeps_its_size(width, left):
+@pytest.mark.parametrize(("batch", "left"), [("2", False), ("k", True)])
+def test_a_0_that_could_only_copy_a_0_keeps_its_size(batch, left):
     """Where n is 0 the Reshape takes m for it. If the result has no other axis to be empty on, m is 0 too."""
-    sizes = "s = Shape(x); n = Gather(s, i1); m = Gather(s, i2); k = Shape(z)"
-    body = f"{sizes}; t = Concat<axis=0>(i2, i1, n, {width}); r = Reshape(x, t); y = Shape<start=2, end=3>(r)"
-    model = sketch("float[2,n,m] x, float[k] z", INTS, body)
+    sizes = "s = Shape(x); b = Gather(s, i0); n = Gather(s, i1); m = Gather(s, i2)"
+    body = f"{sizes}; t = Concat<axis=0>(b, i1, n, m); r = Reshape(x, t); y = Shape<start=2, end=3>(r)"
+    model = sketch(f"float[{batch},n,m] x", INTS, body)
     result = keeps_promises(model, sizes=[2, 0, {"n": 0, "m": 3, "k": 0}, {"n": 3, "m": 0, "k": 0}])
     assert ("Reshape" in op_types(result.model)) == left
 
