@@ -1,5 +1,7 @@
 """The bytes that a run may add to the file, and how many it has added or saved."""
 
+from math import inf
+
 from onnx import NodeProto, TensorProto
 
 from folding import limits
@@ -21,16 +23,24 @@ class Budget:
         self.allowance = max(size // 100, 4096) - reserved - _SLACK if max_growth is None else max_growth
         self._for_avoiding = limits.AVOIDING_BYTES if max_growth is None else None
 
-    def growth(self) -> int:
-        """By how many bytes the edits so far have grown the model, or a little more."""
-        ledger = self._editor.ledger
-        self._counted += sum(sign * self.bytes_of(item) for item, sign in ledger)
-        ledger.clear()
-        return self._counted + self._editor.name_growth
+    def growth(self, enough: float = -inf) -> int:
+        """By how many bytes the edits so far have grown the model, or a little more.
+
+        Measuring all that has gone takes time, so it stops once the answer is down to `enough`.
+        """
+        editor = self._editor
+        while editor.came:
+            self._counted += self.bytes_of(editor.came.pop())
+        while editor.went and self._counted + editor.name_growth > enough:
+            self._counted -= self.bytes_of(editor.went.pop())
+        return self._counted + editor.name_growth
 
     def affords(self, growth: int) -> bool:
         """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
-        return growth <= 0 or self.growth() + growth <= self.allowance
+        return growth <= 0 or self.has_saved(growth - self.allowance)
+
+    def has_saved(self, count: int) -> bool:
+        return self.growth(-count) <= -count
 
     def grant(self, growth: int) -> None:
         """Make room for removing an avoided op. That is asked for, so it leaves the default allowance to the rest."""

@@ -6,12 +6,13 @@ from time import perf_counter
 from typing import NamedTuple
 
 from folding.analysis.half_precision import skipped_cast
-from folding.dtypes import FLOAT16, NUMPY
+from folding.dtypes import FLOAT16, FLOATS, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
 from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
 from folding.ops.operations import Operation
+from folding.shapes.elementwise import BROADCASTING, UNARY
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.inference import infer
 
@@ -20,6 +21,11 @@ QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLi
 # Their rules give the very value, so they have no kernel.
 _BY_RULE = frozenset({"Shape", "Size", "Identity", "OptionalHasElement", "OptionalGetElement"})
 _BY_RULE |= {f"Sequence{name}" for name in ("Construct", "Empty", "Insert", "Erase", "At", "Length")}
+
+_BY_SHAPE_ALONE = (
+    UNARY | BROADCASTING | {"MatMul", "Gemm", "Conv", "Reshape", "Transpose", "Slice", "Concat", "Unsqueeze"}
+)
+_BY_SHAPE_ALONE |= {"Softmax", "LayerNormalization", "ReduceMean"}
 
 Results = tuple[Sequence[Fact], NotChanged | None]
 
@@ -38,6 +44,7 @@ class Numbering:
         self.facts = FactTable()
         self.evaluator = Evaluator(policy.settings, model_bytes)
         self.numbers: dict[Hashable, Results] = {}  # by operation and input facts
+        self._outlines: dict[Hashable, Fact] = {}
         self.certain = False  # whether the node being visited runs whenever the model does
         self.seconds: dict[str, float] = defaultdict(float)  # by op type
         self._skipped_casts: dict[Fact, NotChanged | None] = {}
@@ -98,9 +105,25 @@ class Numbering:
                 return [self._fact(result) for result in results], None
             except Exception as error:
                 refusal = refusal_from(error)
-        facts, fault = infer(operation, inputs, self.facts, self.certain)
+        facts, fault = self._inferred(operation, inputs)
         if refusal:  # a rule takes for granted that the node is valid, which the kernel may just have denied
             return [fact.opaque() for fact in facts], refusal
+        return facts, fault
+
+    def _inferred(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
+        """Each layer of a model asks the same of other floats. Where only their shapes matter, it is answered once."""
+        if operation.kind not in _BY_SHAPE_ALONE:
+            return infer(operation, inputs, self.facts, self.certain)
+        algebra = self.facts.algebra
+        outlines = [(f.dtype, f.shape) if f and f.dtype in FLOATS and f.rounded is None else f for f in inputs]
+        key = (operation, self.certain, algebra.epoch, *outlines)
+        if (known := self._outlines.get(key)) is not None:
+            return [known.opaque()], None
+        atoms = len(algebra.atoms)
+        facts, fault = infer(operation, inputs, self.facts, self.certain)
+        is_plain = len(facts) == 1 and facts[0].dtype in FLOATS and facts[0].rounded is None and facts[0] not in inputs
+        if is_plain and not fault and len(algebra.atoms) == atoms:  # an unknown size belongs to one node alone
+            self._outlines[key] = facts[0]
         return facts, fault
 
     def _fact(self, result: Constant) -> Fact:

@@ -63,7 +63,10 @@ class Sweep(Numbering):
                 if not node.operation.pure:
                     self.impure = random_refusal(node.operation)
             node.remark = None
-            depth = 1 + max([value.depth for value in node.inputs if value], default=0)
+            depth = 1
+            for given in node.inputs:
+                if given and given.depth >= depth:
+                    depth = given.depth + 1
             for output, fact in zip(node.outputs, facts):
                 if output:
                     output.depth = depth

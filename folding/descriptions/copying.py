@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import prod
 
 from folding.descriptions.arguments import axis_of, operand, optional, perm_of, result
-from folding.descriptions.work import bytes_of, work_of
+from folding.descriptions.work import bytes_moved, bytes_of
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import nominal
 
@@ -17,7 +17,7 @@ _RUN = {"Concat": 32, "Expand": 32, "Slice": 128, "Gather": 128, "Pad": 256, "Ga
 
 def copy_time(node: Node) -> int:
     """With every dynamic axis at the nominal size."""
-    if work_of(node) == (0, 0):
+    if not bytes_moved(node):
         return 0
     kind, written = node.kind, bytes_of(node.outputs)
     if kind in ("Scatter", "ScatterElements", "GatherElements"):

@@ -1,5 +1,6 @@
 """An estimate of what a node costs on each run, with every dynamic axis at one nominal size."""
 
+from collections.abc import Iterable
 from math import prod
 
 from folding.descriptions.arguments import RESHAPES, optional, result
@@ -20,36 +21,48 @@ _PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "com.
 
 
 def elements_of(fact: Fact) -> int:
-    if fact.shape is not None:
-        return abs(prod(map(nominal, fact.shape)))
-    return NOMINAL_SIZE**2 if fact.items is None else sum(map(elements_of, fact.items))
+    if fact.nominal_count is None:
+        if fact.shape is not None:
+            fact.nominal_count = abs(prod(map(nominal, fact.shape)))
+        else:
+            fact.nominal_count = NOMINAL_SIZE**2 if fact.items is None else sum(map(elements_of, fact.items))
+    return fact.nominal_count
 
 
-def bytes_of(values: list[Value | None]) -> int:
+def bytes_of(values: Iterable[Value | None]) -> int:
     """Of the values that are made on each run."""
-    facts = (value.fact for value in values if value and not value.fact.constant)
-    return sum(elements_of(fact) * (NUMPY[fact.dtype].itemsize if fact.dtype in NUMPY else 4) for fact in facts)
+    facts = [value.fact for value in values if value and not value.fact.constant]
+    return sum([elements_of(fact) * (NUMPY[fact.dtype].itemsize if fact.dtype in NUMPY else 4) for fact in facts])
 
 
-def work_of(node: Node) -> tuple[int, int]:
-    """Its arithmetic, in multiply-adds or element operations, and the bytes that it moves.
-
-    Constants and shape values are free: a runtime computes the first when it loads, and the second are tiny.
-    """
-    kind = node.kind
-    if kind in _VIEWS or all(value.fact.constant or value.fact.symbols for value in node.outputs if value):
-        return 0, 0
-    written = bytes_of(node.outputs)
-    if kind == "Gather" and (indices := node.inputs[1]):
-        return max(elements_of(indices.fact) - 1, 0), 2 * written  # a Slice looks up one position, a Gather each
-    if kind in _COPIES:
-        return 0, 2 * written
-    read = bytes_of(node.inputs[1:] if kind in ("GatherElements", "GatherND") else node.inputs)
-    return 0 if kind in _FILLS else _arithmetic(node), read + written
+def _is_free(node: Node) -> bool:
+    """Constants and shape values are: a runtime computes the first when it loads, and the second are tiny."""
+    if node.kind not in _VIEWS:
+        for value in node.outputs:
+            if value and not (value.fact.constant or value.fact.symbols):
+                return False
+    return True
 
 
-def _arithmetic(node: Node) -> int:
+def bytes_moved(node: Node) -> int:
+    if _is_free(node):
+        return 0
+    if node.kind in _COPIES:
+        return 2 * bytes_of(node.outputs)
+    return bytes_of(node.inputs[1:] if node.kind in ("GatherElements", "GatherND") else node.inputs) + bytes_of(
+        node.outputs
+    )
+
+
+def arithmetic_of(node: Node) -> int:
+    """In multiply-adds, or else in operations on one element."""
     kind, attributes = node.kind, node.operation.attributes
+    if _is_free(node):
+        return 0
+    if kind == "Gather" and len(node.inputs) == 2 and (indices := node.inputs[1]):
+        return max(elements_of(indices.fact) - 1, 0)  # a Slice looks up one position, a Gather each
+    if kind in _COPIES or kind in _FILLS:
+        return 0
     facts = [value.fact for value in (*node.inputs, *node.outputs) if value]
     if len(facts) < 3 or not node.outputs[0]:  # also a node that lacks an operand
         return max(map(elements_of, facts))

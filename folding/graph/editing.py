@@ -18,7 +18,8 @@ class Editor:
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
         self.lost_readers: list[Value] = []  # values that still have others; a pass that cares takes them out
-        self.ledger: list[tuple[Node | Value, int]] = []  # what came (1) and went (-1); the budget takes it out
+        self.came: list[Node | Value] = []  # nodes and stored values; the budget takes them out
+        self.went: list[Node | Value] = []  # likewise
         self.name_growth = 0  # bytes, from readers that were given a longer name
         self._suspects: list[Value] = []  # values that may have lost their last reader
 
@@ -29,7 +30,7 @@ class Editor:
             self._suspects.append(value)
         node.start_reading()
         node.link_before(before)
-        self._record(node, 1)
+        self._record(node, self.came)
 
     def add_constant(self, graph: Graph, fact: Fact, stem: str) -> Value:
         value = Value(self.module.fresh_name(stem), graph)
@@ -43,7 +44,7 @@ class Editor:
         self._disown(value)
         value.tensor = value.fact.tensor
         value.graph.stored[value] = None
-        self._record(value, 1)
+        self._record(value, self.came)
 
     def move_to_root(self, value: Value) -> None:
         """Let every scope see a stored value."""
@@ -149,7 +150,7 @@ class Editor:
             if not reader.is_sink:
                 reader.alive = False
                 self.removed.append(reader)
-                self._record(reader, -1)
+                self._record(reader, self.went)
 
     def drop_function(self, key: FunctionKey) -> None:
         for node in self.module.functions.pop(key):
@@ -170,7 +171,7 @@ class Editor:
             if node is None:
                 if value.graph.stored.pop(value, True) is None:
                     self.dropped.append(value)
-                    self._record(value, -1)
+                    self._record(value, self.went)
             elif node.alive and (_is_removable(node) or (forced and not isinstance(node.frozen, Kept))):
                 if node in read and read[node].uses:
                     continue
@@ -179,8 +180,8 @@ class Editor:
                 else:
                     self.remove(node)
 
-    def _record(self, item: Node | Value, sign: int) -> None:
-        self.ledger.append((item, sign))
+    def _record(self, item: Node | Value, ledger: list[Node | Value]) -> None:
+        ledger.append(item)
         self.edits += 1
 
 

@@ -134,8 +134,9 @@ class Graph:
         """Its nodes, each followed by those of its subgraphs."""
         for node in self:
             yield node
-            for graph in node.subgraphs.values():
-                yield from graph.walk()
+            if node.subgraphs:
+                for graph in node.subgraphs.values():
+                    yield from graph.walk()
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and all inside it."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from folding.descriptions.work import work_of
+from folding.descriptions.work import arithmetic_of
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import UNSWEPT, Graph, Node
 from folding.shapes.dims import NOMINAL_SIZE, Expr, nominal
@@ -25,19 +25,19 @@ class Arithmetic:
 def estimate_arithmetic(run: Run) -> Arithmetic:
     """Nodes that are gone still have their facts, so nothing has to be counted before a report is asked for."""
     graph = run.module.graph
-    left = list(graph.walk())
-    gone = {node: None for node, _ in run.changes if not node.alive and node.graph.root is graph}
-    before = sum(_arithmetic(node) for node in (*left, *gone) if node.proto)
+    left = {node: _arithmetic(node) for node in graph.walk()}
+    gone = {node: None for node, _ in run.changes if node.proto and not node.alive and node.graph.root is graph}
+    before = sum(own for node, own in left.items() if node.proto) + sum(map(_arithmetic, gone))
     atoms = (size.atom for value in graph.inputs for size in value.fact.shape or () if isinstance(size, Expr))
     axes = (atom.origin for atom in atoms if atom and isinstance(atom.origin, InputAxis))
     sizes = {axis.name or f"{axis.input}[{axis.axis}]": NOMINAL_SIZE for axis in axes}
-    return Arithmetic(before, sum(map(_arithmetic, left)), sizes)
+    return Arithmetic(before, sum(left.values()), sizes)
 
 
 def _arithmetic(node: Node) -> int:
-    if node.subgraphs or any(value and value.fact is UNSWEPT for value in node.outputs):  # the second never ran
-        return 0
-    return work_of(node)[0] * _runs(node.graph)
+    own = 0 if node.subgraphs else arithmetic_of(node)
+    never_ran = own and any(value and value.fact is UNSWEPT for value in node.outputs)
+    return own * _runs(node.graph) if own and not never_ran else 0
 
 
 def _runs(graph: Graph) -> int:

@@ -33,8 +33,11 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
             continue
         if node.graph.opset < OLDEST_OPSET and node.operation.domain not in OWN_DOMAINS:
             continue
+        proposal = None
         for rule in by_root[node.kind]:
-            touched = _attempt(rule, Proposal(run, node, scanned[rule.name]))
+            proposal = proposal if proposal and proposal.is_blank else Proposal(run, node)
+            proposal.scanned = scanned[rule.name]
+            touched = _attempt(rule, proposal)
             if touched is not None:
                 again = [other for other in dict.fromkeys(touched) if other.kind in by_root and other not in listed]
                 worklist.extendleft(reversed(again))
@@ -87,7 +90,7 @@ def accepts(proposal: Proposal, offer: Quote, lowers: bool = False) -> bool:
         # It gains nothing yet, so it has no claim on the allowance: it is paid from savings, or is nearly free.
         readers = max((len(value.uses) for value in proposal.root.inputs if value and value.producer), default=1)
         is_cheap = offer.growth <= _TIE_BYTES // readers and budget.affords(offer.growth)
-        return is_cheap or budget.growth() + offer.growth <= 0
+        return is_cheap or budget.has_saved(offer.growth)
     if not budget.affords(offer.growth):
         detail = f"rewriting it would add {offer.growth:,} bytes, and {budget.left():,} are left of the allowance"
         raise Declined(Reason.GROWTH, detail)

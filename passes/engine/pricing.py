@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from folding.descriptions.work import work_of
+from folding.descriptions.work import arithmetic_of, bytes_moved
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Node, Value
 from passes.budget import storage_bytes
@@ -82,8 +82,7 @@ def _take_place(proposal: Proposal, old: Value, new: Value) -> int:
 def _price_of(nodes: Iterable[Node]) -> Price:
     arithmetic = moved = count = depth = reads = 0
     for node in nodes:
-        own_arithmetic, own_moved = work_of(node)
-        arithmetic, moved, count = arithmetic + own_arithmetic, moved + own_moved, count + 1
+        arithmetic, moved, count = arithmetic + arithmetic_of(node), moved + bytes_moved(node), count + 1
         if node.kind != "Identity":  # it is what merging leaves, so nothing may win a tie against it
             depth += sum(value.depth for value in node.inputs if value and not value.fact.constant)
         reads += sum(value is not None for value in node.inputs)

@@ -1,12 +1,10 @@
 """A replacement that is built beside the graph. Nothing in the graph knows of it until the driver applies it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
 from folding.descriptions.arguments import constant_of
-from folding.dtypes import NUMPY, STRING
+from folding.dtypes import INT64, NUMPY, STRING
 from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
 from folding.graph.ir import Node, Value
@@ -14,7 +12,7 @@ from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
 from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
-from folding.storage.tensors import ArrayTensor, Tensor
+from folding.storage.tensors import Tensor
 from passes.run import Run
 
 # Reasons for not folding a node that say nothing against its being valid.
@@ -32,7 +30,7 @@ def is_open(node: Node) -> bool:
 
 
 class Proposal:
-    def __init__(self, run: Run, root: Node, scanned: set[Value] | None = None) -> None:
+    def __init__(self, run: Run, root: Node) -> None:
         self.run = run
         self.root = root
         self.graph = root.graph
@@ -42,9 +40,14 @@ class Proposal:
         self.replacements: dict[Value, Value] = {}  # for values of the graph
         self.conditions: list[Callable[[], None]] = []  # checks that are costly or leave a remark, made if it pays
         self.credits: dict[Node, str] = {}  # for nodes that it removes on behalf of another rule
-        self._scanned = set() if scanned is None else scanned
+        self.scanned: set[Value] = set()  # what its rule has looked at in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the next rule may have it. Most rules decline at a glance."""
+        return not (self.nodes or self.constants or self.replacements or self.conditions or self.credits)
 
     def source(self, value: Value, *kinds: str) -> Node | None:
         """The producer of a value, if it is of one of these kinds and may be rewritten with the root.
@@ -65,8 +68,8 @@ class Proposal:
 
     def looks_first_at(self, value: Value) -> bool:
         """True once for each rule and round, or each of a thousand readers would look at all the others."""
-        is_first = value not in self._scanned
-        self._scanned.add(value)
+        is_first = value not in self.scanned
+        self.scanned.add(value)
         return is_first
 
     def readers(self, value: Value, *kinds: str) -> list[Node]:
@@ -120,7 +123,10 @@ class Proposal:
         return self._constant(self.run.sweep.facts.constant(tensor), stem)
 
     def integers(self, values: Sequence[int] | int) -> Value:
-        return self.constant(ArrayTensor(np.array(values, np.int64)), "ints")
+        shape, elements = (
+            ((len(values),), tuple(map(int, values))) if isinstance(values, Sized) else ((), (int(values),))
+        )
+        return self._constant(self.run.sweep.facts.symbolic(INT64, shape, elements), "ints")
 
     def replace(self, old: Value, new: Value) -> None:
         """Propose that a value of the root's graph be the equal value `new`, which must not be computed from it."""

@@ -25,13 +25,15 @@ _PARTS_QUANTIZED = "runtimes pick an integer kernel only for a node that stands 
 @rule("axes", "Transpose")
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
     """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
-    return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
+    is_read = any(reader.kind in _PERMUTABLE for reader in result(node).uses)
+    return is_read and _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
 @rule("axes", "Transpose")
 def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
     """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
-    return _Web(proposal, operand(node), perm_of(node)).propose()
+    producer = operand(node).producer
+    return bool(producer and producer.kind in _PERMUTABLE) and _Web(proposal, operand(node), perm_of(node)).propose()
 
 
 def _inverse(order: Order) -> list[int]:

@@ -136,7 +136,11 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 
     Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
     """
-    if not proposal.source(required(data_of(node)), *AFFINE, *PICKS, *_MOVES):
+    value = required(data_of(node))
+    while move := proposal.sole_source(value, *_MOVES):
+        value = operand(move)
+    first = proposal.sole_source(value, *AFFINE, *PICKS)
+    if first is None or (first.kind in AFFINE and data_of(first) is None):
         return False
     layer, add = _layer_at(proposal, node)
     front, data, moves = required(_front(proposal, layer))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from folding.descriptions.arguments import RESHAPES, axis_of, operand, result, shape_of
 from folding.descriptions.axes import ELEMENTWISE, STRETCHING, axis_map, factor_in, rounds_by_shape
-from folding.descriptions.work import bytes_of, work_of
+from folding.descriptions.work import arithmetic_of, bytes_moved, bytes_of
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Expr, product
@@ -151,10 +151,11 @@ def unprofitable(steps: dict[Node, Step]) -> set[Node]:
     held: dict[Value, Window] = {}
     dropped = set()
     for node, step in steps.items():
-        arithmetic, moved = work_of(node)
         if step.picks is None:
             windows = [(operand(node, position), window) for position, window in step.needs.items()]
-            above = -(moved + arithmetic * _BYTES_PER_OPERATION) * (1 - share_of(step.makes[result(node)]))
+            above = -(bytes_moved(node) + arithmetic_of(node) * _BYTES_PER_OPERATION) * (
+                1 - share_of(step.makes[result(node)])
+            )
         else:
             windows = [(operand(node), window) for window in step.picks.values()]
             own = picks_of(node).values() if node.kind != "Split" else [{}]
