@@ -10,7 +10,7 @@ from itertools import islice
 
 from folding.descriptions.arguments import is_all, operand, result
 from folding.descriptions.layers import data_of
-from folding.graph.ir import Node
+from folding.graph.ir import Node, Value
 from passes.run import Run
 
 # A path names the op of each step. "|" parts alternatives, and "?" marks a step that may be missing.
@@ -31,6 +31,8 @@ _POSITIONS = (
     "Expand Unsqueeze Range Gather Shape",
     "Expand Where? Reshape? Shape",
 )
+# Runs of nodes that onnxruntime makes one kernel of, from the last node up.
+_KERNELS = ("Relu|Clip|LeakyRelu|HardSigmoid Conv", "Mul? MatMulInteger", "Add? Mul? Div Sqrt Add ReduceMean")
 _MOST_NEIGHBOURS = 16  # that are tried at one step
 _MOST_CASTS = 4  # in a row
 
@@ -43,6 +45,17 @@ def hold_idioms(run: Run) -> None:
     if held:
         held += (each for node in nodes if node.kind == "Gather" for each in _embedding(node))
     run.held = set(held)
+
+
+def fused_with(node: Node) -> Node | None:
+    """The first node of the run that runtimes make one kernel of with this one."""
+    return next((path[-1] for kernel in _KERNELS if (path := _from(node, _up, kernel.split()))), None)
+
+
+def must_stay_adjacent(value: Value, reader: Node) -> bool:
+    """Runtimes pick an integer kernel only for a node that stands right between its quantization nodes."""
+    source = value.producer and value.producer.operation.op_type  # of any domain: onnxruntime has its own pair
+    return source == "DequantizeLinear" or (source is not None and reader.operation.op_type == "QuantizeLinear")
 
 
 def _attention(softmax: Node) -> list[Node]:

@@ -232,11 +232,15 @@ def _resize(node: Node) -> AxisMap:
     return _same_but(node, (axis for axis, scale in zip(listed, scales) if scale != 1))
 
 
+def has_one_scale(node: Node) -> bool:
+    return node.operation.version < 13 or shape_of(operand(node, 1)) in ((), (1,))
+
+
 @_maps(*QUANTIZING)
 def _quantizing(node: Node) -> AxisMap:
     parameters = [position for position in (1, 2) if optional(node, position)]
     if node.operation.attributes.get("block_size"):
         return {axis: dict.fromkeys((0, *parameters), axis) for axis in _same_but(node, [axis_of(node)])}
-    if shape_of(operand(node, 1)) in ((), (1,)) or node.operation.version < 13:
+    if has_one_scale(node):
         return _same_but(node, ())
     return _same_but(node, ()) | {axis_of(node): dict.fromkeys(parameters, 0) | {0: axis_of(node)}}

@@ -19,7 +19,7 @@ AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
 
 
 def is_quantized(value: Value) -> bool:
-    return value.producer is not None and value.producer.kind in QUANTIZERS
+    return value.producer is not None and value.producer.operation.op_type in QUANTIZERS
 
 
 def data_of(node: Node) -> Value | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-from folding.descriptions.arguments import constant_of
+from folding.descriptions.arguments import axis_of, constant_of, operand, shape_of
 from folding.dtypes import INT64, NUMPY, STRING
 from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
@@ -172,6 +172,10 @@ class Proposal:
         if original:
             node.inherit(original)
         outputs = [node.add_output(operation.op_type.lower()) for _ in operation.outputs]
+        node.outputs = [value if is_named else None for value, is_named in zip(outputs, operation.outputs)]
+        if node.kind == "Gather" and (data := operand(node)).fact.dtype == STRING:
+            is_single = set(shape_of(data)[axis_of(node) + 1 :]) <= {1}
+            require(is_single, Reason.RUNTIMES_DISAGREE, "onnxruntime gathers only the first string of each block")
         facts, node.refusal = self.run.sweep.results(node)
         if node.refusal and node.refusal.reason not in _HARMLESS_IF_NEW:
             raise node.refusal.with_traceback(None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from folding.descriptions.arguments import axis_of, cuts_of, list_of, operand, perm_of, result, shape_of
-from folding.descriptions.axes import ELEMENTWISE, QUANTIZING, axis_map, reduced_by, rounds_by_shape
+from folding.descriptions.axes import ELEMENTWISE, QUANTIZING, axis_map, has_one_scale, reduced_by, rounds_by_shape
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.graph.ordering import in_order
@@ -12,6 +12,7 @@ from folding.kernels.padding import margins
 from folding.shapes.elementwise import REDUCTIONS
 from passes.engine.proposal import Proposal, is_open
 from passes.engine.rule import rule
+from passes.idioms import must_stay_adjacent
 from passes.rules.layout import reshaped, transposed
 from passes.rules.slices import sliced
 
@@ -19,7 +20,6 @@ Order = Sequence[int]  # a value's axes as they lie in its new form, which is it
 
 _WITH_AXIS = ("Concat", "Split", "Gather", "Softmax", "LogSoftmax", "ArgMax", "ArgMin", *QUANTIZING)
 _PERMUTABLE = frozenset({*ELEMENTWISE, *_WITH_AXIS, *REDUCTIONS, "Slice", "Pad"})
-_PARTS_QUANTIZED = "runtimes pick an integer kernel only for a node that stands right between the two"
 
 
 @rule("axes", "Transpose")
@@ -134,10 +134,15 @@ class _Web:
         for old, (value, order) in exits.items():
             if self._outside(old) or old.pinned:
                 new = self._form(value, order)
-                is_parted = old is value and required(value.producer).kind == "DequantizeLinear"
-                require(not is_parted or new is self.forms[value], Reason.QUANTIZED, _PARTS_QUANTIZED)
+                self._check_adjacent(old, new, self._outside(old))
                 proposal.replace(old, new)
         return True
+
+    def _check_adjacent(self, old: Value, new: Value, readers: list[Node]) -> None:
+        is_parted = new.producer in self.proposal.nodes and new is not self.forms.get(old)
+        if is_parted and not self.proposal.source(old, "Transpose"):
+            is_bound = any(must_stay_adjacent(old, reader) for reader in readers)
+            require(not is_bound, Reason.QUANTIZED, "it would part a node from its quantization nodes")
 
     def _form(self, value: Value, order: Order) -> Value:
         """The value with its axes in this order."""
@@ -160,17 +165,16 @@ class _Web:
     def _permuted(self, node: Node, order: Order) -> list[Value]:
         proposal, count = self.proposal, len(_data_of(node))
         inputs = [*(self._input(value, order) for value in _data_of(node)), *node.inputs[count:]]
-        data = required(inputs[0])
-        if node.kind == "QuantizeLinear" and data.producer in proposal.nodes and data.producer.kind == "Transpose":
-            require(proposal.source(operand(node), "Transpose"), Reason.QUANTIZED, _PARTS_QUANTIZED)
+        for old, new in zip(_data_of(node), inputs):
+            self._check_adjacent(old, required(new), [node])
         if node.kind == "Slice":
-            return [sliced(proposal, data, {order.index(axis): cut for axis, cut in cuts_of(node).items()})]
+            return [sliced(proposal, required(inputs[0]), {order.index(a): cut for a, cut in cuts_of(node).items()})]
         if node.kind == "Pad":
             widths = margins(required(list_of(node, 1, "pads")), list_of(node, 3, "axes"), len(order))
             return self._with_list(node, inputs[:3], "pads", [widths[a][side] for side in (0, 1) for a in order])
         if node.kind in REDUCTIONS and list_of(node, 1, "axes"):
             return self._with_list(node, inputs, "axes", sorted(order.index(axis) for axis in reduced_by(node)))
-        if node.kind in _WITH_AXIS and not (node.kind in QUANTIZING and shape_of(operand(node, 1)) in ((), (1,))):
+        if node.kind in _WITH_AXIS and not (node.kind in QUANTIZING and has_one_scale(node)):
             return proposal.copy_all(node, inputs, axis=order.index(axis_of(node)))
         return proposal.copy_all(node, inputs)
 

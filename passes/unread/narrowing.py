@@ -13,6 +13,7 @@ from folding.shapes.dims import Dim, Shape, low
 from passes.engine.driver import OLDEST_OPSET, accepts, apply
 from passes.engine.pricing import quote
 from passes.engine.proposal import Proposal
+from passes.idioms import fused_with
 from passes.rules.layout import reshaped
 from passes.rules.slices import sliced
 from passes.run import Run
@@ -189,6 +190,8 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
         reason, why = refusal.reason, refusal.detail
     elif mixed := [axis for window in windows[:1] for axis in window if axis not in passing]:
         why = f"axis {mixed[0]} does not pass through it"
+    elif (first := fused_with(node)) and any(window.keys() - axis_map(first).keys() for window in windows):
+        why = f'runtimes fuse it with {first.operation.op_type} "{label_of(first)}", which the axis does not pass'
     elif other:
         why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
     else:

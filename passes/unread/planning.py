@@ -11,6 +11,7 @@ from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Expr, product
 from passes.engine.proposal import is_open
+from passes.idioms import fused_with, must_stay_adjacent
 from passes.run import HELD, Run
 from passes.unread.parts import PICKERS, Part, Window, is_merged, picks_of, share_of, union, within
 
@@ -107,7 +108,10 @@ def _passing(node: Node, read: dict[Value, Window]) -> Step | None:
         return None
     made, needs = {}, dict[int, Window]()
     axes = {} if node.kind in RESHAPES else axis_map(node)
+    first = fused_with(node)
     for axis, part in read[output].items():
+        if first and axis not in axis_map(first):
+            continue
         sources = _reshaped(node, axis, part) if node.kind in RESHAPES else _along(node, axis, part, axes.get(axis, {}))
         if not sources or (part.may_vanish() and not _takes_empty(node)):
             continue
@@ -176,7 +180,6 @@ def _cut_cost(value: Value, window: Window, reader: Node | None) -> float:
         return 0
     if is_merged(value, window):
         return inf
-    if value.producer and reader and reader.kind not in PICKERS:
-        if value.producer.kind == "DequantizeLinear" or reader.kind == "QuantizeLinear":
-            return inf  # runtimes pick an integer kernel only for a node that stands right between the two
+    if reader and reader.kind not in PICKERS and must_stay_adjacent(value, reader):
+        return inf
     return 2 * bytes_of([value]) * share_of(window)

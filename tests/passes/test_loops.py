@@ -99,3 +99,11 @@ def test_a_state_of_zeros_goes_if_its_shape_nodes_go_too(also, left):
     layers = "unread, a = RNN<hidden_size=1>(x, w, w, , , h); y = RNN<hidden_size=1>(a, w, w, , , h)"
     model = sketch("float[n,m,1] x", "float[1,1,1] w = ?, int64[1] one = {1}", f"{state}; {layers}; {also}")
     assert [op for op in op_types(keeps_promises(model, sizes=(2, 1)).model) if op != "RNN"] == left
+
+
+def test_a_size_that_a_body_names_is_not_the_outer_one():
+    step = "(int64 i, bool c, float[n] s) => (bool c, float[n] o) <float[n] u, float[n] w>"
+    step += " { u = Concat<axis=0>(s, s) w = Sin(u) o = Cos(w) }"
+    body = f"a = Abs(x); e = Exp(a); y = Loop<body = step {step}>(count, yes, e); y2 = Add(a, e)"
+    after = keeps_promises(sketch("float[n] x", "int64 count = {3}, bool yes = {1}", body)).model
+    assert "Loop" not in op_types(after)

@@ -1,8 +1,9 @@
 """Where a Slice moves to, where it stops, and what the user is told."""
 
+import numpy as np
 import pytest
 
-from oracle import keeps_promises, op_types, optimized, sketch
+from oracle import keeps_promises, op_types, optimized, parse, sketch
 
 INTS = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64 first = {0}, int64 last = {-1}"
 LAYER = f"{INTS}, float[4,4] w = ?, float[4] b = ?, float[4,300] head = ?"
@@ -71,3 +72,62 @@ def test_the_gain_and_the_stop_are_reported():
         "sizes": {"n": 64, "m": 64},
     }
     assert 'cannot move above Softmax "s": axis 1 does not pass through it' in result.explain()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv(x, filters); r = Relu(c)",
+        "q, s, z = DynamicQuantizeLinear(x); p = MatMulInteger(q, bytes, z); c = Cast<to=1>(p); r = Mul(c, s)",
+        "u = ReduceMean(x, i2); d = Sub(x, u); p = Mul(d, d); v = ReduceMean(p, i2); e = Add(v, tiny); s = Sqrt(e); n = Div(d, s); m = Mul(n, b); r = Add(m, b)",
+    ],
+)  # fmt: skip
+def test_it_does_not_enter_what_runtimes_make_one_kernel_of(body):
+    constants = (
+        f"{LAYER}, float[3,3,1] filters = ?, uint8[4,2] bytes = {{1, 2, 3, 4, 5, 6, 7, 8}}, float tiny = {{0.1}}"
+    )
+    model = sketch("float[n,3,4] x", constants, f"{body}; y = Slice(r, i0, i1, i2)")
+    result = keeps_promises(model, sizes=(1, 2))
+    assert op_types(result.model) == op_types(model)
+    assert "runtimes fuse it with" in result.explain()
+
+
+def test_a_cut_of_rows_passes_a_conv_with_its_activation():
+    model = sketch("float[n,3,4] x", f"{INTS}, float[3,3,1] w = ?", "c = Conv(x, w); r = Relu(c); y = Slice(r, i0, i1)")
+    assert op_types(keeps_promises(model).model) == ["Slice", "Conv", "Relu"]
+
+
+def test_onnxruntimes_own_dequantizer_stays_beside_its_layer():
+    graph = f"""g (uint8[8,4] x) => (float[1,1] y) <{INTS}, float[4,1] w = {{1, 2, 3, 4}}, float s = {{0.1}}> {{
+        d = com.microsoft.DequantizeLinear(x, s) a = MatMul(d, w) y = Slice(a, i0, i1) }}"""
+    model = parse(graph, imports='"com.microsoft": 1')
+    assert op_types(keeps_promises(model).model) == op_types(model)
+
+
+def test_an_omitted_result_stays_omitted():
+    model = sketch(TOKENS, INTS, 'a, "" = MaxPool<kernel_shape=[2]>(x); y = Slice(a, i0, i1)')
+    pool = keeps_promises(model).model.graph.node[-1]
+    assert (pool.op_type, list(filter(None, pool.output))) == ("MaxPool", ["y"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose(x); g = Gather<axis=1>(t, rows); y = Transpose(g)",
+        "t = Transpose(x); y = Gather<axis=1>(t, rows)",
+    ],
+)
+def test_no_gather_takes_blocks_of_strings(body):
+    words = np.array([str(i) for i in range(24)], object).reshape(8, 3)
+    keeps_promises(sketch("string[8,3] x", "int64[2] rows = {2, 0}", body), [{"x": words}])
+
+
+def test_transposes_do_not_part_a_dequantized_bias_from_its_sum():
+    body = "t = Transpose(x); d = DequantizeLinear(t, s); e = DequantizeLinear(b, s); a = Add(d, e); q = QuantizeLinear(a, s); y = Transpose(q)"
+    model = sketch("uint8[2,3] x", "float s = {0.1}, uint8[2] b = {1, 2}", body)
+    assert op_types(keeps_promises(model).model) == op_types(model)
+
+
+def test_transposes_cancel_across_a_dequantizer_that_has_no_axis():
+    model = sketch("uint8[2,3] x, float[n] s", "", "t = Transpose(x); d = DequantizeLinear(t, s); y = Transpose(d)", 10)
+    assert op_types(keeps_promises(model, sizes=[1]).model) == ["DequantizeLinear"]
