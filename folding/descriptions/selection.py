@@ -61,7 +61,11 @@ def _coordinates(node: Node) -> tuple[list[Ramp], Shape]:
         starts = set(list_of(node, 2, "write_indices") or [0])
         if len(starts) > 1 or min(starts) < 0:
             raise Declined(Reason.IRREGULAR_INDICES, "the rows of its batch are not written at one position")
-        return [*along(0, axis), Ramp(min(starts), 1, axis), *along(axis + 1, len(shape))], shape
+        (start,), size = starts, sizes[axis]
+        if node.operation.attributes["mode"] == "circular" and isinstance(size, int) and size:
+            start %= size
+            start -= 0 if at_most(start + shape[axis], size) else size  # so it is seen to wrap, not to leave the axis
+        return [*along(0, axis), Ramp(start, 1, axis), *along(axis + 1, len(shape))], shape
     indices = operand(node, 1)
     grid, shape = grid_of(indices), shape_of(indices)
     if node.kind.endswith("ND") and (tuples := columns(grid, shape)):

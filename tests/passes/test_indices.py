@@ -91,6 +91,13 @@ def test_a_scatter_that_stays_says_why(data, indices, how, reason):
     assert reasons(optimized(model)) == {"ScatterND": reason}
 
 
+@pytest.mark.parametrize(("start", "left"), [(1, {}), (5, {}), (3, {"TensorScatter": "irregular_indices"})])
+def test_a_circular_cache_stays_only_where_the_write_wraps(start, left):
+    body = 'y = TensorScatter<mode="circular">(x, u, i)'
+    result = keeps_promises(sketch("float[1,4,3] x, float[1,2,3] u", f"int64[1] i = {{{start}}}", body, opset=24))
+    assert {op: reason for op, reason in reasons(result).items() if op != "Slice"} == left
+
+
 def test_a_scatter_that_is_avoided_goes_even_if_that_is_slower():
     model = sketch("float[5,n] x, float[2,n] u", rows(1, 2), WRITE)
     assert op_types(keeps_promises(model, avoid_ops=["ScatterND"]).model) == ["Slice", "Slice", "Concat"]
