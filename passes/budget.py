@@ -80,4 +80,9 @@ def storage_bytes(value: Value) -> int:
     tensor = value.fact.tensor
     assert tensor
     in_function = not hasattr(value.graph.root.proto, "initializer")
-    return tensor.nbytes + len(value.name.encode()) + 4 * len(tensor.shape) + (48 if in_function else 16)
+    return (
+        tensor.nbytes
+        + len(value.name.encode())
+        + 4 * len(tensor.shape)
+        + (48 if in_function or value.is_output else 16)
+    )

@@ -89,7 +89,8 @@ def _commit(run: Run) -> None:
     options = run.options
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
     with run.timed("commit"):
-        commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed))
+        as_nodes = "Constant" not in options.avoid_ops
+        commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
 
 
 def _check_op_types(options: Options, present: set[str]) -> None:

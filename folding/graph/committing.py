@@ -18,6 +18,7 @@ class Style(NamedTuple):
     hoist_constants: bool = True  # Constant nodes become initializers
     write_shapes: bool = False  # every value gets an annotation
     complete_outputs: bool = False  # the outputs' annotations get all that is known
+    constant_outputs: bool = True  # a folded output of the model is a Constant node
 
 
 def commit(module: Module, style: Style) -> None:
@@ -117,7 +118,10 @@ class _Writer:
             source = value.proto
             if isinstance(source, SparseTensorProto):
                 source.values.name = value.name
-            if isinstance(source, NodeProto) and (in_function or value.pinned or not self.style.hoist_constants):
+            # onnx2torch wants a node behind each output. A model without any other node is not meant for it.
+            is_result = self.style.constant_outputs and value.is_output and not graph.owner and any(graph)
+            needs_node = in_function or is_result
+            if isinstance(source, NodeProto) and (needs_node or value.pinned or not self.style.hoist_constants):
                 source.output[0] = value.name
                 constants.append(source)
             elif isinstance(source, SparseTensorProto) and isinstance(proto, GraphProto):
@@ -125,7 +129,7 @@ class _Writer:
             elif isinstance(source, SparseTensorProto):
                 constants.append(NodeProto(op_type="Constant", output=[value.name]))
                 constants[-1].attribute.add(name="sparse_value", type="SPARSE_TENSOR", sparse_tensor=source)
-            elif isinstance(proto, GraphProto) and (isinstance(source, TensorProto) or not in_function):
+            elif isinstance(proto, GraphProto) and (isinstance(source, TensorProto) or not needs_node):
                 tensor = self._fill(proto.initializer.add(), value)
                 tensor.name = value.name
                 if isinstance(source, NodeProto) and (source.doc_string or source.metadata_props):

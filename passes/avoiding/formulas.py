@@ -1,7 +1,7 @@
 """Lowerings of ops that have no function body in `onnx.defs`, or one that overflows or cancels where kernels do not."""
 
 from folding.descriptions.arguments import axis_of, operand, optional
-from folding.dtypes import FLOAT
+from folding.dtypes import BOOL, FLOAT
 from folding.errors import Reason, require
 from folding.graph.ir import Node, Value
 from passes.avoiding.lowering import cast, dtype_of, lowering, number, reduced, widened
@@ -9,6 +9,13 @@ from passes.engine.proposal import Proposal
 from passes.rules.lowering import known_shape
 
 _WITHOUT_MEAN = ("RMSNormalization", "SimplifiedLayerNormalization")
+
+
+@lowering("And", "Or")
+def logic_as_arithmetic(node: Node, proposal: Proposal) -> list[Value]:
+    """And(a, b) -> Cast(Cast(a) * Cast(b)), and so for Or with Max"""
+    a, b = (cast(proposal, operand(node, position), FLOAT) for position in (0, 1))
+    return [cast(proposal, proposal.emit("Mul" if node.kind == "And" else "Max", a, b), BOOL)]
 
 
 @lowering("com.microsoft::QuickGelu", exact=False)

@@ -50,7 +50,9 @@ def _fixed(sizes: Shape) -> tuple[int, ...]:
 @lowering("ScatterElements", "ScatterND", exact=False)
 def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
     """Scatter(x, constant, updates) that adds -> x + MatMul(zeros and ones, updates)"""
-    data, indices, updates = operand(node), constant_of(operand(node, 1)), operand(node, 2)
+    data, given, updates = operand(node), operand(node, 1), operand(node, 2)
+    spread = given.producer if node.kind == "ScatterElements" and given.producer else None
+    indices = constant_of(operand(spread) if spread and spread.kind == "Expand" else given)
     adds = node.operation.attributes.get("reduction") == "add"
     require(adds, Reason.NO_LOWERING, "it does not add, and its indices name no window")
     if indices is None:
@@ -58,18 +60,22 @@ def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
     too_large = f"as a MatMul it would need a matrix of over {limits.LOWERED_BYTES:,} bytes"
     require(indices.nbytes <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
     shape, places = known_shape(data), indices.array()
+    require(places.size, Reason.NO_LOWERING, "it scatters nothing")
     # The matrix mixes the axes from `start` to `stop`, and treats all positions along the others alike.
     if node.kind == "ScatterND":
         start, stop = 0, places.shape[-1]
         coordinates = tuple_coordinates(_fixed(shape[:stop]), places)
     else:
-        axis = axis_of(node)
+        axis, extent = axis_of(node), known_shape(given)
+        places = places.reshape((1,) * (len(extent) - places.ndim) + places.shape)
         alike = [
-            other != axis and size == shape[other] and size > 0 and bool((places == places.take([0], other)).all())
-            for other, size in enumerate(places.shape)
+            other != axis and size == shape[other] and bool((places == places.take([0], other)).all())
+            for other, size in enumerate(extent)
         ]
         start, stop = alike.index(False), len(alike) - alike[::-1].index(False)
-        places = places[(0,) * start + (...,) + (0,) * (len(alike) - stop)]
+        require(prod(_fixed(extent[start:stop])) <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
+        line = places[(0,) * start + (...,) + (0,) * (len(alike) - stop)]
+        places = np.broadcast_to(line, _fixed(extent[start:stop]))
         coordinates = element_coordinates(_fixed(shape[start:stop]), places, axis - start)
     sizes, dtype = _fixed(shape[start:stop]), NUMPY[dtype_of(data)]
     require(sizes and prod(sizes) and places.size, Reason.NO_LOWERING, "it scatters along no axis, or nothing")

@@ -103,6 +103,8 @@ def default_state(node: Node, proposal: Proposal) -> bool:
     # tract needs a state where the batch size is dynamic. That outweighs a node or two, but not the whole chain.
     states = ((position, operand(node, position)) for position in _zeros(node, *_STATES))
     needless = [position for position, state in states if state.fact.constant or _measures_only_for_defaults(state)]
+    if node.kind == "GRU":  # OpenCV 4 takes none without a state, and a stored one costs no node
+        needless = [position for position in needless if not operand(node, position).tensor]
     lengths = optional(node, _LENGTHS)
     if lengths and (shape := operand(node).fact.shape) and len(shape) == 3:
         length = shape[1 if node.operation.attributes.get("layout") else 0]

@@ -63,10 +63,11 @@ def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
 
 @rule("weights", "Gemm", exact=False)
 def transpose_into_gemm(node: Node, proposal: Proposal) -> Value | None:
-    """Gemm(Transpose(a), b) -> Gemm(a, b) with transA, and so for b"""
+    """Gemm(a, Transpose(b)) -> Gemm(a, b) with transB; a Transpose of a only cancels a transA"""
     for position, flag in enumerate(("transA", "transB")):
         inner = proposal.sole_source(operand(node, position), "Transpose")
-        if inner and perm_of(inner) == [1, 0]:
+        sets_trans_a = flag == "transA" and not node.operation.attributes[flag]  # MNN then gives wrong results
+        if inner and perm_of(inner) == [1, 0] and not sets_trans_a:
             inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
             return proposal.copy(node, *inputs, **{flag: int(not node.operation.attributes[flag])})
     return None

@@ -39,6 +39,8 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
     if attributes["auto_pad"] not in ("NOTSET", "VALID") or len(own) != len(added):
         return None
     pads = [a + b for a, b in zip(own, added)]
+    if len(pads) == 2 and pads[0] != pads[1] and own[0] == own[1]:
+        return None  # along a single axis, OpenCV 4 pads both ends alike
     if node.kind == "Conv":
         return proposal.copy(node, data, *node.inputs[1:], pads=pads, auto_pad=None)
     counts_all = (attributes["count_include_pad"] or _stays_inside(node, added)) and not attributes.get("ceil_mode")

@@ -105,6 +105,14 @@ def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> 
     return None
 
 
+def _may_split(proposal: Proposal, slices: list[Node]) -> bool:
+    """onnx2torch takes the Slices of a model of opset 18, but no Split. One that is joined again will not stay."""
+    sources, parts = (node.proto or node.template for node in slices), list(map(result, slices))
+    if proposal.opset != 18 or not all(source and source.op_type == "Slice" for source in sources):
+        return True
+    return any(reader.kind == "Concat" and reader.inputs == parts for reader in parts[0].uses)
+
+
 @rule("movement", "Slice")
 def slices_to_split(node: Node, proposal: Proposal) -> bool:
     """Slice(x), Slice(x), ... that share out one axis between them -> Split(x)"""
@@ -125,7 +133,7 @@ def slices_to_split(node: Node, proposal: Proposal) -> bool:
             while following := starting.pop((axis, parts[-1][0]), None):  # a dead end is not walked twice
                 parts.append(following[0])
             sizes = static_shape(tuple(end - start for start, end in pairwise((0, *(end for end, _ in parts)))))
-            if parts[-1][0] == size and sizes:
+            if parts[-1][0] == size and sizes and _may_split(proposal, [part for _, part in parts]):
                 inputs, attributes = proposal.lists("Split", split=sizes)
                 pieces = proposal.emit_all("Split", [data, *inputs], len(parts), axis=axis, **attributes)
                 for (_, part), piece in zip(parts, pieces):

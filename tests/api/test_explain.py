@@ -37,7 +37,7 @@ TABLE = "float[9] w = ?, int64[1] i0 = {0}"
             [],
             'DequantizeLinear "a"',
         ),
-        (("", "int64[1] s = {9000}", "[it] y = ConstantOfShape(s)"), [], "would add 35,9"),
+        (("", "int64[1] s = {9000}", "[it] y = ConstantOfShape(s)"), [], "would add 36,0"),
     ],
 )
 def test_following_the_way_out_folds_the_node(parts, flags, cause, command, tmp_path):

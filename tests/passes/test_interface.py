@@ -56,7 +56,7 @@ def test_one_number_fills_a_dynamic_shape(sizes):
 def test_a_list_takes_the_inputs_shape_and_fixes_its_axes_everywhere():
     after = specialised(parse(TOKENS), input_value={"rows": [1, 2, 3, 4, 5, 6]})
     assert inputs_of(after)[0] == "%ids[INT64, 2xm]"
-    assert onnx.numpy_helper.to_array(after.graph.initializer[0]).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert onnx.numpy_helper.to_array(after.graph.node[0].attribute[0].t).tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 def test_a_large_filled_input_does_not_grow_the_file():

@@ -241,7 +241,9 @@ CASES = {
         ("float[n,m,3,1] x", f"{DENSE}, {INTS}", "r = Squeeze(x, i3); a = MatMul(r, w); c = Add(a, b); y = Unsqueeze(c, i0)", None),
     ],
     "transpose_into_gemm": [
-        ("float[3,n] x", DENSE, "t = Transpose(x); y = Gemm(t, w, b)", "Gemm"),
+        ("float[3,n] x", DENSE, "t = Transpose(x); y = Gemm(t, w, b)", None),
+        ("float[n,3] x", DENSE, "t = Transpose(x); y = Gemm<transA=1>(t, w, b)", "Gemm"),
+        ("float[n,3] x, float[2,3] z", DENSE, "t = Transpose(z); y = Gemm(x, t, b)", "Gemm"),
         ("float[3,n] x", DENSE, "y1 = Transpose(x); y2 = Gemm(y1, w, b)", None),
     ],
     "transposes_cancel": [
@@ -291,7 +293,7 @@ def fired(result):
 )
 def test_rule(rule, case):
     *parts, left = case
-    model = sketch(*parts)
+    model = sketch(*parts, opset=19 if rule == "slices_to_split" else 18)
     sizes = [2, 4, 1, 0, {"n": 0, "m": 3, "k": 2}, {"n": 3, "m": 0, "k": 1}, {"n": 3, "m": 5, "k": 2}]
     result = keeps_promises(model, sizes=sizes)
     assert (rule in fired(result)) == (left is not None)
@@ -303,7 +305,7 @@ def test_rule(rule, case):
 
 
 def test_every_rule_has_cases_of_both_kinds():
-    names = {name for family, rules in REWRITING_PASSES.items() if family != "lower" for name in rules}
+    names = {name for family, rules in REWRITING_PASSES.items() if family not in ("lower", "avoid") for name in rules}
     tables = dict(CASES)
     for name in ("test_linear.py", "test_indices.py"):
         tables |= run_path(str(Path(__file__).with_name(name)))["CASES"]

@@ -164,7 +164,7 @@ def test_calls_that_double_stop_at_the_limit_and_small_folds_go_on(monkeypatch):
     functions += "".join(f"{head} F{i + 1} (x) => (y) {{ a = f.F{i}(x) y = f.F{i}(a) }}" for i in range(14))
     model = parse(f"g () => (y, yy) <float k = {{1}}> {{ y = f.F14(k) yy = Abs(k) }} {functions}", imports='"f": 1')
     result = optimized(model)
-    assert [node.op_type for node in result.model.graph.node] == ["F14"]
+    assert [node.op_type for node in result.model.graph.node] == ["Constant", "F14"]
     assert reasons(result)["F14"] == Reason.TOO_MUCH_WORK
 
 

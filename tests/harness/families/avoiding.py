@@ -67,6 +67,11 @@ def summing_scatters():
         for size, axis, places in product((3, 4, "n"), (0, -1), tables):
             body = f'y = ScatterElements<axis = {axis}, reduction = "{reduction}">(x, {literal(places)}, u)'
             yield case(f"{dtype}[3, {size}] x, {dtype}[{len(places)}, {len(places)}] u", body, **options)
+        for shape, axis in product(("n, 3", "3, n", "n, 3, 2", "3, 3, 3"), (0, 1)):
+            places = literal([[2], [0], [2]] if shape.count(",") == 2 - (shape == "3, n") else [2, 0, 2])
+            body = f"s = Shape(u); i = Expand({places}, s); "
+            body += f'y = ScatterElements<axis = {axis}, reduction = "{reduction}">(x, i, u)'
+            yield case(f"{dtype}[{shape}] x, {dtype}[{shape}] u", body, **options)
 
 
 def _on_extremes(dtype, node, opset, *more):
@@ -118,6 +123,15 @@ def comparisons():
     for dtype, opset in product((*_FLOATS, "int32"), (12, 16, 22)):
         for node in (f"GreaterOrEqual(x, {dtype}{{1}})", f"LessOrEqual(x, {dtype}{{0}})", "ThresholdedRelu(x)"):
             yield _on_extremes(dtype, node, opset)
+
+
+@family("logic_as_arithmetic")
+def logic():
+    for op_type, other, opset in product(("And", "Or"), ("z", "bool[2]{1, 0}"), (9, 18)):
+        values = {"x": [0, 0, 1, 1], "z": [0, 1, 1]}
+        yield case(
+            "bool[n, 1] x, bool[2] z", f"y = {op_type}(x, {other})", opset=opset, values=values, avoid_ops=[op_type]
+        )
 
 
 @family("softplus_formula")

@@ -52,7 +52,9 @@ def slices_across_the_join():
 def neighbours():
     cuts = [(0, 1), (0, 2), (0, -1), (1, 2), (1, 3), (1, MAX), (2, MAX), (-1, MAX), (1, 1)]
     for size, first, second, axis, step in product((2, 3, "n"), cuts, cuts, (0, 1), (1, 2)):
-        yield case(f"float[{size}, {size}] x", f"y1 = {cut('x', *first)}; y2 = {cut('x', *second, step, axis)}")
-    for opset, first, second, third in product((9, 11, 18), cuts[:4], cuts[2:7], cuts[3:]):
+        yield case(
+            f"float[{size}, {size}] x", f"y1 = {cut('x', *first)}; y2 = {cut('x', *second, step, axis)}", opset=19
+        )
+    for opset, first, second, third in product((9, 11, 18, 19), cuts[:4], cuts[2:7], cuts[3:]):
         body = f"y1 = {cut('x', *third)}; y = Neg(y1); y2 = {cut('x', *first)}; y3 = {cut('x', *second)}"
         yield case("float[3, n] x", body, opset=opset)
