@@ -18,6 +18,8 @@ _INDEXED = frozenset({"GatherElements", "GatherND", "Scatter", "ScatterElements"
 # For each convolution, the position of its weights.
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1, "com.microsoft::FusedConv": 1}
 _PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "com.microsoft::MatMulNBits"})
+_BYTES_PER_BLOCK = 128  # measured in onnxruntime, where a Gather of single elements is far slower than a Transpose
+_FEW_BLOCKS = 1024  # they take about as long as a few nodes take to start
 
 
 def elements_of(fact: Fact) -> int:
@@ -44,11 +46,24 @@ def _is_free(node: Node) -> bool:
     return True
 
 
+def block_bytes(blocks: float) -> int:
+    """The bytes that could be moved in the time that it takes to start on each of this many separate copies."""
+    return _BYTES_PER_BLOCK * max(int(blocks) - _FEW_BLOCKS, 0)
+
+
+def _gathered_blocks(node: Node) -> int:
+    """None are counted for a single index, as for the Slice that does the same."""
+    data, indices = optional(node, 0), optional(node, 1)
+    if not (data and data.fact.shape and indices) or elements_of(indices.fact) < 2:
+        return 0
+    return elements_of(indices.fact) * prod(map(nominal, data.fact.shape[: node.operation.attributes["axis"]]))
+
+
 def bytes_moved(node: Node) -> int:
     if _is_free(node):
         return 0
     if node.kind in _COPIES:
-        return 2 * bytes_of(node.outputs)
+        return 2 * bytes_of(node.outputs) + (block_bytes(_gathered_blocks(node)) if node.kind == "Gather" else 0)
     return bytes_of(node.inputs[1:] if node.kind in ("GatherElements", "GatherND") else node.inputs) + bytes_of(
         node.outputs
     )

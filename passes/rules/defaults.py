@@ -8,7 +8,7 @@ from folding.descriptions.arguments import RECURRENT, RESHAPES, is_all, operand,
 from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from folding.graph.ir import Node, Value
 from folding.kernels.creation import attribute_array
-from folding.shapes.dims import Dim
+from folding.shapes.dims import Dim, low
 from passes.engine.proposal import Proposal, is_open
 from passes.engine.rule import rule
 
@@ -108,7 +108,8 @@ def default_state(node: Node, proposal: Proposal) -> bool:
     lengths = optional(node, _LENGTHS)
     if lengths and (shape := operand(node).fact.shape) and len(shape) == 3:
         length = shape[1 if node.operation.attributes.get("layout") else 0]
-        needless += [_LENGTHS] if _is_filled_with(lengths, length) else []
+        # Without lengths, onnxruntime aborts on an empty sequence, or leaves a state unset.
+        needless += [_LENGTHS] if low(length) > 0 and _is_filled_with(lengths, length) else []
     return _without(node, needless, proposal)
 
 

@@ -1,5 +1,6 @@
 """The part of a value that is read, and how to take it."""
 
+from math import prod
 from typing import NamedTuple
 
 from folding import limits
@@ -56,6 +57,17 @@ def share_of(window: Window) -> float:
     return share
 
 
+def blocks_of(value: Value, window: Window) -> float:
+    """In how many pieces it lies in the value's memory."""
+    if not window:
+        return 1
+    axis = max(window)
+    positions, sizes = window[axis].positions, [nominal(size) for size in shape_of(value)]
+    if _is_run(positions) if isinstance(positions, list) else positions.step == 1:
+        return prod(sizes[:axis]) * share_of({own: part for own, part in window.items() if own != axis})
+    return prod(sizes[: axis + 1]) * share_of(window)
+
+
 def is_merged(value: Value, window: Window) -> bool:
     """Whether it lies within a merged axis, where no Slice can take it."""
     return any(part.size != shape_of(value)[axis] for axis, part in window.items())
@@ -73,6 +85,8 @@ def picks_of(node: Node) -> dict[Value, Window]:
         listed = required(indices.integers() if len(indices.shape or ()) <= 1 else None)
         if isinstance(size, int):
             listed = checked_indices(required(indices.tensor).array(), size).ravel().tolist()
+        else:
+            require(len(set(listed)) == len(listed), Reason.BAD_ARGUMENT, "it may take more than the axis has")
         return {result(node): {axis: Part(listed, size)}}
     picks, start = {}, 0
     for value in map(required, node.outputs):

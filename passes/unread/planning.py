@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from folding.descriptions.arguments import RESHAPES, axis_of, operand, result, shape_of
 from folding.descriptions.axes import ELEMENTWISE, STRETCHING, axis_map, factor_in, rounds_by_shape
-from folding.descriptions.work import arithmetic_of, bytes_moved, bytes_of
+from folding.descriptions.work import arithmetic_of, block_bytes, bytes_moved, bytes_of
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Expr, product
 from passes.engine.proposal import is_open
 from passes.idioms import fused_with, must_stay_adjacent
 from passes.run import HELD, Run
-from passes.unread.parts import PICKERS, Part, Window, is_merged, picks_of, share_of, union, within
+from passes.unread.parts import PICKERS, Part, Window, blocks_of, is_merged, picks_of, share_of, union, within
 
 _MOST_KEPT = 7 / 8  # a picker that keeps more than this of its input is not worth moving
 _BYTES_PER_OPERATION = 0.25  # that a CPU moves in the time of one multiply-add
@@ -157,13 +157,12 @@ def unprofitable(steps: dict[Node, Step]) -> set[Node]:
     for node, step in steps.items():
         if step.picks is None:
             windows = [(operand(node, position), window) for position, window in step.needs.items()]
-            above = -(bytes_moved(node) + arithmetic_of(node) * _BYTES_PER_OPERATION) * (
-                1 - share_of(step.makes[result(node)])
-            )
+            work = bytes_moved(node) + arithmetic_of(node) * _BYTES_PER_OPERATION
+            above = -work * (1 - share_of(step.makes[result(node)]))
         else:
             windows = [(operand(node), window) for window in step.picks.values()]
             own = picks_of(node).values() if node.kind != "Split" else [{}]
-            above = -sum(2 * bytes_of([operand(node)]) * share_of(window) for window in own)
+            above = -sum(_copy_cost(operand(node), window) for window in own)
         above += sum(costs[value] / len(value.uses) for value in {value for value, _ in windows} if value in costs)
         above += sum(_cut_cost(value, w, node) for value, w in windows if held.get(value) != w)
         below = sum(_cut_cost(value, window, None) for value, window in step.makes.items())
@@ -182,4 +181,9 @@ def _cut_cost(value: Value, window: Window, reader: Node | None) -> float:
         return inf
     if reader and reader.kind not in PICKERS and must_stay_adjacent(value, reader):
         return inf
-    return 2 * bytes_of([value]) * share_of(window)
+    return _copy_cost(value, window)
+
+
+def _copy_cost(value: Value, window: Window) -> float:
+    size = bytes_of([value]) * share_of(window)
+    return 2 * size + block_bytes(blocks_of(value, window)) if size else 0

@@ -131,3 +131,22 @@ def test_transposes_do_not_part_a_dequantized_bias_from_its_sum():
 def test_transposes_cancel_across_a_dequantizer_that_has_no_axis():
     model = sketch("uint8[2,3] x, float[n] s", "", "t = Transpose(x); d = DequantizeLinear(t, s); y = Transpose(d)", 10)
     assert op_types(keeps_promises(model, sizes=[1]).model) == ["DequantizeLinear"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose(x); g = Gather(t, ids); y = Transpose(g)",
+        "r = Relu(x); t = Transpose(r); y = Gather(t, picked)",
+        "t = Add(x, z); y = Gather<axis=1>(t, picked)",
+    ],
+)
+def test_no_move_adds_gathers_of_single_elements(body):
+    picked = f"int64[200] picked = {{{', '.join(str(7 * i % 512) for i in range(200))}}}"
+    model = sketch("float[64,512] x, float[64,512] z, int64[512] ids", picked, body)
+    assert op_types(keeps_promises(model).model) == op_types(model)
+
+
+def test_a_gather_that_repeats_rows_stays_below_the_work():
+    model = sketch(TOKENS, f"{LAYER}, int64[4] zeros = {{0, 0, 0, 0}}", "a = MatMul(x, head); y = Gather(a, zeros)")
+    assert op_types(keeps_promises(model).model) == ["MatMul", "Gather"]

@@ -24,6 +24,10 @@ def recurrent_states():
         weights = f"float[1, {gates}, 3]?, float[1, {gates}, 2]?"
         node = f'{outputs} = {op}<hidden_size = 2>(x, {weights}, "", lens, h{", h" if op == "LSTM" else ""})'
         yield case("float[t, b, 3] x", f"{_SIZES}; {state}; {length}; lens = Cast<to = 6>(l); {node}", sizes=(1, 2, 3))
+    for length in ("t", 3):  # an empty sequence too
+        weights = "float[1, 8, 3]?, float[1, 8, 2]?"
+        node = f'y1, y2, y3 = LSTM<hidden_size = 2>(x, {weights}, "", lens, float[1, 1, 2]?, float[1, 1, 2]?)'
+        yield case(f"float[{length}, 1, 3] x", f"{_SIZES}; lens = Cast<to = 6>(t); {node}", sizes=(0, 2))
     for state, peepholes in product((0, 1), repeat=2):
         given = f'"", int32[2]{{3}}, float[1, 2, 2]{{0}}, float[1, 2, 2]{{{state}}}, float[1, 6]{{{peepholes}}}'
         yield case("float[3, 2, 3] x", f"y = LSTM<hidden_size = 2>(x, float[1, 8, 3]?, float[1, 8, 2]?, {given})")
