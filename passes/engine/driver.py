@@ -52,10 +52,12 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
     root = proposal.root
     try:
         answer = rule.function(root, proposal)
-        values = answer if isinstance(answer, list) else [answer]
-        for old, new in zip(root.outputs, values):
-            if old and isinstance(new, Value):
-                proposal.replace(old, new)
+        if isinstance(answer, Value) and root.outputs[0]:
+            proposal.replace(root.outputs[0], answer)
+        elif isinstance(answer, list):
+            for old, new in zip(root.outputs, answer):
+                if old and (old.uses or old.pinned):
+                    proposal.replace(old, new)
         if not answer or not proposal.replacements:
             return None
         offer = quote(proposal)

@@ -17,6 +17,7 @@ from oracle import assert_same, keeps_promises, op_types, optimized, parse, reas
         ("y = Gemm<transB = 1>(x, w, b)", "Gemm", "MatMul Add"),
         ("t = MatMul(x, w); y = Add(t, b)", "Gemm", "MatMul Add"),
         ("y1, y2 = Split<axis = 1, num_outputs = 2>(x)", "Split", "Slice Slice"),
+        ("t, y = Split<axis = 1, num_outputs = 2>(x)", "Split", "Slice"),
         ("y = Gather<axis = 1>(x, one)", "Gather Squeeze", "Slice Reshape"),
         ("y = Gelu(x)", "Gelu", "Div Erf Add Mul Mul"),
         ("y = HardSwish(x)", "HardSwish", "HardSigmoid Mul"),
