@@ -13,7 +13,7 @@ from folding.errors import NotChanged, required
 from folding.graph.ir import Value
 from folding.ops.runtime import runtime_takes
 from folding.shapes.dims import Dim, Shape
-from folding.shapes.facts import Fact
+from folding.shapes.facts import Fact, static_shape
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.rules.layout import reshaped
@@ -108,13 +108,12 @@ class Assembly:
             pads[axis] += start
             pads[rank + axis] += inner.shape[axis] - start - part.shape[axis]
             inner = part
-        if inner is join:
+        widths = static_shape(tuple(pads))  # tract takes no Pad whose widths are computed
+        if inner is join or widths is None:
             return None
         core, scalar = self._built(inner), required(fill.tensor)
         value = [proposal.constant(scalar)] if any(scalar.tobytes()) else []
-        return proposal.emit(
-            "Pad", core, size_vector(proposal, tuple(pads), core, inner.shape), *value, mode="constant"
-        )
+        return proposal.emit("Pad", core, proposal.integers(widths), *value, mode="constant")
 
     def _fill(self, layout: Layout) -> Fact | None:
         """The scalar that all its elements are."""

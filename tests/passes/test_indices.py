@@ -37,6 +37,7 @@ CASES = {
         ("float[n,6] x, float[n,2] u", "int64[2] c = {4, 5}", "s = Shape(u); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, u)", "Slice Concat"),
         ("float[n,6] x, float[m,2] u", "int64[2] c = {4, 5}", "s = Shape(u); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, u)", None),
         ("float[2,2] u", "int64[2] s = {4, 5}, int64[2,2,2] i = {1,2, 1,3, 2,2, 2,3}", f"x = ConstantOfShape(s); {WRITE}", "Pad"),
+        ("float[n,3] x", INTS, f"{ROWS}; z = ConstantOfShape(s); c = Slice(r, i1, end); i = Unsqueeze(c, m1); u = Slice(x, i0, m1); y = ScatterND(z, i, u)", "Shape ConstantOfShape Slice Slice Concat"),
         # A Range that turns out to have one element is repeated by the Expand.
         ("float[n,2] x, float[m,2] u", INTS, f'{ROWS}; c = Unsqueeze(r, m1); t = Shape(u); i = Expand(c, t); y = ScatterElements<reduction="add">(x, i, u)', None),
     ],
