@@ -142,7 +142,7 @@ class Causes:
         for value in filter(None, node.outputs):
             shape, symbols = value.fact.shape, value.fact.symbols
             behind = partial(self._behind_shape, node, value, causes | own)
-            self._of_shape[value] = behind() if shape is None else self._sizes(shape, behind)
+            self._of_shape[value] = behind() if shape is None else self._sizes(shape, behind, node)
             self.of_value[value] = bits = (self._symbols(symbols, causes) if symbols else causes) | own
             self._of_fact.setdefault(value.fact, bits)
             whole |= bits
@@ -175,20 +175,23 @@ class Causes:
             results = (result for branch in node.subgraphs.values() for result in branch.sink.inputs if result)
             inherited = reduce(or_, (self._of_shape.get(result, 0) for result in results), 0)
         inferred = node.kind in SHAPE_RULES or node.subgraphs or callee_of(node) in self._module.functions
-        subject = f"the shape of the result of {_named(node)}"
         if data := arguments & self.run_time:
             if isinstance(node.graph.root.proto, FunctionProto):
                 return data
             detail = f"it depends on {next(self.listed(data)).subject}"
-            causes = self.bit(Cause(Reason.RUNTIME_INPUT, subject, "", detail, node))
+            causes = self.bit(Cause(Reason.RUNTIME_INPUT, _shape_of(node), "", detail, node))
             self._uninferred |= causes
         elif inferred and inherited | arguments:
             causes = inherited | arguments
         elif not node.operation.known or causes & self.run_time or not causes:
-            detail = "onnxfold cannot infer it" if node.operation.known else "onnxfold does not know the op"
-            causes = self.bit(Cause(Reason.UNKNOWN_SHAPE, subject, "", detail, node))
-            self._uninferred |= causes
+            causes = self._unknown_shape(node)
         return self._by_annotation(value, causes) if causes & self._uninferred else causes
+
+    def _unknown_shape(self, node: Node) -> int:
+        detail = "onnxfold cannot infer it" if node.operation.known else "onnxfold does not know the op"
+        cause = self.bit(Cause(Reason.UNKNOWN_SHAPE, _shape_of(node), "", detail, node))
+        self._uninferred |= cause
+        return cause
 
     def _by_annotation(self, value: Value, causes: int) -> int:
         """What would be left to do if the value's annotation were believed, where that says enough."""
@@ -200,10 +203,12 @@ class Causes:
         trusted = self.bit(cause._replace(way_out="--trust-shapes"))
         return reduce(or_, (self.bit(_axis(self._axes[name])) for name in names), trusted)
 
-    def _sizes(self, sizes: Shape, behind: Callable[[], int]) -> int:
+    def _sizes(self, sizes: Shape, behind: Callable[[], int], node: Node | None = None) -> int:
         """The causes behind the sizes of axes. Those of an unknown that is met for the first time are asked for."""
 
         def of_unknown(atom: Atom) -> int:
+            if node and atom.arguments:  # it follows from fixed sizes, so no other axis is to blame
+                return self._unknown_shape(node)
             return self.bit(_axis(atom.origin)) if isinstance(atom.origin, InputAxis) else behind()
 
         return _gathered(sizes, self._of_size, of_unknown)
@@ -250,6 +255,10 @@ def _atoms_of(dims: Shape) -> list[Atom]:
 
 def _named(node: Node) -> str:
     return f'{node.operation.op_type} "{label_of(node)}"'
+
+
+def _shape_of(node: Node) -> str:
+    return f"the shape of the result of {_named(node)}"
 
 
 def _is_tied(node: Node) -> bool:

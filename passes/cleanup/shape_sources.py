@@ -46,11 +46,14 @@ def _is_there(value: Value | None) -> bool:
 
 
 def _enter(value: Value, sizes: Shape, whole: ChainMap[Shape, Value], parts: ChainMap[Dim, list[Value]]) -> None:
-    if not _is_there(whole.get(sizes)):
+    """The least deep value wins, not the first: the order of nodes must not decide what a second run finds."""
+    rival = whole.get(sizes)
+    if rival is None or not _is_there(rival) or value.depth < rival.depth:
         whole[sizes] = value
         for size in dict.fromkeys(sizes):
-            if isinstance(size, Expr) and len(holders := [*filter(_is_there, parts.get(size, ()))]) < _CANDIDATES:
-                parts[size] = [*holders, value]
+            if isinstance(size, Expr):
+                holders = [*filter(_is_there, parts.get(size, ())), value]
+                parts[size] = sorted(holders, key=lambda holder: holder.depth)[:_CANDIDATES]
 
 
 def shorten(run: Run) -> None:
