@@ -19,9 +19,9 @@ from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.writing import Layout, Progress, lay_out
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
-from onnxfold.reporting.causes import Causes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
+from onnxfold.reporting.tracing import Causes
 from passes.options import Options
 from passes.stages import run_passes
 

@@ -28,6 +28,7 @@ class Pass(NamedTuple):
 def _sweep(run: Run) -> None:
     if run.editor.edits:  # calls are looked into by way of the functions' protos
         commit_functions(run.module, Style())
+    run.remembered.clear()
     run.sweep.run()
 
 

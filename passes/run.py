@@ -1,9 +1,9 @@
 """What the passes of one run share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, Reason
@@ -12,6 +12,8 @@ from folding.graph.ir import Node, Value
 from passes.budget import Budget
 from passes.constants.pool import Pool
 from passes.options import Options
+
+Found = TypeVar("Found")
 
 HELD = NotChanged(
     Reason.FUSION_PATTERN, "it is part of an attention block or an embedding, which runtimes fuse by its form"
@@ -35,6 +37,7 @@ class Run:
         self.changes: list[Change] = []
         self.seconds: dict[str, float] = {}  # by pass
         self.held: set[Node] = set()  # part of a pattern that the next tool looks for
+        self.remembered: dict[Hashable, Any] = {}  # until the next sweep
         self.changed = False  # whether the model's proto was written anew
         self.limit: NotChanged | None = None  # what ended the run before its work did
         self.lowerings: dict[str, Callable[..., list[Value] | Value | bool | None]] = {}  # by kind, of avoided ops
@@ -42,6 +45,14 @@ class Run:
 
     def avoids(self, node: Node) -> bool:
         return node.operation.op_type in self.options.avoid_ops
+
+    def once_a_round(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
+        """What a function makes of a wide node, which each of a thousand readers may ask."""
+        key = (function, *arguments)
+        if key not in self.remembered:
+            self.remembered[key] = function(*arguments)
+        found: Found = self.remembered[key]
+        return found
 
     def credit(self, node: Node, rule: str) -> None:
         """Name the rule to report, should this node go."""

@@ -12,8 +12,9 @@ from folding.descriptions.work import elements_of
 from folding.errors import OnnxFoldError, Reason, Stopped, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
-from onnxfold.reporting.causes import Cause, Causes, own_refusal
+from onnxfold.reporting.causes import Cause, own_refusal
 from onnxfold.reporting.controls import controls_of
+from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
 _MOST_SHOWN = 10

@@ -8,8 +8,9 @@ from typing import Any
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
 from onnxfold.reporting.arithmetic import Arithmetic
-from onnxfold.reporting.causes import Causes, own_refusal
+from onnxfold.reporting.causes import own_refusal
 from onnxfold.reporting.explain import RootCause, describe_change, why
+from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
 FORMAT = 1

@@ -1,5 +1,6 @@
 """Rules for Slice and Split on run-time data."""
 
+from bisect import bisect_left
 from contextlib import suppress
 from itertools import accumulate, pairwise
 
@@ -16,7 +17,7 @@ from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut
 from folding.shapes.calculus import at_most
-from folding.shapes.dims import Dim, low
+from folding.shapes.dims import Dim, low, nominal
 from folding.shapes.facts import static_shape
 from folding.shapes.indexing import position, with_size
 from passes.engine.proposal import Proposal
@@ -84,25 +85,34 @@ def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> 
     inner = proposal.source(value, "Concat")
     if inner is None:
         return None
-    cuts, parts = dict(outer), [part for part in inner.inputs if part]
-    axis = checked_axis(inner.operation.attributes["axis"], len(shape_of(result(inner))))
+    cuts, parts = dict(outer), inner.inputs
+    axis = checked_axis(inner.operation.attributes["axis"], len(shape_of(value)))
     if axis not in cuts or cuts[axis].step < 1:
         return None
-    others = {with_size(shape_of(value), axis, 1) for value in (*parts, result(inner))}
-    if len(others) > 1 and not all(low(size) > 0 for part in parts for size in shape_of(part)):
-        return None  # onnxruntime lets an empty part have any shape
-    edges: list[Dim] = [0, *accumulate(shape_of(part)[axis] for part in parts)]
-    step = cuts[axis].step
+    edges, step = required(proposal.run.once_a_round(_edges, inner, axis)), cuts[axis].step
     start, end = _span(cuts.pop(axis), edges[-1])
-    for part, left, right in zip(parts, edges, edges[1:]):
+    nearest = max(bisect_left(edges, nominal(start), key=nominal) - 1, 0)  # what holds at every size holds at that one
+    for i in range(nearest, len(parts)):
+        left, right = edges[i : i + 2]
+        if at_most(end + 1, left):
+            break
         if at_most(left, start) and at_most(start, end) and at_most(end, right):
             first, last = start - left, INT64_MAX if end == right else end - left
             if isinstance(first, int) and isinstance(last, int):
                 whole = (first, last, step) == (0, INT64_MAX, 1)
-                return sliced(proposal, part, cuts if whole else cuts | {axis: Cut(first, last, step)})
+                return sliced(proposal, operand(inner, i), cuts if whole else cuts | {axis: Cut(first, last, step)})
     if not cuts and step == 1 and start in edges and end in edges and edges.index(end) > edges.index(start) + 1:
         return proposal.emit("Concat", *parts[edges.index(start) : edges.index(end)], axis=axis)
     return None
+
+
+def _edges(concat: Node, axis: int) -> list[Dim] | None:
+    """Where each part starts, and the last one ends."""
+    shapes = [shape_of(required(part)) for part in concat.inputs]
+    others = {with_size(shape, axis, 1) for shape in (*shapes, shape_of(result(concat)))}
+    if len(others) > 1 and not all(low(size) > 0 for shape in shapes for size in shape):
+        return None  # onnxruntime lets an empty part have any shape
+    return [0, *accumulate(shape[axis] for shape in shapes)]
 
 
 def _may_split(proposal: Proposal, slices: list[Node]) -> bool:
