@@ -31,6 +31,11 @@ def _miscounts_windows(node: Node) -> bool:
     )
 
 
+def _stretches_input(node: Node) -> bool:
+    """Inference gives a PRelu the shape of its input, which onnxruntime stretches to fit the slope."""
+    return node.kind == "PRelu" and len({v.fact.shape for v in (node.inputs[0], node.outputs[0]) if v}) > 1
+
+
 def _has_unequal_branches(node: Node) -> bool:
     """Before opset 11 both must give one shape. Only onnxruntime's own inference holds them to it."""
     if node.kind != "If" or node.operation.version >= 11 or isinstance(node.frozen, _AtFault):
@@ -44,7 +49,9 @@ def _has_unequal_branches(node: Node) -> bool:
 
 
 def _is_doubtful(node: Node) -> bool:
-    if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED) or _miscounts_windows(node):
+    if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
+        return True
+    if _miscounts_windows(node) or _stretches_input(node):
         return True
     return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 

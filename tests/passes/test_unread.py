@@ -150,3 +150,8 @@ def test_no_move_adds_gathers_of_single_elements(body):
 def test_a_gather_that_repeats_rows_stays_below_the_work():
     model = sketch(TOKENS, f"{LAYER}, int64[4] zeros = {{0, 0, 0, 0}}", "a = MatMul(x, head); y = Gather(a, zeros)")
     assert op_types(keeps_promises(model).model) == ["MatMul", "Gather"]
+
+
+def test_a_prelu_that_stretches_its_input_does_not_make_the_result_invalid():
+    body = "p = PRelu(b, x); s = Shape(x); e = Expand(one, s); a = Add(p, e); y = Slice(a, i1, i2, i1)"
+    keeps_promises(sketch("float[n,3,4] x", f"{LAYER}, float[1] one = {{1}}", body))
