@@ -1,5 +1,6 @@
 """Nodes as linear layers. One that is none is a refusal."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -12,6 +13,7 @@ from folding.dtypes import FLOATS, Array
 from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.sliding import Slide, centred, slides
+from folding.shapes.calculus import at_most, maximum
 from folding.shapes.dims import Shape
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -90,7 +92,16 @@ def pool_of(node: Node, channels: int) -> Layer:
     layer = Layer(weights, None, -1 - len(taps), _slides(node, taps), channels)
     is_plain = attributes["auto_pad"] == "NOTSET" and not attributes.get("ceil_mode")
     require(is_plain and (attributes["count_include_pad"] or not layer.is_padded), Reason.BAD_ATTRIBUTE, "it is uneven")
+    require(windows_fit(layer.slides, shape_of(operand(node))), Reason.DYNAMIC_AXIS, "a window may be cut short")
     return layer
+
+
+def windows_fit(own: Sequence[Slide], shape: Shape) -> bool:
+    """Whether a pool's windows lie in its padded input. With a stride, onnxruntime also takes a shorter axis."""
+    return all(
+        slide.stride == 1 or at_most(slide.reach - slide.before - slide.after, maximum(size, 1))
+        for slide, size in zip(own, shape[2:])
+    )
 
 
 def affine_of(node: Node, like: Layer, channels: int, axis: int | None, least: Shape = ()) -> Layer:

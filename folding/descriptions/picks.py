@@ -27,9 +27,9 @@ class Pick(NamedTuple):
     nodes: list[Node]
 
 
-def pick_of(node: Node, like: Layer, axis: int) -> tuple[Pick, Layer]:
+def pick_of(node: Node, like: Layer, axis: int, is_moved: bool) -> tuple[Pick, Layer]:
     """For one of `PICKS` that has its channels on this axis and leaves out no element, as a layer before another."""
-    rank = len(like.slides) if axis == like.axis else 0  # of the axes that may have steps
+    rank = 0 if is_moved else len(like.slides)  # of the axes that may have steps, which a Transpose could swap
     if node.kind == "Concat":
         pick = _joined(node, axis, rank)
     elif node.kind == "Reshape":

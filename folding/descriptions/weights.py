@@ -25,7 +25,7 @@ from folding.storage.tensors import (
 Block = Callable[[slice, slice], Array]  # some rows and columns, with all their taps
 
 ALL = slice(None)
-_DEEPEST = 32  # operations behind weights that are computed again, rather than held
+_MOST_STEPS = 64  # operations behind weights that are computed again, rather than held
 _REREAD_WORK = 8  # for each element of a factor, which is computed again for each block of a product
 
 
@@ -33,7 +33,7 @@ class Weights(NamedTuple):
     shape: tuple[int, ...]
     block: Block
     operands: tuple[Tensor, ...] = ()
-    depth: int = 0
+    steps: int = 0
     work: int = 0
 
     def values(self, rows: slice = ALL, columns: slice = ALL) -> Array:
@@ -88,9 +88,9 @@ def held(array: Array) -> Weights:
 
 def _derived(shape: Sequence[int], block: Block, *sources: Weights, work: int = 0) -> Weights:
     operands = tuple(dict.fromkeys(tensor for source in sources for tensor in source.operands))
-    depth = 1 + max(source.depth for source in sources)
-    weights = Weights(tuple(shape), block, operands, depth, work + sum(source.work for source in sources))
-    return held(weights.values()) if depth > _DEEPEST else weights
+    steps = 1 + sum(source.steps for source in sources)
+    weights = Weights(tuple(shape), block, operands, steps, work + sum(source.work for source in sources))
+    return held(weights.values()) if steps > _MOST_STEPS else weights
 
 
 def transposed(weights: Weights, groups: int) -> Weights:

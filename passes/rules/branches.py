@@ -7,19 +7,24 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
-from folding.descriptions.arguments import result
+from folding.descriptions.arguments import operand, result
 from folding.descriptions.layers import AFFINE, LAYERS, affine_of, data_of, layer_of, pool_of
 from folding.descriptions.linear import Layer, added, composed, diagonal
 from folding.descriptions.weights import peaks
-from folding.errors import Declined, NotChanged, Reason, required
+from folding.dtypes import DOUBLE, FLOAT, FLOAT16
+from folding.errors import Declined, NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.rules.placing import PEAK_GROWTH, check_input, check_scale, limits_scales, placed
 
 _SUMS = ("Add", "Sub", "Sum")
+_STEPS = (*LAYERS, *AFFINE, "AveragePool", "Cast")
 _MOST_LAYERS = 8  # that the branches of one value are tried against
+_WIDER = {FLOAT16: (FLOAT, DOUBLE), TensorProto.BFLOAT16: (FLOAT, DOUBLE), FLOAT: (DOUBLE,)}
+_SUM_BROADCASTS_FROM = 8  # the opset
 
 Place = tuple[Node, int]  # an input of a sum
 
@@ -53,23 +58,36 @@ def _terms(proposal: Proposal, root: Node) -> tuple[list[Node], dict[Value, list
     if len(leaves) > 1:  # or each shift in a long chain would walk all of it
         for value, place, sign in leaves:
             nodes = []
-            while (step := proposal.sole_source(value, *LAYERS, *AFFINE, "AveragePool")) and (data := data_of(step)):
+            while (step := proposal.sole_source(value, *_STEPS)) and (data := data_of(step)):
                 nodes.append(step)
                 value = data
+            if (cast := proposal.source(value, "Cast")) and _holds(value, operand(cast)):
+                nodes.append(cast)  # which the adapters of several layers may share
+                value = operand(cast)
             terms[value].append(_Term(place, sign, nodes[::-1]))
     return [node for node, _ in sums], terms
 
 
-def _branch(proposal: Proposal, term: _Term, like: Layer) -> _Branch:
+def _holds(value: Value, other: Value) -> bool:
+    """Whether its type has all numbers of the other's."""
+    return value.fact.dtype in (other.fact.dtype, *_WIDER.get(other.fact.dtype, ()))
+
+
+def _branch(proposal: Proposal, term: _Term, like: Layer, data: Value) -> _Branch:
     layer, cost = diagonal(1, None, like.inputs, like), 0
     is_adapter = sum(node.kind in LAYERS for node in term.nodes) > 1  # small beside its base, whatever its scales
     for node in term.nodes:
+        if node.kind == "Cast":
+            require(_holds(result(node), data), Reason.DTYPE_MISMATCH, "it rounds more than its input is rounded")
+            continue
         if node.kind in AFFINE:
             step = affine_of(node, like, layer.outputs, like.axis)
         else:
             step = layer_of(node) if node.kind in LAYERS else pool_of(node, layer.outputs)
+        follows_pool = not (layer.node or layer.is_pointwise)
+        require(not (follows_pool and step.is_padded), Reason.BAD_ATTRIBUTE, "the pool may leave a rest of the axis")
         if step.node and not layer.node:
-            check_input(proposal, layer, result(node).fact.dtype)
+            check_input(proposal, layer, data.fact.dtype)
         elif layer.node and not step.node and not is_adapter:
             check_scale(proposal, step)
         layer, cost = composed(layer, step), cost + prod(step.weights.shape)
@@ -99,7 +117,7 @@ def _passed_over(refusals: list[Declined]) -> Iterator[None]:
             refusals.append(refusal)
 
 
-def _merged(proposal: Proposal, terms: list[_Term], refusals: list[Declined]) -> list[_Branch]:
+def _merged(proposal: Proposal, data: Value, terms: list[_Term], refusals: list[Declined]) -> list[_Branch]:
     """Each branch joins the first larger one that it costs nothing to add it to."""
     branches, hosts = [], list[_Branch]()
     firsts = (next((node for node in term.nodes if node.kind in LAYERS), None) for term in terms)
@@ -107,7 +125,7 @@ def _merged(proposal: Proposal, terms: list[_Term], refusals: list[Declined]) ->
         like = layer_of(required(next(filter(None, firsts), None)))
         for term in terms:
             with _passed_over(refusals):
-                branches.append(_branch(proposal, term, like))
+                branches.append(_branch(proposal, term, like, data))
     for branch in sorted(branches, key=lambda branch: (not branch.layer.node, -branch.cost)):
         for i, host in enumerate(hosts[:_MOST_LAYERS]):
             with _passed_over(refusals):
@@ -126,15 +144,28 @@ def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
     if proposal.sole_reader(result(node), *_SUMS) and _is_inner_sum(proposal, result(node)):
         return None
     sums, terms = _terms(proposal, node)
+    if proposal.opset < _SUM_BROADCASTS_FROM and any(each.kind == "Sum" for each in sums):
+        return None
     new: dict[Place, Value | None] = {}
     refusals: list[Declined] = []
     for data, own in terms.items():
-        for branch in _merged(proposal, own, refusals) if len(own) > 1 else []:
+        for branch in _merged(proposal, data, own, refusals) if len(own) > 1 else []:
             new |= dict.fromkeys(term.place for term in branch.terms)
-            new[branch.terms[0].place] = placed(proposal, branch.layer, data)
+            new[branch.terms[0].place] = _placed_as(proposal, branch.layer, data, result(node))
     if refusals and not new:
         raise refusals[0]
     return _rebuilt(proposal, sums, new)
+
+
+def _placed_as(proposal: Proposal, layer: Layer, data: Value, total: Value) -> Value:
+    """In the type of its node. That could overflow where a wider sum does not, unless the sum is cast back to it."""
+    dtype, back = result(required(layer.node)).fact.dtype, proposal.sole_reader(total, "Cast")
+    ends_in_it = total.fact.dtype == dtype or (back and result(back).fact.dtype == dtype)
+    require(ends_in_it, Reason.PRECISION, "the sum has another type than its largest layer")
+    if data.fact.dtype != dtype:
+        data = proposal.emit("Cast", data, to=dtype)
+    value = placed(proposal, layer, data)
+    return value if total.fact.dtype == dtype else proposal.emit("Cast", value, to=total.fact.dtype)
 
 
 def _rebuilt(proposal: Proposal, sums: list[Node], new: dict[Place, Value | None]) -> Value | None:

@@ -1,12 +1,11 @@
 """A Pad with zeros goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
 
 from folding.descriptions.arguments import is_all, list_of, operand, optional, result, shape_of
-from folding.descriptions.layers import is_quantized
+from folding.descriptions.layers import is_quantized, windows_fit
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
 from folding.kernels.sliding import slides
-from folding.shapes.calculus import at_most
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 
@@ -43,20 +42,11 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
         return None  # along a single axis, OpenCV 4 pads both ends alike
     if node.kind == "Conv":
         return proposal.copy(node, data, *node.inputs[1:], pads=pads, auto_pad=None)
-    counts_all = (attributes["count_include_pad"] or _stays_inside(node, added)) and not attributes.get("ceil_mode")
+    windows = slides({**attributes, "pads": pads, "auto_pad": "NOTSET"}, attributes["kernel_shape"])
+    stays_inside = not any(own) and windows_fit(windows, shape_of(data))
+    counts_all = (attributes["count_include_pad"] or stays_inside) and not attributes.get("ceil_mode")
     runs = all(pad < taps for pad, taps in zip(pads, 2 * tuple(attributes["kernel_shape"])))  # in onnxruntime
     return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
-
-
-def _stays_inside(pool: Node, added: list[int]) -> bool:
-    """Whether each window lies in its input. With a stride, onnxruntime also takes an axis shorter than the window."""
-    attributes = pool.operation.attributes
-    axes = zip(slides(attributes, attributes["kernel_shape"]), shape_of(operand(pool))[2:])
-    margin = [before + after for before, after in zip(added, added[len(added) // 2 :])]
-    return not any(attributes.get("pads") or ()) and all(
-        slide.stride == 1 or slide.reach <= zeros + 1 or at_most(slide.reach, size)
-        for (slide, size), zeros in zip(axes, margin)
-    )
 
 
 @rule("weights", "Conv", exact=False)

@@ -177,7 +177,7 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
         while node := proposal.sole_source(value, *AFFINE, *PICKS, *_MOVES):
             if node.kind in AFFINE:
                 step, value = affine_of(node, layer, front.inputs, axis), required(data_of(node))
-            elif node.kind in PICKS and axis and (pick := _pick(proposal, node, layer, axis)):
+            elif node.kind in PICKS and axis and (pick := _pick(proposal, node, layer, axis, bool(moves))):
                 step, value = pick
             elif node.kind in _MOVES:
                 value, axis, before_scales = operand(node), _axis_across(node, axis, forward=False), found
@@ -196,9 +196,9 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
     return found
 
 
-def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int) -> tuple[Layer, Value] | None:
+def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: bool) -> tuple[Layer, Value] | None:
     with suppress(NotChanged):
-        pick, step = pick_of(node, layer, axis)
+        pick, step = pick_of(node, layer, axis, is_moved)
         if all(proposal.source(required(each.outputs[0]), each.kind) for each in pick.nodes):
             return step, pick.data
     return None

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from harness import case
 from harness.models import model_of
 from onnxfold import Reason
-from oracle import assert_same, keeps_promises, op_types, optimized, random_feeds, reasons, run
+from oracle import assert_same, keeps_promises, op_types, optimized, random_feeds, reasons, run, sketch
 
 SIGNAL, IMAGE, TOKENS = "float[n,2,6] x", "float[n,2,4,4] x", "float[n,2,4] x"
 BASE = "a = MatMul(x, float[4,4]?)"
@@ -18,6 +18,7 @@ ADAPTER = "d = MatMul(x, float[4,1]?); u = MatMul(d, float[1,4]?); b = Mul(u, 0.
 PADDED = "Conv<pads=[1,1]>({}, float[2,2,3]?)"
 NORM = "BatchNormalization({}, float[2]?, float[2]?, float[2]?, float[2]?)"
 PAD = "t = Pad(x, [0,0,1,0,0,1])"
+HALVED = "AveragePool<kernel_shape=[2], strides=[2]>"
 DENSE = "y = MatMul(t, float[4,2]?)"
 EVEN = "float[4]{1, 1.1, 0.9, 1}"
 QUANTIZED = "q = QuantizeLinear(x, 0.1); d = DequantizeLinear(q, 0.1)"
@@ -46,6 +47,9 @@ CASES = {
         (SIGNAL, "a = Conv(x, float[2,2,6]?); b = Conv(x, float[2,2,1]?); y = Add(a, b)", None),
         (TOKENS, f"{BASE}; {ADAPTER}; y1 = Add(a, b); y2 = Neg(a)", None),
         (TOKENS, f"{BASE}; y = Add(a, x)", None),
+        ("float[n,2,7] x", f"p = {HALVED}(x); a = {PADDED.format('p')}; b = Conv<pads=[2,2], strides=[2]>(x, float[2,2,6]?); y = Add(a, b)", None),
+        ("float[2,1,n] x", f"p = Conv(x, float[1,1,1]{{2}}); q = Conv(x, float[1,1,1]{{3}}); a = {HALVED}(p); b = {HALVED}(q); y = Add(a, b)", None),
+        (TOKENS, f"{BASE}; i = Cast<to=10>(x); f = Cast<to=1>(i); b = MatMul(f, float[4,4]?); y = Add(a, b)", None),
     ],
     "input_into_weights": [
         (SIGNAL, "g = Gather<axis=1>(x, [1,0]); s = Sub(g, float[2,1]?); t = Div(s, float[2,1]?); y = Conv(t, float[2,2,3]?)", "Conv"),
@@ -55,6 +59,7 @@ CASES = {
         (SIGNAL, f"{PHASES}; t = Concat<axis=1>(b, a); y = Conv<pads=[1,1]>(t, float[2,4,3]?)", "Conv"),
         (IMAGE, "t = SpaceToDepth<blocksize=2>(x); y = Conv(t, float[2,8,1,1]?)", "Conv"),
         (TOKENS, f"t = Mul(x, {EVEN}); {DENSE}", "MatMul"),
+        (IMAGE, "s = SpaceToDepth<blocksize=2>(x); t = Transpose<perm=[0,1,3,2]>(s); y = Conv(t, float[2,8,1,1]?)", None),
         (SIGNAL, f"t = Add(x, 0.5); y = {PADDED.format('t')}", None),
         (SIGNAL, f"{PHASES}; t = Concat<axis=1>(a, a); y = Conv(t, float[2,4,1]?)", None),
         ("float[n,2,1] x", f"t = Mul(x, {EVEN}); {DENSE}", None),
@@ -130,6 +135,26 @@ def test_adapters_merge_inside_an_attention_block():
     assert op_types(keeps_promises(model, sizes=[2], tolerance=1e-4).model).count("MatMul") == 6
 
 
+@pytest.mark.parametrize(
+    ("total", "merges"),
+    [
+        ("c = Cast<to=1>(a); t = Add(c, b); y = Cast<to=10>(t)", True),
+        ("c = Cast<to=10>(b); y = Add(a, c)", True),
+        ("c = Cast<to=10>(b); y1 = Add(a, c); y2 = Neg(f)", True),
+        ("c = Cast<to=1>(a); y = Add(c, b)", False),  # the sum may be too large for float16
+    ],
+)
+def test_a_float_adapter_merges_into_a_float16_layer(total, merges):
+    body = f"a = MatMul(x, w); f = Cast<to=1>(x); {ADAPTER.replace('(x', '(f')}; {total}"
+    model = model_for("float16[n,2,4] x", body, w=normal(4, 4, dtype="f2"))
+    assert op_types(keeps_promises(model, tolerance=2e-3).model).count("MatMul") == (1 if merges else 3)
+
+
+def test_a_sum_that_cannot_broadcast_gets_no_bias():
+    body = "p = MatMul(x, w); q = MatMul(x, v); r = Add(q, b); y = Sum(p, r)"
+    keeps_promises(sketch(TOKENS, "float[4,4] w = ?, float[4,4] v = ?, float[4] b = ?", body, opset=7))
+
+
 def test_weights_that_can_be_overridden_stay():
     model = model_for(TOKENS, f"a = MatMul(x, w); {ADAPTER}; y = Add(a, b)", w=normal(4, 4))
     model.graph.input.append(helper.make_tensor_value_info("w", 1, [4, 4]))
@@ -194,6 +219,11 @@ def test_the_quantizer_does_as_well_on_the_result(body, largest, tmp_path):
         assert list(reasons(result).values()) == [Reason.UNEVEN_SCALE]
     else:
         assert result.model == forced.model
+
+
+def test_weights_that_are_read_twice_at_each_step_are_not_computed_twice():
+    steps = "; ".join(f"t{i + 1} = Sum(t{i}, t{i})" for i in range(40)).replace("t40", "y")
+    assert op_types(keeps_promises(model_for(SIGNAL, f"t0 = Conv(x, float[2,2,3]?); {steps}")).model) == ["Conv"]
 
 
 def test_a_long_chain_rounds_once():
