@@ -44,7 +44,14 @@ def hold_idioms(run: Run) -> None:
     held = [each for node in nodes if node.kind == "Softmax" for each in _attention(node)]
     if held:
         held += (each for node in nodes if node.kind == "Gather" for each in _embedding(node))
-    run.held = set(held)
+    run.held = set(held).difference(*map(_round_trip, held))
+
+
+def _round_trip(node: Node) -> list[Node]:
+    """A Cast and the one that it undoes, as a merged adapter of a wider type leaves them. No pattern needs those."""
+    inner = operand(node).producer if node.kind == "Cast" else None
+    undoes = inner and inner.kind == "Cast" and operand(inner).fact.dtype == result(node).fact.dtype
+    return [node, inner] if inner and undoes else []
 
 
 def fused_with(node: Node) -> Node | None:

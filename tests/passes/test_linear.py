@@ -120,19 +120,22 @@ def test_each_name_turns_off_its_part_of_a_chain(skipped):
     assert kept in op_types(optimized(model, skip_passes=[skipped]).model)
 
 
-def test_adapters_merge_inside_an_attention_block():
-    def adapted(x, name):
-        low = f"{name}1 = MatMul({x}, float[4,1]?); {name}2 = MatMul({name}1, float[1,4]?)"
-        return f"{name}0 = MatMul({x}, float[4,4]?); {low}; {name}3 = Add({name}0, {name}2)"
+@pytest.mark.parametrize(("dtype", "code", "tolerance"), [("float", 1, 1e-4), ("float16", 10, 2e-2)])
+def test_adapters_merge_inside_an_attention_block(dtype, code, tolerance):
+    def adapted(x, n):
+        base = f"{n}0 = MatMul({x}, {dtype}[4,4]?); {n}w = Cast<to=1>({n}0)"
+        low = f"{n}x = Cast<to=1>({x}); {n}1 = MatMul({n}x, float[4,1]?); {n}2 = MatMul({n}1, float[1,4]?)"
+        return f"{base}; {low}; {n}s = Add({n}w, {n}2); {n}3 = Cast<to={code}>({n}s)"
 
     heads = [
         f"{adapted('x', name)}; {name}4 = Reshape({name}3, [0,0,2,2]); {name} = Transpose<perm={perm}>({name}4)"
         for name, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
     ]
     mixing = "s = MatMul(q, k); p = Softmax(s); c = MatMul(p, v); t = Transpose<perm=[0,2,1,3]>(c)"
-    rest = f"r = Reshape(t, [0,0,4]); {adapted('r', 'o')}; u = Add(o3, x); y = LayerNormalization(u, float[4]?)"
-    model = model_for(TOKENS, "; ".join([*heads, mixing, rest]))
-    assert op_types(keeps_promises(model, sizes=[2], tolerance=1e-4).model).count("MatMul") == 6
+    rest = f"r = Reshape(t, [0,0,4]); {adapted('r', 'o')}; u = Add(o3, x); y = LayerNormalization(u, {dtype}[4]?)"
+    model = model_for(f"{dtype}[n,2,4] x", "; ".join([*heads, mixing, rest]))
+    left = op_types(keeps_promises(model, sizes=[2], tolerance=tolerance).model)
+    assert (left.count("MatMul"), left.count("Cast")) == (6, 0)
 
 
 @pytest.mark.parametrize(
