@@ -74,8 +74,10 @@ class Editor:
             self._move_uses(old, new)
         elif can_rename(new, old) and affordable(old.name, new):
             self._take_over(old, new)
-        elif self._copies and old.producer and old.producer.kind != "Identity" and can_copy(new, old.graph):
-            self._copy(old, new, old.producer)
+        elif self._copies and (node := old.producer) and node.kind != "Identity" and can_copy(new, old.graph):
+            if any(other is not old and (other.uses or other.pinned) for other in _outputs_from(old)):
+                return False  # its node would stay, and the Identity be one more
+            self._copy(old, new, node)
         else:
             return False
         return True

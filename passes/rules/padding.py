@@ -2,10 +2,11 @@
 
 from folding.descriptions.arguments import is_all, list_of, operand, optional, result, shape_of
 from folding.descriptions.layers import is_quantized, windows_fit
-from folding.errors import required
+from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
 from folding.kernels.sliding import slides
+from folding.shapes.dims import low
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 
@@ -45,6 +46,8 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
     windows = slides({**attributes, "pads": pads, "auto_pad": "NOTSET"}, attributes["kernel_shape"])
     stays_inside = not any(own) and windows_fit(windows, shape_of(data))
     counts_all = (attributes["count_include_pad"] or stays_inside) and not attributes.get("ceil_mode")
+    if counts_all and not all(low(size) > 0 for size in shape_of(data)[1:]):
+        raise Declined(Reason.DYNAMIC_AXIS, "its input may be empty, which onnxruntime pools only after a Pad")
     runs = all(pad < taps for pad, taps in zip(pads, 2 * tuple(attributes["kernel_shape"])))  # in onnxruntime
     return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
 

@@ -123,3 +123,12 @@ def test_only_the_edits_that_inference_rejects_are_given_up():
     result = keeps_promises(model)
     assert op_types(result.model) == ["Add", "If", "Slice", "Neg", "Mul"]
     assert reasons(result)["Add"] == Reason.RUNTIMES_DISAGREE
+
+
+def test_equal_outputs_of_one_call_get_no_identity():
+    model = parse(
+        """g (float[n] x) => (int64[1] y1, int64[1] y2) { y1, y2 = local.twice(x) }
+        <domain: "local", opset_import: ["": 18]> twice (a) => (p, q) { p = Shape(a)  q = Identity(p) }""",
+        imports='"local": 1',
+    )
+    assert op_types(keeps_promises(model).model) == ["twice", "Shape", "Identity"]

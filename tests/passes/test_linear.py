@@ -75,6 +75,7 @@ CASES = {
         (SIGNAL, f"{PAD}; y1 = AveragePool<kernel_shape=[3]>(t); y2 = Conv(t, float[2,2,3]?); y3 = Conv(t, float[2,2,2]?)", "AveragePool Conv Conv"),
         (SIGNAL, f"{PAD}; y = AveragePool<kernel_shape=[3], pads=[1,1]>(t)", None),
         (SIGNAL, f"{PAD}; y = AveragePool<kernel_shape=[1]>(t)", None),
+        ("float[1,2,n] x", f"{PAD}; y = AveragePool<kernel_shape=[2]>(t)", None),  # n may be 0
         (SIGNAL, f"{PAD}; y1 = AveragePool<kernel_shape=[3]>(t); y2 = Neg(t)", None),
     ],
 }  # fmt: skip
