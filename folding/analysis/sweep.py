@@ -4,7 +4,7 @@ It goes into the branches of If, the bodies of Loop and Scan, and the local func
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from onnx import FunctionProto, GraphProto, SparseTensorProto, TensorProto
 
@@ -19,6 +19,11 @@ from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
 from folding.shapes.facts import Fact
 
 _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes stay the same
+_RESTARTS = 4  # of one sweep. As a rule an axis is learned of near the inputs, so little is done twice.
+
+
+class _Learned(Exception):
+    pass
 
 
 class Sweep(Numbering):
@@ -32,9 +37,18 @@ class Sweep(Numbering):
         self._active: list[Graph] = []
         self._loop_depth = 0
         self._tick = tick
+        self._known_positive: int | None = None  # axes, when this sweep began; None if it must not start over
 
     def run(self) -> None:
+        """Once an input axis turns out to be at least 1, start over: every fact is then as good as in a later run."""
+        for restarts_left in reversed(range(_RESTARTS + 1)):
+            self._known_positive = self.facts.algebra.positive_axes if restarts_left else None
+            with suppress(_Learned):
+                return self._once()
+
+    def _once(self) -> None:
         module = self.indexer.module
+        self.certain = False
         self.numbers.clear()
         self.taken.clear()
         self._bodies.clear()
@@ -55,6 +69,7 @@ class Sweep(Numbering):
             value.depth = 0  # it may have been computed in the round before
         for value, fact in zip(graph.inputs, inputs):
             value.fact, value.depth = fact, 1
+        algebra = self.facts.algebra
         for node in graph:
             if node.subgraphs or not node.operation.known:
                 facts, node.refusal = self._nested(node)
@@ -72,6 +87,8 @@ class Sweep(Numbering):
                     output.depth = depth
                     output.fact = self._believed(node, output, fact) if self.policy.trust_shapes else fact
             self.visits += 1
+            if self._known_positive not in (None, algebra.positive_axes) and graph is self.indexer.module.graph:
+                raise _Learned
             if self._tick and not self.visits % 256:
                 self._tick(self.visits)
         return [value.fact for value in graph.sink.inputs if value]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
 
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
@@ -132,17 +133,21 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Its nodes, each followed by those of its subgraphs."""
-        for node in self:
-            yield node
-            if node.subgraphs:
-                for graph in node.subgraphs.values():
-                    yield from graph.walk()
+        node = self.sink.next  # not by way of `__iter__`: every pass walks, and a second generator doubles the cost
+        while node is not self.sink:
+            if node.alive:
+                yield node
+                if node.subgraphs:
+                    for graph in node.subgraphs.values():
+                        yield from graph.walk()
+            node = node.next
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and all inside it."""
         yield self
         for node in self.walk():
-            yield from node.subgraphs.values()
+            if node.subgraphs:
+                yield from node.subgraphs.values()
 
     def sees(self, value: Value) -> bool:
         """Whether the value belongs to this graph or one around it."""
@@ -173,8 +178,7 @@ class Module:
         return [self.graph, *self.functions.values()]
 
     def nodes(self) -> Iterator[Node]:
-        for root in self.roots():
-            yield from root.walk()
+        return chain.from_iterable(root.walk() for root in self.roots())
 
     def fresh_name(self, stem: str) -> str:
         name = stem
