@@ -91,7 +91,9 @@ class _Writer:
         for info, value in (*zip(proto.output, outputs), *zip(proto.input if graph.owner else (), graph.inputs)):
             info.name = value.name
             complete = (self.style.complete_outputs and not graph.owner) or not info.HasField("type")
-            correct(info, value.fact, complete or self._writes_shape(value), inner=graph.owner is not None)
+            # A Loop of no steps takes its results' shapes from what its body declares, so that stays as it is.
+            asked = self._writes_shape(value) and not (graph.owner and graph.owner.kind == "Loop")
+            correct(info, value.fact, complete or asked, inner=graph.owner is not None)
 
     def _settle_names(self, graph: Graph, results: list[Value], outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Rename values that would clash, or hide an outer one. Those that the outside knows choose first."""
