@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnx import GraphProto
 
@@ -9,13 +10,15 @@ from folding.errors import OnnxFoldError
 from folding.graph.interface import value_names
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
-from onnxfold.checking.verdict import Verdict
 from onnxfold.command.arguments import keywords_of
 from onnxfold.command.parsing import parse_list, parse_shapes
 from onnxfold.command.streams import say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
 from onnxfold.optimization import Optimization, load, options_from
 from onnxfold.peers.request import ALL_REWRITES, Request
+
+if TYPE_CHECKING:
+    from onnxfold.checking.verdict import Verdict
 
 
 def work(args: Namespace) -> bool:
