@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import fields
+from typing import get_type_hints
 
 import numpy as np
 import onnx
@@ -21,7 +21,7 @@ from passes.options import Options
 
 
 def test_type_checkers_are_told_of_every_option():
-    assert Keywords.__annotations__ == {field.name: field.type for field in fields(Options)}
+    assert Keywords.__annotations__ == get_type_hints(Options)
 
 
 def test_threads_do_not_interfere():
@@ -69,7 +69,7 @@ def test_the_ir_pass_runs_in_a_manager_and_leaves_weights_where_they_are():
     proto = sketch(
         "float[n,40] x",
         "float[50,40] w = ?, float[50,30] v = ?",
-        "t = Transpose(w); a = MatMul(x, t); y = MatMul(a, v)",
+        "t = Transpose(w); a = MatMul(x, t); r = Relu(a); y = MatMul(r, v)",
     )
     model, reads = ir.from_proto(proto), []
 
@@ -85,7 +85,7 @@ def test_the_ir_pass_runs_in_a_manager_and_leaves_weights_where_they_are():
     assert (outcome.model, outcome.modified, fold.report.status, reads) == (model, True, "NOT_CHANGED", [])
     assert model.graph.initializers["v"].const_value is weight
     after, feeds = ir.to_proto(model), random_feeds(proto, 2)
-    assert op_types(after) == ["MatMul", "MatMul"]
+    assert op_types(after) == ["MatMul", "Relu", "MatMul"]
     assert_same(run(after, feeds), run(proto, feeds), 1e-6)
 
 
