@@ -51,7 +51,8 @@ def own_refusal(node: Node) -> NotChanged | None:
     refusal = node.frozen or node.refusal
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
-    if refusal is None and not isinstance(node.remark, Stopped):
+    wants_room = not node.frozen and node.remark and node.remark.reason == Reason.GROWTH  # that can be lifted
+    if wants_room or (refusal is None and not isinstance(node.remark, Stopped)):
         refusal = node.remark
     if refusal and refusal.reason == Reason.GROWTH and _is_tied(node):
         return NotChanged(Reason.GROWTH, refusal.detail + _TIED)

@@ -175,4 +175,5 @@ def padded_pools():
         for opset in (10, 19):
             pool = f"AveragePool<kernel_shape = [3], count_include_pad = {counts}{own}>(t)"
             body = f"t = Pad(x, [0, 0, {a}, 0, 0, {b}]); y = {pool}; {other}"
-            yield case("float[1, 2, n] x", body, opset=opset, sizes=(1, 2, 5, 6))
+            for size in (1, 2, 5, "n"):
+                yield case(f"float[1, 2, {size}] x", body, opset=opset, sizes=(0, 1, 2, 5, 6))
