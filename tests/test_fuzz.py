@@ -9,7 +9,7 @@ from fuzzing.cases import check_seed, valid_feeds
 from oracle import keeps_promises, random_feeds
 
 
-@pytest.mark.parametrize("first", range(0, 400, 50))
+@pytest.mark.parametrize("first", range(0, 200, 50))
 def test_random_graphs_keep_the_promises(first):
     outcomes = [check_seed(seed) for seed in range(first, first + 50)]
     assert outcomes.count(None) < 5

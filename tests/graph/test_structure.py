@@ -33,12 +33,12 @@ def test_outputs_keep_their_names_however_they_come_about():
     ]
 
 
-def test_an_output_that_equals_another_of_the_same_node_is_copied_after_it():
+def test_an_output_that_equals_another_of_the_same_node_needs_no_copy():
     text = (
         'g (float[2] x) => (float[2] a, float[2] b) { a, b = local.Twice(x) } <domain: "local", opset_import: ["": 18]>'
     )
     model = parse(f"{text} Twice (x) => (a, b) {{ a = Neg(x) b = Neg(x) }}", imports='"local": 1')
-    assert [node.op_type for node in keeps_promises(model).model.graph.node] == ["Twice", "Identity"]
+    assert [node.op_type for node in keeps_promises(model).model.graph.node] == ["Twice"]
 
 
 def test_notes_sparse_initializers_and_unknown_fields_survive():
