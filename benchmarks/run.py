@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="of .onnx files; inputs may lie beside each, as NAME.npz")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--limit", type=float, default=40, help="seconds for one process")
+    parser.add_argument("--limit", type=float, default=40, help="seconds for one process, and for each GB of a larger model")
     parser.add_argument("--memory", type=float, default=4, help="gigabytes that one process may allocate")
     parser.add_argument("--large", action="store_true", help="run the peers and onnxruntime on models over 1 GB too")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
@@ -93,9 +93,10 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, dict[str, dict[str, Any]]] = {}
     for source in sources:
-        loads = args.large or sum(file.stat().st_size for file in folder.glob(f"{source.name}*")) < _LARGE
+        size = sum(file.stat().st_size for file in folder.glob(f"{source.name}*"))
+        loads, limit = args.large or size < _LARGE, args.limit * max(size / _LARGE, 1)
         for tool in TOOLS if loads else TOOLS[:2]:
-            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, args.limit, loads)
+            row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, limit, loads)
             print(source.stem, tool, json.dumps(row), flush=True)
         (args.out / "results.json").write_text(json.dumps(results, indent=1))
     subprocess.run([sys.executable, "-P", HERE / "render.py", args.out], check=True)

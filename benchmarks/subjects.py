@@ -53,7 +53,7 @@ def _long(path: Path, nodes: int) -> None:
 
 
 def _heavy(path: Path, blocks: int, external: bool) -> None:
-    """67 MB a block: a fused weight that is split and half transposed, and two that are only read."""
+    """67 MB a block: a fused weight that is split and half transposed, and two in a row that merge."""
     block = """
         gate#, lying# = Split<num_outputs = 2>(both#)  standing# = Transpose(lying#)
         a# = MatMul(h#, gate#)  b# = MatMul(h#, standing#)  c# = Mul(a#, b#)
