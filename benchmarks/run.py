@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="of .onnx files; inputs may lie beside each, as NAME.npz")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--limit", type=float, default=40, help="seconds for one process, and for each GB of a larger model")
+    parser.add_argument("--limit", type=float, default=40, help="seconds for one process; per GB above 1 GB")
     parser.add_argument("--memory", type=float, default=4, help="gigabytes that one process may allocate")
     parser.add_argument("--large", action="store_true", help="run the peers and onnxruntime on models over 1 GB too")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
