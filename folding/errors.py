@@ -1,10 +1,11 @@
 """The two ways of saying no: an error ends the run, a refusal leaves one node as it is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import TypeVar
 
+Key = TypeVar("Key")
 Known = TypeVar("Known")
 
 
@@ -101,6 +102,20 @@ def refusal_from(error: Exception) -> NotChanged:
     if isinstance(error, MemoryError):
         return NotChanged(Reason.TOO_LARGE, "there was not enough memory to evaluate it")
     return NotChanged(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+
+
+def remembered(answers: dict[Key, Known | NotChanged], key: Key, compute: Callable[[], Known]) -> Known:
+    """The answer for a key, computed once. A refusal is remembered too, and raised anew each time."""
+    answer = answers.get(key)
+    if answer is None:
+        try:
+            answer = compute()
+        except NotChanged as refusal:
+            answer = refusal_from(refusal)
+        answers[key] = answer
+    if isinstance(answer, NotChanged):
+        raise refusal_from(answer)
+    return answer
 
 
 @contextmanager

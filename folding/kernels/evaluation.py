@@ -9,7 +9,7 @@ import numpy as np
 
 from folding import limits
 from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array
-from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.errors import NotChanged, Reason, remembered, require
 from folding.kernels.checks import SETTINGS, Budget, KernelSettings, Poisoned, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
 from folding.kernels.rounding import is_half
@@ -38,16 +38,7 @@ class Evaluator:
     def evaluate(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         """The outputs of an operation, or `NotChanged`."""
         key = (operation, *[tuple(item) if isinstance(item, list) else item for item in inputs])
-        answer = self._answers.get(key)
-        if answer is None:
-            try:
-                answer = self._outputs(operation, inputs)
-            except NotChanged as refusal:
-                answer = refusal_from(refusal)
-            self._answers[key] = answer
-        if isinstance(answer, NotChanged):
-            raise refusal_from(answer)
-        return answer
+        return remembered(self._answers, key, lambda: self._outputs(operation, inputs))
 
     def _outputs(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         tensors = [t for item in inputs if item is not None for t in (item if isinstance(item, list) else [item])]

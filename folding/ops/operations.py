@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import AttributeProto, helper
 
-from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.errors import NotChanged, Reason, refusal_from, remembered, require
 from folding.ops.schemas import Signature, signature_of
 
 
@@ -56,18 +56,14 @@ class Operation:
 
     def output_dtypes(self, dtypes: tuple[int | None, ...]) -> list[int]:
         """Check the inputs' count and dtypes, and give the outputs' dtypes where the schema fixes them, else 0."""
-        answer = self.fault or self._types.get(dtypes)
-        if answer is None:
-            assert self.signature
-            try:
-                self.signature.check_inputs(dtypes)
-                answer = self.signature.output_dtypes(dtypes, len(self.outputs))
-            except NotChanged as refusal:
-                answer = refusal_from(refusal)
-            self._types[dtypes] = answer
-        if isinstance(answer, NotChanged):
-            raise refusal_from(answer)
-        return answer
+        if self.fault:
+            raise refusal_from(self.fault)
+        return remembered(self._types, dtypes, lambda: self._checked_dtypes(dtypes))
+
+    def _checked_dtypes(self, dtypes: tuple[int | None, ...]) -> list[int]:
+        assert self.signature
+        self.signature.check_inputs(dtypes)
+        return self.signature.output_dtypes(dtypes, len(self.outputs))
 
 
 class Operations:
