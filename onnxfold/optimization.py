@@ -17,6 +17,7 @@ from folding.storage.drafts import check_target, drafted, write_files
 from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
+from folding.storage.wire import size_of
 from folding.storage.writing import Layout, Progress, lay_out
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
@@ -100,8 +101,12 @@ class Optimization:
         model = self.model
         check_target(path, model)
         layout = lay_out(model, path, external_data, lossless=True)
-        in_place = model.path is not None and same_file(path, model.path)
-        with drafted(layout.files, model.data_files if in_place else (), progress) as draft:
+        in_place = model.is_at(path)
+        if in_place and self.status is Status.NOT_CHANGED and not (external_data and self._moves_weights(layout, path)):
+            if accept:
+                accept(path)
+            return
+        with drafted(layout, model, progress) as draft:
             if accept and not accept(draft.path):
                 return
             if in_place:
@@ -114,6 +119,10 @@ class Optimization:
         self.layout = layout
         if layout.overflowed:
             logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
+
+    def _moves_weights(self, layout: Layout, path: Path) -> bool:
+        """Tell whether the layout takes more out of the model file than the input's did."""
+        return size_of(layout.files[path]) < size_of(lay_out(self.model, path).files[path])
 
     def save_report(self, path: Path) -> None:
         if path.suffix.lower() in (".html", ".htm"):
@@ -128,7 +137,7 @@ class Optimization:
         own = (self.model.path, *(self.layout.files if self.layout else ()))
         if any(same_file(path, file) for file in own if file):
             raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
-        write_files({path: [text.encode()]})
+        write_files(Layout({path: [text.encode()]}))
 
 
 def _is_complete(kind: TypeProto) -> bool:

@@ -1,21 +1,26 @@
-"""Files that appear whole or not at all: they are written in a hidden folder, and then moved into place."""
+"""Files that appear whole or not at all: they are written in a hidden folder, and then moved into place.
+
+A model and its data file cannot be moved in one step. So where both are replaced, a *bridge* stands in between: the
+new model, reading a copy of the new data under a hidden name. A hard link would save the copy, but `onnx.load` refuses
+a data file that has two names.
+"""
 
 import os
 import shutil
 import stat
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from folding.errors import OnnxFoldError
 from folding.storage.files import same_file
 from folding.storage.model import StoredModel
+from folding.storage.ownership import belongs_only_to, is_free_for
 from folding.storage.wire import Chunk, size_of
-from folding.storage.writing import Progress
+from folding.storage.writing import Layout, Progress
 
 _LOCK = ".onnxfold.lock"
-_LOCK_SECONDS = 10  # far longer than two renames take
 
 
 def check_target(path: Path, model: StoredModel | None = None) -> None:
@@ -35,29 +40,28 @@ def check_target(path: Path, model: StoredModel | None = None) -> None:
 
 
 class Draft:
-    """A file and those that it refers to, which come before it. Until they are kept, it can be loaded from `path`."""
+    """A file, and perhaps its data file. Until they are kept, it can be loaded from `path`."""
 
-    def __init__(self, targets: Sequence[Path]) -> None:
-        *data, self._main = targets
+    def __init__(self, layout: Layout, model: StoredModel | None) -> None:
+        self._layout = layout
+        self._inputs = model.data_files if model else set()
+        *data, self._main = layout.files
+        self._data = data[0] if data else None
         # A link that the user named is written through. Data goes beside the link, where loaders look for it.
-        self._places = {path: path for path in data} | {self._main: self._main.resolve()}
-        folder = _hidden_beside(self._places[targets[0]])
-        self.path = folder / f"draft{self._main.suffix[:16]}"
-        self._drafts = {path: folder / path.name for path in data} | {self._main: self.path}
-        self._folders = [folder]
+        self._place = self._main.resolve()
+        self._folders = [_hidden_beside(self._data or self._place, "tmp")]
+        self.path = self._folders[0] / f"draft{self._main.suffix[:16]}"
+        self._drafts = {path: self._folders[0] / path.name for path in data} | {self._main: self.path}
 
-    def write(self, files: Mapping[Path, Sequence[Chunk]], replaced: Iterable[Path], progress: Progress | None) -> None:
-        done, total = 0, sum(map(size_of, files.values()))
+    def write(self, replaced: Iterable[Path], progress: Progress | None) -> None:
+        done, total = 0, self._layout.size
         with _writing(self._main):
             self._folders[0].mkdir()
-        for path, chunks in files.items():
+        for path, chunks in self._layout.files.items():
             with _writing(path), self._drafts[path].open("xb") as out:
                 self._set_mode(path, replaced)
                 for chunk in chunks:
-                    if isinstance(chunk, bytes):
-                        out.write(chunk)
-                    else:
-                        chunk.write(out)
+                    _write(chunk, out)
                     if progress:
                         progress("writing", done := done + size_of([chunk]), total)
 
@@ -72,15 +76,45 @@ class Draft:
             draft.chmod(mode)
 
     def keep(self) -> None:
+        """Give the files their names. At every moment the model file is the whole old model or the whole new one."""
         with _writing(self._main):
-            place = self._places[self._main]
-            if not same_file(place.parent, self.path.parent.parent):  # a rename cannot cross file systems
-                self._folders.append(folder := _hidden_beside(place))
+            main = self.path
+            if not same_file(self._place.parent, main.parent.parent):  # a rename cannot cross file systems
+                self._folders.append(folder := _hidden_beside(self._place, "tmp"))
                 folder.mkdir()
-                self._drafts[self._main] = Path(shutil.move(self.path, folder / self.path.name))
-            with _locked(self._main.parent) if len(self._drafts) > 1 else nullcontext():
-                for path, draft in self._drafts.items():
-                    draft.replace(self._places[path])
+                main = Path(shutil.move(main, folder / main.name))
+            if self._data is None:
+                main.replace(self._place)
+                return
+            with _locked(self._main.parent):
+                self._keep_with_data(main, self._data)
+
+    def _keep_with_data(self, main: Path, data: Path) -> None:
+        if not is_free_for(data, self._main):
+            raise OnnxFoldError(f"cannot write {data}: another program has taken that name in the meantime")
+        moves = [(self._drafts[data], data), (main, self._place)]
+        # A save that was killed may have left the old model on a bridge.
+        hidden = (file for file in data.parent.glob(".onnxfold-*.data") if file.resolve() not in self._inputs)
+        spent = [file for file in hidden if belongs_only_to(file, self._main)]
+        if data.exists():
+            spare = _hidden_beside(data, "data")
+            moves[:0] = self._bridge(main, self._drafts[data], spare)
+            spent.append(spare)
+        try:
+            _move(moves, spent)
+        except KeyboardInterrupt:
+            _move(moves, spent)  # what is left takes no time, and leaves no stray file
+            raise
+
+    def _bridge(self, main: Path, data: Path, spare: Path) -> list[tuple[Path, Path]]:
+        """Write a copy of the data, and a model that reads it as `spare`. Give the moves that put both in place."""
+        assert self._layout.relocated
+        copy, bridge = shutil.copy(data, data.with_name(spare.name)), main.with_name("bridge")
+        with bridge.open("xb") as out:
+            shutil.copymode(main, bridge)
+            for chunk in self._layout.relocated(spare.name):
+                _write(chunk, out)
+        return [(Path(copy), spare), (bridge, self._place)]
 
     def discard(self) -> None:
         for folder in self._folders:
@@ -88,27 +122,41 @@ class Draft:
 
 
 @contextmanager
-def drafted(
-    files: Mapping[Path, Sequence[Chunk]], replaced: Iterable[Path] = (), progress: Progress | None = None
-) -> Iterator[Draft]:
-    """The files, written. They are removed again unless the draft is kept."""
-    for path in files:
-        check_target(path)
-    draft = Draft(list(files))
+def drafted(layout: Layout, model: StoredModel | None = None, progress: Progress | None = None) -> Iterator[Draft]:
+    """Write the files of a layout, and remove them again unless the draft is kept. `model` is the input."""
+    for path in layout.files:
+        check_target(path, model)
+    draft = Draft(layout, model)
     try:
-        draft.write(files, replaced, progress)
+        draft.write(model.data_files if model and model.is_at(list(layout.files)[-1]) else (), progress)
         yield draft
     finally:
         draft.discard()
 
 
-def write_files(files: Mapping[Path, Sequence[Chunk]]) -> None:
-    with drafted(files) as draft:
+def write_files(layout: Layout) -> None:
+    with drafted(layout) as draft:
         draft.keep()
 
 
-def _hidden_beside(path: Path) -> Path:
-    return path.with_name(f".onnxfold-{os.urandom(6).hex()}.tmp")
+def _write(chunk: Chunk, out: BinaryIO) -> None:
+    if isinstance(chunk, bytes):
+        out.write(chunk)
+    else:
+        chunk.write(out)
+
+
+def _move(moves: Sequence[tuple[Path, Path]], spent: Iterable[Path]) -> None:
+    """Make the moves that are not made yet, in their order, and then remove the files that have served."""
+    for source, target in moves:
+        if source.exists():
+            source.replace(target)
+    for file in spent:
+        file.unlink(missing_ok=True)
+
+
+def _hidden_beside(path: Path, extension: str) -> Path:
+    return path.with_name(f".onnxfold-{os.urandom(6).hex()}.{extension}")
 
 
 @contextmanager
@@ -121,17 +169,12 @@ def _writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """One save at a time moves its files into a folder, or one's model could end up with another's weights."""
-    lock, deadline = folder / _LOCK, time.monotonic() + _LOCK_SECONDS
-    while True:
+    """Let one save at a time move its files into a folder, or one's model could end up with another's weights."""
+    from filelock import FileLock
+
+    with FileLock(folder / _LOCK):
         try:
-            lock.touch(exist_ok=False)
-            break
-        except FileExistsError:
-            if time.monotonic() > deadline:
-                raise OnnxFoldError(f"another save holds {lock}: remove that file if none is running") from None
-            time.sleep(0.01)
-    try:
-        yield
-    finally:
-        lock.unlink()
+            yield
+        finally:
+            with suppress(OSError):  # on Windows it goes with the lock; elsewhere a waiting save makes a new one
+                (folder / _LOCK).unlink()

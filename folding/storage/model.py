@@ -13,7 +13,7 @@ from folding import limits
 from folding.dtypes import NAMES, NUMPY, PACKED_BITS, STRING, stored_bytes
 from folding.errors import OnnxFoldError
 from folding.storage.elements import array_of, encoded, typed_field
-from folding.storage.files import Source, Span
+from folding.storage.files import Source, Span, same_file
 from folding.storage.tensors import ArrayTensor, RawTensor, Tensor
 from folding.storage.varints import VarintTensor
 from folding.storage.wire import RAW_DATA, VARINT_FIELDS, header
@@ -85,6 +85,10 @@ class StoredModel:
             proto.raw_data = self.set_aside(Entry(tensor, external=True))
         else:
             proto.raw_data = tensor.tobytes()
+
+    def is_at(self, path: Path) -> bool:
+        """Tell whether the model was read from this file, under whichever name."""
+        return self.path is not None and same_file(path, self.path)
 
     def close(self) -> None:
         if self.source:

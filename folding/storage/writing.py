@@ -1,6 +1,7 @@
 """From a `StoredModel` to the content of its files."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -11,20 +12,23 @@ from folding.errors import OnnxFoldError
 from folding.storage import wire
 from folding.storage.external import move_out
 from folding.storage.files import same_file
-from folding.storage.model import TOKEN_BYTES, StoredModel
+from folding.storage.model import TOKEN_BYTES, StoredModel, tensors_of
+from folding.storage.ownership import is_free_for
 from folding.storage.text import check_text_holds, render_text, text_format_of
 from folding.storage.wire import Chunk, size_of
 
 MESSAGE_BYTES = 2**31 - 1  # the most that protobuf parses
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and of how much
+Relocation = Callable[[str], list[Chunk]]  # from another name for the data file to a model file that refers to it
 
 
 class Layout(NamedTuple):
     """The files of a model, ready to be written. The model file is the last."""
 
     files: dict[Path, list[Chunk]]
-    overflowed: bool  # whether the weights moved to a data file only because of their size
+    overflowed: bool = False  # whether the weights moved to a data file only because of their size
+    relocated: Relocation | None = None  # None if there is no data file
 
     @property
     def size(self) -> int:
@@ -47,24 +51,35 @@ def lay_out(model: StoredModel, path: Path, external_data: bool = False, lossles
             check_text_holds(whole, text, path)
         return [text]
 
-    def with_data_file(everything: bool) -> dict[Path, list[Chunk]]:
+    def relocated(proto: ModelProto, location: str) -> list[Chunk]:
+        proto = model.with_proto(proto).copied().proto
+        for entry in (entry for tensor in tensors_of(proto) for entry in tensor.external_data):
+            if entry.key == "location":
+                entry.value = location
+        return encode(proto)
+
+    def with_data_file(everything: bool) -> Layout:
         data_path = _free_data_path(model, path)
         if data_path.name != data_path.name.encode(errors="replace").decode():
             raise OnnxFoldError(f"cannot write {path}: a model can only refer to a data file whose name is UTF-8")
         proto, data = move_out(model, data_path.name, everything)
-        return ({data_path: data} if data else {}) | {path: encode(proto)}
+        if not data:
+            return Layout({path: encode(proto)})
+        return Layout({data_path: data, path: encode(proto)}, relocated=partial(relocated, proto))
 
-    files = with_data_file(external_data) if external_data or model.data_files else {path: encode(model.proto)}
-    if form or size_of(files[path]) <= MESSAGE_BYTES:
-        return Layout(files, overflowed=False)
-    return Layout(with_data_file(everything=True), overflowed=True)
+    has_data_file = external_data or model.data_files
+    layout = with_data_file(external_data) if has_data_file else Layout({path: encode(model.proto)})
+    if form or size_of(layout.files[path]) <= MESSAGE_BYTES:
+        return layout
+    return with_data_file(everything=True)._replace(overflowed=True)
 
 
 def _free_data_path(model: StoredModel, path: Path) -> Path:
-    """`NAME.data`, unless the input's own weights are in that file."""
+    """Give `NAME.data`, or else the first `NAME.N.data` that holds neither the input nor another model's weights."""
     taken = model.data_files | ({model.path} if model.path else set())
     candidates = (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in count())
-    return next(candidate for candidate in candidates if not any(same_file(candidate, file) for file in taken))
+    unread = (candidate for candidate in candidates if not any(same_file(candidate, file) for file in taken))
+    return next(candidate for candidate in unread if is_free_for(candidate, path))
 
 
 def _chunks(model: StoredModel, proto: ModelProto) -> list[Chunk]:

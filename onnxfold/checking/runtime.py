@@ -36,7 +36,7 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
     exposed.CopyFrom(skeleton)
     outputs = {info.name for info in exposed.graph.output}
     exposed.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in outputs)
-    write_files(lay_out(model.with_proto(exposed), path).files)
+    write_files(lay_out(model.with_proto(exposed), path))
     return path
 
 

@@ -4,6 +4,7 @@ import gc
 import os
 import stat
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import convert_model_to_external_data
 
 import onnxfold
-from folding.storage import drafts
 from onnxfold import OnnxFoldError
 from oracle import assert_same, op_types, parse, run
 
@@ -89,30 +89,23 @@ def test_new_data_is_as_private_as_what_it_replaces(private, external, path):
 def test_two_saves_to_one_name_leave_one_whole_model(monkeypatch, tmp_path):
     models = [weighted(), weighted("y = Slice(w, i0, cut)", seed=1)]
     first, second = map(onnxfold.optimize, models)
+    first.save(tmp_path / "m.onnx", external_data=True)
     other = threading.Thread(target=lambda: second.save(tmp_path / "m.onnx", external_data=True))
     replace, waiting = os.replace, threading.Event()
 
     def interleaved(source, target):
         replace(source, target)
-        if other.ident is None:  # the first save has moved its data, and not yet its model
+        if other.ident is None:  # the first save has made the first of its moves
             other.start()
             while other.is_alive() and not waiting.wait(0.01):
                 pass
 
     monkeypatch.setattr(os, "replace", interleaved)
-    monkeypatch.setattr(drafts.time, "sleep", lambda _: waiting.set())
+    monkeypatch.setattr(time, "sleep", lambda _: waiting.set())
     first.save(tmp_path / "m.onnx", external_data=True)
     other.join()
     assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
     assert_same(run(tmp_path / "m.onnx"), run(models[1]))
-
-
-def test_a_lock_that_was_left_behind_is_named(monkeypatch, path):
-    monkeypatch.setattr(drafts, "_LOCK_SECONDS", 0)
-    path.with_name(".onnxfold.lock").touch()
-    with pytest.raises(OnnxFoldError, match=r"\.onnxfold\.lock: remove that file"):
-        onnxfold.optimize(path).save(path.with_name("out.onnx"), external_data=True)
-    assert sorted(os.listdir(path.parent)) == [".onnxfold.lock", "m.onnx"]
 
 
 def test_bytes_that_are_only_marked_as_external_are_saved(path):

@@ -78,7 +78,7 @@ def test_reading_and_writing_agree_with_protobuf(tmp_path_factory, graph, node, 
     want = onnx.load(source).SerializeToString()
     for stored in (read_model(source), adopt_model(onnx.load(source))):
         assert stored.whole().SerializeToString() == want
-        write_files(lay_out(stored, target).files)
+        write_files(lay_out(stored, target))
         assert target.read_bytes() == want
 
 
