@@ -24,6 +24,7 @@ class Keywords(TypedDict, total=False):
     freeze_initializers: bool
     fold_quantized: bool
     trust_shapes: bool
+    trust_dim_names: bool
     distinct_dims: bool
     write_shapes: bool
     inline_functions: bool

@@ -7,6 +7,7 @@ import numpy as np
 from folding.analysis.numbering import Policy
 from folding.analysis.sweep import Sweep
 from folding.graph import binding, cutting, interface
+from folding.graph.annotations import NamedSizes
 from folding.graph.indexing import Indexer
 from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
@@ -30,7 +31,7 @@ def apply_interface(model: StoredModel, options: Options) -> bool:
         interface.select_outputs(graph, options.outputs)
     if options.inputs is not None:
         names = [name for name in options.inputs if name in inner or name not in options.input_value]
-        cutting.select_inputs(model.proto, names, _facts_by_name(model, options))
+        cutting.select_inputs(model.proto, names, *_inferred(model, options))
         _specialise(model, options, named & inner, {})
     if options.drop_unread_inputs:  # now too, or a pass might take a shape from one
         cutting.drop_unread_inputs(model.proto)
@@ -55,10 +56,11 @@ def _specialise(model: StoredModel, options: Options, names: Collection[str], si
         binding.bind_inputs(model, values, options.distinct_dims)
 
 
-def _facts_by_name(model: StoredModel, options: Options) -> dict[str, Fact]:
+def _inferred(model: StoredModel, options: Options) -> tuple[dict[str, Fact], NamedSizes]:
+    """Give the fact of each value of the main graph by its name, and what the names of axes stand for."""
     indexer = Indexer(model)
     graph = indexer.index().graph
     with np.errstate(all="ignore"):
-        Sweep(indexer, Policy(trust_shapes=options.trust_shapes, distinct_dims=options.distinct_dims)).run()
+        Sweep(indexer, Policy(trust_shapes=options.trust_shapes, trust_dim_names=options.trust_dim_names)).run()
     values = (*graph.inputs, *graph.stored, *(value for node in graph for value in node.outputs if value))
-    return {value.name: value.fact for value in values}
+    return {value.name: value.fact for value in values}, indexer.module.named_sizes

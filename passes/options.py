@@ -36,6 +36,7 @@ class Options:
     freeze_initializers: bool = False
     fold_quantized: bool = False
     trust_shapes: bool = False
+    trust_dim_names: bool = False
     distinct_dims: bool = False
     write_shapes: bool = False
     inline_functions: bool = False
@@ -58,6 +59,8 @@ class Options:
         }
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
+        if self.trust_dim_names and self.distinct_dims:
+            raise OnnxFoldError("--trust-dim-names takes axes of one name as equal, and --distinct-dims forbids that")
         if both := [op_type for op_type in clean["avoid_ops"] if op_type in clean["skip_ops"]]:
             raise OnnxFoldError(f"{both[0]} is in --avoid-ops, which removes it, and in --skip-ops, which keeps it")
         for name, value in clean.items():

@@ -67,12 +67,12 @@ def simplify(run: Run) -> None:
         with run.timed("prune"):
             pruning.prune(run)
     for _ in range(limits.ROUNDS):
-        before = run.editor.edits, run.sweep.facts.algebra.positive_axes
+        before = run.editor.edits, run.sweep.facts.algebra.lessons
         for name, function in PASSES:
             if name not in run.skipped:
                 with run.timed(name):
                     function(run)
-        if (run.editor.edits, run.sweep.facts.algebra.positive_axes) == before:
+        if (run.editor.edits, run.sweep.facts.algebra.lessons) == before:
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"

@@ -65,7 +65,7 @@ def _attempt(indexer: Indexer, options: Options, skipped: frozenset[str], size: 
     _check_op_types(options, set(module.node_counts))
     settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
     quantizers = QUANTIZERS if options.fold_quantized else QUANTIZERS.intersection(options.avoid_ops)
-    policy = Policy(settings, quantizers, "branches" not in skipped, options.trust_shapes, options.distinct_dims)
+    policy = Policy(settings, quantizers, "branches" not in skipped, options.trust_shapes, options.trust_dim_names)
     total = sum(module.node_counts.values())
     sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
     run = Run(options, sweep, size, skipped)

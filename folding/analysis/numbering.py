@@ -35,7 +35,7 @@ class Policy(NamedTuple):
     folded_quantizers: frozenset[str] = frozenset()
     decide_branches: bool = True
     trust_shapes: bool = False
-    distinct_dims: bool = False
+    trust_dim_names: bool = False
 
 
 class Numbering:

@@ -12,7 +12,7 @@ from folding import limits
 from folding.analysis import loops
 from folding.analysis.numbering import Numbering, Policy, Results, random_refusal
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
-from folding.graph.annotations import believed, input_fact
+from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
@@ -37,12 +37,12 @@ class Sweep(Numbering):
         self._active: list[Graph] = []
         self._loop_depth = 0
         self._tick = tick
-        self._known_positive: int | None = None  # axes, when this sweep began; None if it must not start over
+        self._lessons: int | None = None  # learned before this sweep; None if it must not start over
 
     def run(self) -> None:
-        """Once an input axis turns out to be at least 1, start over: every fact is then as good as in a later run."""
+        """Sweep the model. Once something is learned of its input axes, start over, so that earlier facts gain too."""
         for restarts_left in reversed(range(_RESTARTS + 1)):
-            self._known_positive = self.facts.algebra.positive_axes if restarts_left else None
+            self._lessons = self.facts.algebra.lessons if restarts_left else None
             with suppress(_Learned):
                 return self._once()
 
@@ -57,9 +57,11 @@ class Sweep(Numbering):
         proto = module.graph.proto
         assert isinstance(proto, GraphProto)
         declared = {info.name: info for info in proto.input}
-        algebra, distinct = self.facts.algebra, self.policy.distinct_dims
+        infos = [declared[value.name] for value in module.graph.inputs]
+        inputs = [input_fact(info, self.facts.algebra, self.policy.trust_dim_names) for info in infos]
+        module.named_sizes = sizes_by_name(infos, inputs)
         self.certain = True
-        self.graph(module.graph, [input_fact(declared[v.name], algebra, distinct) for v in module.graph.inputs])
+        self.graph(module.graph, inputs)
         self.certain = False
 
     def graph(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
@@ -87,7 +89,7 @@ class Sweep(Numbering):
                     output.depth = depth
                     output.fact = self._believed(node, output, fact) if self.policy.trust_shapes else fact
             self.visits += 1
-            if self._known_positive not in (None, algebra.positive_axes) and graph is self.indexer.module.graph:
+            if self._lessons not in (None, algebra.lessons) and graph is self.indexer.module.graph:
                 raise _Learned
             if self._tick and not self.visits % 256:
                 self._tick(self.visits)
@@ -97,7 +99,7 @@ class Sweep(Numbering):
         info = value.info
         if info is None or fact.constant or fact.symbols or any(v and v.fact is fact for v in node.inputs):
             return fact
-        dtype, shape = believed(fact, info, self.facts.algebra, self.policy.distinct_dims)
+        dtype, shape = believed(fact, info, self.facts.algebra, self.indexer.module.named_sizes)
         if (dtype, shape) == (fact.dtype, fact.shape):
             return fact
         return self.numbers.setdefault((fact, dtype, shape), ([Fact(dtype, shape)], None))[0][0]

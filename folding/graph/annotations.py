@@ -1,7 +1,7 @@
 """Declared types and shapes: reading them as facts, and keeping them true to the result."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from onnx import TensorShapeProto, ValueInfoProto
@@ -12,6 +12,8 @@ from folding.shapes.facts import Fact
 # What exporters write for "any size". It says nothing of two axes being equal.
 _PLACEHOLDER = re.compile(r"(?i)[\W_]*(-?\d+|none|null|nan|unk|unknown|dyn|dynamic|any|var|variable)?[\W_]*")
 _WORD = re.compile(r"\b[^\W\d]\w*\b(?!\()")  # in a formula, but not a function such as floor
+
+NamedSizes = dict[str, Dim | None]  # None for a name of several axes that are not known to be equal
 
 
 class InputAxis(NamedTuple):
@@ -34,18 +36,32 @@ def declared_dims(info: ValueInfoProto) -> list[TensorShapeProto.Dimension] | No
     return list(tensor.shape.dim) if tensor.HasField("shape") else None
 
 
-def input_fact(info: ValueInfoProto, algebra: Algebra, distinct: bool) -> Fact:
+def input_fact(info: ValueInfoProto, algebra: Algebra, trust_names: bool) -> Fact:
+    """Give the fact of an input. Each dynamic axis is an unknown of its own, unless names are trusted."""
+
     def size(axis: int, dim: TensorShapeProto.Dimension) -> Dim:
         origin = InputAxis(info.name, axis, axis_name(dim))
         fixed = fixed_size(dim)
-        key = origin.name if origin.name and not distinct else origin
+        key = origin.name if origin.name and trust_names else origin
         return algebra.size("axis", key=key, origin=origin) if fixed is None else fixed
 
     dims = declared_dims(info)
     return Fact(info.type.tensor_type.elem_type, None if dims is None else tuple(map(size, range(len(dims)), dims)))
 
 
-def believed(fact: Fact, info: ValueInfoProto, algebra: Algebra, distinct: bool) -> tuple[int, tuple[Dim, ...] | None]:
+def sizes_by_name(infos: Iterable[ValueInfoProto], facts: Iterable[Fact]) -> NamedSizes:
+    """For each name of these inputs' axes, give the size that it stands for."""
+    named: NamedSizes = {}
+    for info, fact in zip(infos, facts):
+        for dim, size in zip(declared_dims(info) or (), fact.shape or ()):
+            if (name := axis_name(dim)) and named.setdefault(name, size) != size:
+                named[name] = None
+    return named
+
+
+def believed(
+    fact: Fact, info: ValueInfoProto, algebra: Algebra, named: NamedSizes
+) -> tuple[int, tuple[Dim, ...] | None]:
     """The dtype and shape of a value, with an annotation filling in what inference left open."""
     dims, dtype = declared_dims(info), fact.dtype or info.type.tensor_type.elem_type
     if dims is None or (fact.shape is not None and len(fact.shape) != len(dims)):
@@ -56,18 +72,19 @@ def believed(fact: Fact, info: ValueInfoProto, algebra: Algebra, distinct: bool)
         is_input_axis = isinstance(known, Expr) and known.atom and known.atom.kind == "axis"
         if isinstance(known, Expr) and (fixed := fixed_size(dim)) is not None:
             known = fixed
-        elif isinstance(known, Expr) and not is_input_axis and not distinct and (name := axis_name(dim)):
-            known = algebra.size("axis", key=name)
+        elif isinstance(known, Expr) and not is_input_axis and (name := axis_name(dim)):
+            meant = named[name] if name in named else algebra.size("axis", key=name)
+            known = known if meant is None else meant
         shape.append(known)
     return dtype, tuple(shape)
 
 
-def _name_of(dim: Dim) -> str:
-    origin = dim.atom.origin if isinstance(dim, Expr) and dim.atom else None
-    return origin.name if isinstance(origin, InputAxis) else ""
+def _name_of(dim: Dim, named: NamedSizes) -> str:
+    """Runtimes take all axes of one name for equal when they plan their buffers, so give only a name that is proved."""
+    return next((name for name, size in named.items() if size == dim), "")
 
 
-def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> None:
+def correct(info: ValueInfoProto, fact: Fact, named: NamedSizes, complete: bool, inner: bool) -> None:
     """Mend what an annotation says against a fact. With `complete`, also add what it leaves open.
 
     Runtimes plan their buffers by `inner` annotations, so there a size or name that belongs to another axis goes too.
@@ -94,7 +111,7 @@ def correct(info: ValueInfoProto, fact: Fact, complete: bool, inner: bool) -> No
                 dim.dim_value = size
         elif inner and fixed is not None and size.atom and size.atom.kind == "axis":
             dim.ClearField("dim_value")
-        if complete and not dim.WhichOneof("value") and (name := _name_of(size)):
+        if complete and not dim.WhichOneof("value") and (name := _name_of(size, named)):
             dim.dim_param = name
 
 

@@ -93,7 +93,7 @@ class _Writer:
             complete = (self.style.complete_outputs and not graph.owner) or not info.HasField("type")
             # A Loop of no steps takes its results' shapes from what its body declares, so that stays as it is.
             asked = self._writes_shape(value) and not (graph.owner and graph.owner.kind == "Loop")
-            correct(info, value.fact, complete or asked, inner=graph.owner is not None)
+            correct(info, value.fact, self.module.named_sizes, complete or asked, inner=graph.owner is not None)
 
     def _settle_names(self, graph: Graph, results: list[Value], outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Rename values that would clash, or hide an outer one. Those that the outside knows choose first."""
@@ -166,7 +166,13 @@ class _Writer:
             if info is not None:
                 info.name = value.name
                 # ONNX's inference takes an initializer's annotation for all there is to know, even one without a shape.
-                correct(info, value.fact, complete or isinstance(value.proto, NodeProto), inner=True)
+                correct(
+                    info,
+                    value.fact,
+                    self.module.named_sizes,
+                    complete or isinstance(value.proto, NodeProto),
+                    inner=True,
+                )
                 infos.append(info)
         del graph.proto.value_info[:]
         graph.proto.value_info.extend(infos)

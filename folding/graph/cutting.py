@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from folding.errors import OnnxFoldError, listing, nearest
-from folding.graph.annotations import correct
+from folding.graph.annotations import NamedSizes, correct
 from folding.graph.interface import names_in, remove_inputs, retain, unused_name
 from folding.shapes.facts import Fact
 from folding.storage.model import nodes_of, subgraphs_of
 
 
-def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, Fact]) -> None:
+def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, Fact], named: NamedSizes) -> None:
     """Make these values of the main graph its first inputs, and remove the nodes that the outputs then do without.
 
     Another input with a default becomes that constant. The rest stay for now if they are read, since it may be only
@@ -20,7 +20,7 @@ def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, F
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer} if model.ir_version < 4 else set()
     declared = {info.name: info for info in graph.input if info.name not in constants}
-    chosen = {name: declared.get(name) or _new_input(graph, name, facts) for name in names}
+    chosen = {name: declared.get(name) or _new_input(graph, name, facts, named) for name in names}
     inner = chosen.keys() - declared.keys()
     remove_inputs(graph, inner)
     retain(graph.value_info, lambda info: info.name not in inner)
@@ -36,7 +36,7 @@ def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, F
     graph.input.extend(inputs)
 
 
-def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact]) -> ValueInfoProto:
+def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact], named: NamedSizes) -> ValueInfoProto:
     if name not in facts:
         own = listing(info.name for info in graph.input)
         raise OnnxFoldError(f'the model has no value "{name}"{nearest(name, facts)}; its inputs are: {own}')
@@ -44,7 +44,7 @@ def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact]) -> Value
     noted = next((other for other in (*graph.output, *graph.value_info) if other.name == name), None)
     if noted and (fact.shape is None or not fact.dtype):  # a stale annotation must not narrow what may be fed
         info.type.CopyFrom(noted.type)
-    correct(info, fact, complete=True, inner=False)
+    correct(info, fact, named, complete=True, inner=False)
     if not info.type.tensor_type.elem_type and info.type.WhichOneof("value") in ("tensor_type", None):
         raise OnnxFoldError(f'"{name}" cannot be an input: its type is neither annotated nor can it be inferred')
     return info

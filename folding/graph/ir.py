@@ -9,6 +9,7 @@ from types import MappingProxyType
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from folding.errors import NotChanged
+from folding.graph.annotations import NamedSizes
 from folding.ops.operations import Operation, Operations
 from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
@@ -172,6 +173,7 @@ class Module:
         self.names: set[str] = set()  # of values, in any scope, now or before
         self.reordered = False  # whether the file's nodes were out of order
         self.node_counts: dict[str, int] = {}  # as read, by op type, without Constant
+        self.named_sizes: NamedSizes = {}  # what the names of the input axes stand for, as of the last sweep
         self._suffix = 0
 
     def roots(self) -> list[Graph]:

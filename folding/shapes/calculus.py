@@ -156,10 +156,16 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if a == 1:
         return b
     require(Expr in (type(a), type(b)), Reason.SHAPE_MISMATCH, "the sizes {} and {} do not broadcast", a, b)
+    for part, whole in ((b, a), (a, b)):
+        if isinstance(whole, Expr) and whole.atom and whole.atom.kind == "broadcast" and _gives_way(part, whole):
+            return whole
     members = [member for member in _members("broadcast", (a, b)) if member != 1]
     for member in members:
         if not isinstance(member, Expr) or low(member) > 1:
             return member
+    for atom, solution in algebra_of(a, b).solved.items():  # where it is known which of some sizes wins, it does here
+        if atom.kind == "broadcast" and {*atom.arguments} <= {*members}:
+            members = _members("broadcast", (solution, *(m for m in members if m not in atom.arguments)))
     for member in members[::-1]:
         if any(other != member and _gives_way(member, other) for other in members):
             members.remove(member)

@@ -88,14 +88,14 @@ def _factor(site: Site, fact: Fact, side: str) -> Shape:
 
 @shape_rule(*_kinds("FusedMatMul FusedGemm DynamicQuantizeMatMul MatMulIntegerToFloat"))
 def fused_matmul(site: Site, a: Fact, b: Fact, *others: Fact | None) -> ShapeOrFact:
-    return product_shape(_factor(site, a, "A"), _factor(site, b, "B"))
+    return product_shape(site, _factor(site, a, "A"), _factor(site, b, "B"))
 
 
 @shape_rule(*_kinds("QGemm"))
 def quantized_gemm(site: Site, *inputs: Fact | None) -> ShapeOrFact:
     a, b = required(inputs[0]), required(inputs[3])
     dtype = site.dtypes[0] if any(inputs[7:]) else FLOAT
-    return Fact(dtype, product_shape(_factor(site, a, "A"), _factor(site, b, "B")))
+    return Fact(dtype, product_shape(site, _factor(site, a, "A"), _factor(site, b, "B")))
 
 
 @shape_rule(*_kinds("MatMulNBits MatMulBnb4"))

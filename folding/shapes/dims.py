@@ -103,11 +103,12 @@ class Algebra:
         self.atoms: list[Atom] = []
         self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
-        self.positive_axes = 0  # how many input axes have been learned to be at least 1
+        self.solved: dict[Atom, Dim] = {}  # atoms that were proved equal to something simpler
+        self.lessons = 0  # how often an atom was solved, or an input axis turned out to be at least 1
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
-        self._polynomials: dict[Hashable, Expr] = {}
+        self._polynomials: dict[Hashable, Dim] = {}
         self._keyed: dict[Hashable, Expr] = {}
         self._numbers = count()
 
@@ -125,20 +126,29 @@ class Algebra:
             self._polynomials[key] = found
         return found
 
-    def atom(self, kind: str, arguments: Shape, low: int, high: int, key: Hashable = (), origin: object = None) -> Expr:
-        """The one atom of this kind, arguments and key."""
+    def atom(self, kind: str, arguments: Shape, low: int, high: int, key: Hashable = (), origin: object = None) -> Dim:
+        """Give the one atom of this kind, arguments and key, or what it was proved equal to."""
         found = self._keyed.get((kind, arguments, key))
         if found is None:
             self.atoms.append(Atom(len(self.atoms), kind, arguments, low, high, origin))
             found = Expr(self, {(len(self.atoms) - 1,): 1}, next(self._numbers))
             self._keyed[kind, arguments, key] = self._polynomials[tuple(found.terms.items())] = found
-        return found
+        return self.solved.get(found.atom, found) if found.atom else found
 
-    def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Expr:
+    def solve(self, atom: Atom, solution: Dim) -> None:
+        """Give the solution for this atom from now on. Older ones that rest on it go, to be learned without it."""
+        self.solved = {
+            other: dim for other, dim in self.solved.items() if atom not in atoms_behind(dim, *other.arguments)
+        }
+        self.solved[atom] = solution
+        self.lessons += 1
+        self.epoch += 1
+
+    def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Dim:
         """The length of an axis, of which nothing is known but what it is a function of."""
         return self.atom(kind, arguments, 0, limits.AXIS_SIZE, key, origin)
 
-    def fresh(self) -> Expr:
+    def fresh(self) -> Dim:
         return self.size("unknown", key=next(self._numbers))
 
     def raise_floor(self, dim: Expr, floor: int) -> None:
@@ -153,7 +163,7 @@ class Algebra:
         while pending:
             if isinstance(dim := pending.pop(), Expr) and low(dim) < 1:
                 self.raise_floor(dim, 1)
-                self.positive_axes += bool(dim.atom and dim.atom.kind == "axis")
+                self.lessons += bool(dim.atom and dim.atom.kind == "axis")
                 if dim.atom and dim.atom.kind in ("broadcast", "min"):
                     pending += dim.atom.arguments
                 elif not dim.atom and len(dim.terms) == 1 and all(atom.low >= 0 for atom in dim.atoms()):
@@ -190,7 +200,7 @@ def _nominal_value(kind: str, arguments: list[int]) -> int:
             return max(arguments)
         case "div" | "quotient" | "truncated", [numerator, divisor] if divisor:
             return numerator // divisor
-        case "or" | "wrapped" | "large" | "windows" | "scaled" | "rounded" | "pad", [first, *_]:
+        case "or" | "wrapped" | "large" | "windows" | "scaled" | "rounded" | "pad" | "joined", [first, *_]:
             return first
     return NOMINAL_SIZE
 
@@ -206,14 +216,19 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and Expr not in map(type, shape)
 
 
-def independent_atoms(dim: Dim) -> list[Atom]:
-    """The atoms that a dim is a function of in the end."""
+def atoms_behind(*dims: Dim) -> list[Atom]:
+    """List the atoms of these dims, and those that they are a function of, and so on."""
     seen: dict[Atom, None] = {}
-    pending = [dim]
+    pending = list(dims)
     while pending:
         if isinstance(current := pending.pop(), Expr):
             for atom in current.atoms():
                 if atom not in seen:
                     seen[atom] = None
                     pending += atom.arguments
-    return [atom for atom in seen if not atom.arguments]
+    return list(seen)
+
+
+def independent_atoms(dim: Dim) -> list[Atom]:
+    """List the atoms that a dim is a function of in the end."""
+    return [atom for atom in atoms_behind(dim) if not atom.arguments]

@@ -23,8 +23,7 @@ BROADCASTING = frozenset(
 )
 _SHAPED_LIKE_FIRST = """BatchNormalization CastLike Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization
     LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization
-    RegexFullMatch ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND Softmax TensorScatter
-    Trilu""".split()  # noqa: SIM905
+    RegexFullMatch ReverseSequence RotaryEmbedding Softmax TensorScatter Trilu""".split()  # noqa: SIM905
 REDUCTIONS = tuple(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())  # noqa: SIM905
 
 
@@ -113,19 +112,20 @@ def arg_extreme(site: Site, data: Fact) -> ShapeOrFact:
     return _reduced(shape, (checked_axis(site.attributes["axis"], len(shape)),), site.attributes["keepdims"])
 
 
-def product_shape(a: Shape, b: Shape) -> Shape:
+def product_shape(site: Site, a: Shape, b: Shape) -> Shape:
     require(a and b, Reason.RANK_MISMATCH, "an operand has rank 0")
+    site.needs_equal(a[-1], b[-2:][0])
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
 @shape_rule("MatMul", "MatMulInteger")
 def matmul(site: Site, a: Fact, b: Fact, *zero_points: Fact | None) -> ShapeOrFact:
-    return product_shape(required(a.shape), required(b.shape))
+    return product_shape(site, required(a.shape), required(b.shape))
 
 
 @shape_rule("QLinearMatMul")
 def quantized_matmul(site: Site, a: Fact, a_scale: Fact, a_zero: Fact, b: Fact, *others: Fact) -> ShapeOrFact:
-    return product_shape(required(a.shape), required(b.shape))
+    return product_shape(site, required(a.shape), required(b.shape))
 
 
 @shape_rule("Gemm")
@@ -135,7 +135,7 @@ def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> ShapeOrFact:
         shape = required(site.unknown(2) if operand.shape is None and site.version < 29 else operand.shape)
         require(len(shape) == 2 or site.version >= 29, Reason.RANK_MISMATCH, "an operand is no matrix")
         operands.append(shape[:-2] + shape[-2:][::-1] if flipped else shape)
-    return product_shape(*operands)
+    return product_shape(site, *operands)
 
 
 @shape_rule("Einsum")

@@ -1,5 +1,7 @@
 """Shape rules for ops that cut, join, pad, index or create tensors."""
 
+from itertools import pairwise
+
 from folding import limits
 from folding.dtypes import FLOAT, INT64, NUMPY
 from folding.errors import Reason, require, required
@@ -94,6 +96,7 @@ def split(site: Site, data: Fact, sizes: Fact | None = None) -> list[ShapeOrFact
         part = ceil_div(size, count)
         parts = (*[part] * (count - 1), maximum(size - part * (count - 1), 0))
     require(len(parts) == count and min(map(high, parts)) >= 0, Reason.SHAPE_MISMATCH, "the sizes do not fit")
+    site.needs_equal(sum(parts), size)
     return [data] if count == 1 else [with_size(shape, axis, part) for part in parts]
 
 
@@ -108,9 +111,15 @@ def joined_shape(site: Site, shapes: list[Shape | None], axis: int) -> Shape:
     def common(position: int, sizes: Shape) -> Dim:
         fits = len({size for size in sizes if isinstance(size, int)}) <= 1
         require(fits, Reason.RUNTIMES_DISAGREE, "the inputs differ in size on axis {}", position)
+        for before, after in pairwise(filled):
+            site.needs_equal(before[position], after[position])
         if filled:
             return simplest(shape[position] for shape in filled)
-        return sizes[0] if len(set(sizes)) == 1 and len(ranked) == len(shapes) else site.algebra.fresh()
+        if len(ranked) < len(shapes):
+            return site.algebra.fresh()
+        # Otherwise the first input that is not empty decides, which depends on all their sizes.
+        everything = (size for shape in ranked for size in shape)
+        return sizes[0] if len(set(sizes)) == 1 else site.algebra.size("joined", *sizes, *everything, key=len(sizes))
 
     return tuple(total if position == axis else common(position, sizes) for position, sizes in enumerate(zip(*ranked)))
 
@@ -175,6 +184,19 @@ def gather_nd(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
     if not tuples or not isinstance(tuples[-1], int):
         return None
     return tuples[:-1] + shape[site.attributes.get("batch_dims", 0) + tuples[-1] :]
+
+
+@shape_rule("Scatter", "ScatterElements")
+def scatter_elements(site: Site, data: Fact, indices: Fact, updates: Fact) -> ShapeOrFact:
+    site.needs_shape(updates.shape, indices.shape)
+    return data.shape
+
+
+@shape_rule("ScatterND")
+def scatter_nd(site: Site, data: Fact, indices: Fact, updates: Fact) -> ShapeOrFact:
+    if data.shape and indices.shape and isinstance(depth := indices.shape[-1], int):
+        site.needs_shape(updates.shape, indices.shape[:-1] + data.shape[depth:])
+    return data.shape
 
 
 @shape_rule("NonZero")

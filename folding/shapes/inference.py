@@ -9,6 +9,7 @@ from folding.errors import NotChanged, refusal_from
 from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
 from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, windows  # noqa: F401 (they register)
+from folding.shapes.equalities import simplified
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.registry import SHAPE_RULES, ShapeOrFact, Site
 from folding.shapes.values import VALUE_OPS, symbolic_values
@@ -34,6 +35,8 @@ def infer(
         site = Site(operation, dtypes, facts, certain)
         answer = rule(site, *inputs) if rule else None
         answers = answer if isinstance(answer, list) else [answer]
+        if facts.algebra.solved:  # so that what follows a proof gains by it at once, and not one layer in each sweep
+            answers = [tuple(map(simplified, each)) if isinstance(each, tuple) else each for each in answers]
         answers += [None] * (len(dtypes) - len(answers))
         outputs = list(map(_fact, answers, dtypes))
     except Exception as error:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from folding.errors import required
 from folding.ops.operations import Operation
 from folding.shapes.dims import Dim, Shape
+from folding.shapes.equalities import learn_equal, learn_positive
 from folding.shapes.facts import Fact, FactTable
 
 ShapeOrFact = Shape | Fact | None
@@ -41,7 +42,18 @@ class Site:
     def needs_positive(self, size: Dim) -> None:
         """The node fails if this size is 0. If it always runs, no input that the model accepts makes it 0."""
         if self.certain:
-            self.algebra.learn_positive(size)
+            learn_positive(size)
+
+    def needs_equal(self, a: Dim, b: Dim) -> None:
+        """The node fails if these sizes differ. If it always runs, no input that the model accepts makes them."""
+        if self.certain and a != b:
+            learn_equal(a, b)
+
+    def needs_shape(self, shape: Shape | None, wanted: Shape | None) -> None:
+        """The node fails unless these two shapes are one."""
+        if shape and wanted and len(shape) == len(wanted):
+            for sizes in zip(shape, wanted):
+                self.needs_equal(*sizes)
 
     def elements(self, fact: Fact) -> Shape:
         return required(self.facts.elements(fact))

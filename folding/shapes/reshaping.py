@@ -40,6 +40,8 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
         sizes[inferred] = site.algebra.fresh() if source is None else _remaining(site, source, others, allowzero)
     elif source is not None:
         _recover_unknown(source, sizes)
+    if source is not None and site.certain:
+        site.needs_equal(product(source), product(tuple(sizes)))
     return _unless_same(data, tuple(sizes))
 
 
@@ -94,7 +96,10 @@ def squeeze(site: Site, data: Fact, axes: Fact | None = None) -> ShapeOrFact:
     shape, listed = required(data.shape), site.integers("axes", axes)
     if listed is None and not all(size == 1 or differ(size, 1) for size in shape):
         return None
-    return _unless_same(data, squeezed(shape, listed))
+    result = squeezed(shape, listed)
+    for axis in listed or ():
+        site.needs_equal(shape[axis], 1)
+    return _unless_same(data, result)
 
 
 @shape_rule("Unsqueeze")

@@ -51,6 +51,7 @@ def _operands(site: Site, data: Fact, weights: Fact) -> tuple[Shape, Shape, Sequ
 @shape_rule("Conv", "ConvInteger", "QLinearConv")
 def conv(site: Site, data: Fact, *others: Fact) -> ShapeOrFact:
     shape, filters, kernel = _operands(site, data, others[2 if site.operation.kind == "QLinearConv" else 0])
+    site.needs_equal(shape[1], filters[1] * site.attributes["group"])
     return shape[0], filters[0], *window_counts(site, shape[2:], kernel)
 
 

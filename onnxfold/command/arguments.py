@@ -80,7 +80,8 @@ def make_parser() -> argparse.ArgumentParser:
         )
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
     flag("--trust-shapes", help="believe the file's inner shape annotations")
-    flag("--distinct-dims", help="do not take input axes of one name as equal")
+    flag("--trust-dim-names", help="take input axes of one name as equal")
+    flag("--distinct-dims", help="let --input-shape and --input-value touch no other input")
     flag("--write-shapes", help="store the inferred shapes as value_info")
     group.add_argument("--rank", type=int, metavar="R", help="specialise sharded slices for this rank")
 
@@ -158,7 +159,7 @@ def _is_no_shape(word: str) -> bool:
 
 def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
     flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
-    keywords = {name: getattr(args, name) for name in (*flags.split(), "drop_unread_inputs")}
+    keywords = {name: getattr(args, name) for name in (*flags.split(), "drop_unread_inputs", "trust_dim_names")}
     for name in ("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs"):
         if getattr(args, name) is not None:
             keywords[name] = parse_list(getattr(args, name))

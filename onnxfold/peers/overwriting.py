@@ -64,7 +64,7 @@ def _misfits(model: StoredModel, options: Options) -> dict[str, str]:
     """The nodes that cannot run on the shapes that reach them, each with why."""
     indexer = Indexer(model)
     graph = indexer.index().graph
-    sweep = Sweep(indexer, Policy(distinct_dims=options.distinct_dims))
+    sweep = Sweep(indexer, Policy(trust_dim_names=options.trust_dim_names))
     with np.errstate(all="ignore"):
         sweep.run()
     misfits = {}
