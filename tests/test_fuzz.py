@@ -1,19 +1,27 @@
 """A short, seeded stretch of the fuzzer."""
 
+import os
+import subprocess
+import sys
 from itertools import product
 
 import onnx
 import pytest
 
-from fuzzing.cases import check_seed, valid_feeds
+from fuzzing.cases import valid_feeds
 from oracle import keeps_promises, random_feeds
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
-def test_random_graphs_keep_the_promises(first):
-    outcomes = [check_seed(seed) for seed in range(first, first + 50)]
-    assert outcomes.count(None) < 5
-    assert len(set().union(*filter(None, outcomes))) > 10
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the fuzzer forks, so that it outlives a crash of onnxruntime")
+@pytest.mark.parametrize("first", [0, 175])
+def test_random_graphs_keep_the_promises(first, root):
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(root / "tests")]))
+    command = [sys.executable, "-m", "fuzzing", str(first), "175"]
+    run = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    rules, verdicts = run.stdout.splitlines()[-2:]
+    assert len(rules.split(",")) > 10
+    assert int(verdicts.split(",")[0].removeprefix("ok ")) > 160
 
 
 @pytest.mark.parametrize(
@@ -22,7 +30,7 @@ def test_random_graphs_keep_the_promises(first):
         ("1496", {"exact": True}),
         ("2448", {"exact": True}),
         ("2936", {}),
-        ("3809", {"distinct_dims": True}),
+        ("3809", {}),
         ("13548", {}),
         ("14456", {"skip_passes": ["merge"]}),
         ("14884", {"skip_passes": ["merge"]}),

@@ -46,6 +46,11 @@ def info_of(var, dims=None):
     return helper.make_tensor_value_info(var.name, dtype, [None] * var.rank if dims is None else dims)
 
 
+def is_tame(array):
+    """Tell whether the array is small, and holds only numbers that are far from overflowing."""
+    return array.dtype.kind in "fiub" and array.size <= 20_000 and (np.abs(array.astype("f8")) < 1e5).all()
+
+
 class Builder:
     def __init__(self, rng, opset, outer=None):
         self.rng, self.opset, self.outer = rng, opset, outer
@@ -53,6 +58,7 @@ class Builder:
         self.prefix = f"{outer.prefix}s{outer.count}_" if outer else ""  # sibling graphs reuse names, as exporters do
         self.count = 0
         self.nodes, self.initializers = [], []
+        self.inputs, self.unread = [], set()
         self.values = list(outer.values) if outer else []
         self.everything = dict(outer.everything) if outer else {}
 
@@ -83,10 +89,17 @@ class Builder:
     def constant(self, values, dtype=None, offered=False):
         var = self.define(np.asarray(values, dtype), offered)
         tensor = numpy_helper.from_array(var.sample, var.name)
-        if self.chance():
+        if self.chance() or self.opset < 9:  # an older Constant holds only floats
             self.initializers.append(tensor)
         else:
             self.nodes.append(helper.make_node("Constant", [], [var.name], value=tensor))
+        return var
+
+    def input(self, sample, like=None):
+        """A new input of the graph. Its axes are declared like those of another, or are fixed, named or blank."""
+        var, share = self.define(sample), self.choice([0, 0, 0.4, 0.8])
+        dims = [self.choice([f"n{size}", f"n{size}", None]) if self.chance(share) else size for size in sample.shape]
+        self.inputs.append((var, next((own for other, own in self.inputs if other is like), dims)))
         return var
 
     def ints(self, values):
@@ -113,9 +126,7 @@ class Builder:
             samples = self._run(node)
         except (*oracle.RUNTIME_ERRORS, ValueError):
             raise Rejected from None
-        if any(
-            isinstance(s, np.ndarray) and (s.size > 20_000 or not (np.abs(s.astype("f8")) < 1e5).all()) for s in samples
-        ):
+        if not all(is_tame(sample) for sample in samples if isinstance(sample, np.ndarray)):
             raise Rejected
         results = [self.define(sample, offered) for sample in samples]
         node.output[:] = [var.name for var in results]
@@ -124,7 +135,7 @@ class Builder:
         return results[0] if outputs == 1 else results
 
     def _run(self, node):
-        reads = {name: self.everything[name] for name in _reads(node) if name in self.everything}
+        reads = {name: self.everything[name] for name in self.reads(node) if name in self.everything}
         inputs = [
             helper.make_tensor_sequence_value_info(name, 1, None) if isinstance(var.sample, list) else info_of(var)
             for name, var in reads.items()
@@ -140,12 +151,23 @@ class Builder:
             with contextlib.suppress(Rejected):
                 self.choice(patterns)(self)
 
+    @contextlib.contextmanager
+    def undone_if_rejected(self):
+        lists = (self.nodes, self.initializers, self.inputs, self.values)
+        lengths = [len(items) for items in lists]
+        try:
+            yield
+        except Rejected:
+            for items, length in zip(lists, lengths):
+                del items[length:]
+            raise
+
     def graph(self, inputs, outputs):
         return helper.make_graph(self.nodes, f"{self.prefix}graph", inputs, outputs, self.initializers)
 
-
-def _reads(node):
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _reads(inner)
+    def reads(self, node):
+        """The names that a node reads, in its bodies too."""
+        yield from node.input
+        for attribute in node.attribute:
+            for inner in attribute.g.node:
+                yield from self.reads(inner)

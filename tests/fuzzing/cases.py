@@ -1,22 +1,42 @@
-"""One seed, one model, held to the five promises."""
+"""One seed, one model, held to the five promises.
+
+Every fifth model is made of the patterns in `patterns`. The others are made around an op that `drawn` takes from
+`onnx.defs`.
+"""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
-from onnx import helper
+import onnx
 
 import oracle
 from fuzzing.builder import Builder, info_of
+from fuzzing.drawn.models import drawn_model
+from fuzzing.drawn.schemas import opsets, schemas_at, variety
+from fuzzing.feeds import names_agree, varied
+from fuzzing.forms import as_function, with_inferred_shapes
 from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
 from fuzzing.specialising import check_specialised
+from fuzzing.verdicts import assert_same_answers, run_original
+from onnxfold.keywords import Keywords
 
-_OPTIONS = [{}] * 6 + [{"exact": True}, {"distinct_dims": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
+_OPTIONS = [{}] * 6 + [{"exact": True}, {"trust_dim_names": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
 _OPTIONS += [{"keep": ["*3", "*7"]}, {"skip_ops": ["Reshape", "Add"]}, {"max_growth": 1 << 20}]
 
 
+class Case(NamedTuple):
+    seed: int
+    name: str
+    model: onnx.ModelProto
+    options: dict
+    trials: list
+    tolerance: float
+
+
 def random_case(seed):
-    """A model, sets of inputs of which it accepts the first at least, and options."""
+    """A model made of patterns, sets of inputs of which it accepts the first at least, and options."""
     rng = np.random.default_rng(seed)
     b = Builder(rng, int(rng.choice([9, 11, 12, 13, 14, 15, 17, 18, 18, 21, 23])))
     sizes = {name: b.between(1, 4) for name in "nmk"}
@@ -36,21 +56,10 @@ def random_case(seed):
     outputs = outputs or [b.add("Identity", inputs[0])]
     model = b.model(b.graph([info_of(*pair) for pair in zip(inputs, declared)], [info_of(var) for var in outputs]))
     if b.chance(0.15):
-        model = _as_function(model)
+        model = as_function(model)
     others = [{name: b.choice([size, size, 0, 1, 2, 5]) for name, size in sizes.items()} for _ in range(6)]
     samples = [[var.sample for var in inputs], *map(draw, others)]
     return model, [{var.name: array for var, array in zip(inputs, arrays)} for arrays in samples], b.choice(_OPTIONS)
-
-
-def _as_function(model):
-    graph = model.graph
-    nodes = [*(helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer), *graph.node]
-    names = [[info.name for info in infos] for infos in (graph.input, graph.output)]
-    model.functions.append(helper.make_function("local", "body", *names, nodes, model.opset_import))
-    model.opset_import.append(helper.make_opsetid("local", 1))
-    del graph.node[:], graph.initializer[:]
-    graph.node.append(helper.make_node("body", *names, domain="local"))
-    return model
 
 
 def valid_feeds(model, feed_sets):
@@ -64,13 +73,67 @@ def valid_feeds(model, feed_sets):
     return valid
 
 
-def check_seed(seed):
-    """Gives the rules that fired, or None if onnxruntime rejects the model as a whole."""
-    model, feeds, options = random_case(seed)
-    feeds = valid_feeds(model, feeds)
-    if not feeds:
-        return None
-    assert_sound(model, feeds)
-    if seed % 4 == 0:
-        check_specialised(model, feeds, np.random.default_rng(seed))
-    return {remark.rule for remark in oracle.keeps_promises(model, feeds, **options).report.remarks if remark.rule}
+def prepare(seed):
+    """Draw the case of a seed and run the original. This uses nothing of onnxfold, and may raise `Rejected`."""
+    rng = np.random.default_rng([seed, 1])
+    if seed % 5 == 4:
+        model, feed_sets, options = random_case(seed)
+        name, ops = "patterns", sorted(set(oracle.op_types(model)) - {"body"})
+        if ops and rng.random() < 0.1:
+            options = _avoiding(options, str(rng.choice(ops)))
+    else:
+        model, sample, op, context = drawn_model(rng)
+        name, feed_sets, options = f"{op} {context}", [sample], _OPTIONS[rng.integers(len(_OPTIONS))]
+        if rng.random() < (0.9 if context == "applied" else 0.1):
+            options = _avoiding(options, op)
+        if rng.random() < 0.08 and model.opset_import[0].version >= 9:
+            model = as_function(model)
+    if rng.random() < (0.7 if {"Loop", "Scan", "If"} & set(oracle.op_types(model)) else 0.2):
+        model = with_inferred_shapes(model, local_names=rng.random() < 0.5)
+
+    options = {key: value for key, value in options.items() if key in Keywords.__annotations__}
+    feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
+    if options.get("trust_dim_names"):
+        feed_sets = [feeds for feeds in feed_sets if names_agree(model, feeds)]
+    trials = run_original(rng, model, feed_sets)
+    if _has_float16(model):
+        options.pop("exact", None)  # onnxruntime skips roundings to float16 by a node's neighbours
+        return Case(seed, name, model, options, trials, 1e-2)
+    return Case(seed, name, model, options, trials, 0.0 if options.get("exact") else 1e-5)
+
+
+def _avoiding(options, op):
+    """Spelling an op out may add more bytes than the promise allows by default."""
+    return {"avoid_ops": [op], "max_growth": 1 << 20} | options
+
+
+def _has_float16(model):
+    text = onnx.printer.to_text(model)
+    return "float16" in text or "to: int = 10" in text
+
+
+def check(case):
+    """Hold the case to the promises, and give the rules that fired."""
+    model, clean = case.model, [trial.feeds for trial in case.trials if trial.spoiled is None]
+    if case.seed % 5 in (0, 4):
+        result = oracle.keeps_promises(model, clean[:1], tolerance=case.tolerance, **case.options)
+    else:  # the promise of repeatable runs takes two more runs, so most drawn ops go without
+        result = oracle.optimized(model, **case.options)
+        if oracle.is_valid(model):
+            onnx.checker.check_model(result.model, full_check=True)
+    assert_same_answers(result.model, case.trials, case.tolerance)
+    agreeing = [feeds for feeds in clean if names_agree(model, feeds)]
+    # A version without this option trusts names, and its answers above have shown where that matters.
+    assert_sound(model, clean if "trust_dim_names" in Keywords.__annotations__ else agreeing)
+    if case.seed % 20 == 4:
+        check_specialised(model, agreeing, np.random.default_rng(case.seed))
+    return {remark.rule for remark in result.report.remarks if remark.rule}
+
+
+def warm_up():
+    """Fill the caches and load what is imported late, so that each child process need not."""
+    all_patterns()
+    for opset in opsets():
+        for schema in schemas_at(opset):
+            variety(schema)
+    oracle.optimized(oracle.parse("g (float[1] x) => (float[1] y) { c = Constant<value_float=1.0>() y = Mul(x, c) }"))

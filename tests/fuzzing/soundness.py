@@ -87,7 +87,8 @@ def assert_sound(model, feed_sets):
             if not isinstance(real, np.ndarray):
                 continue
             assert not fact.dtype or onnx.helper.np_dtype_to_tensor_dtype(real.dtype) == fact.dtype, value.name
-            oracle.assert_same(real, numbered.setdefault(fact, real), 1e-2 if real.dtype == np.float16 else 1e-5)
+            if numbered.setdefault(fact, real) is not real:
+                oracle.assert_same(real, numbered[fact], 1e-2 if real.dtype == np.float16 else 1e-5)
             if fact.shape is not None:
                 assert len(fact.shape) == real.ndim, value.name
                 compared += sum(
