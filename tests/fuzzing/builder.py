@@ -95,10 +95,11 @@ class Builder:
             self.nodes.append(helper.make_node("Constant", [], [var.name], value=tensor))
         return var
 
-    def input(self, sample, like=None):
-        """A new input of the graph. Its axes are declared like those of another, or are fixed, named or blank."""
-        var, share = self.define(sample), self.choice([0, 0, 0.4, 0.8])
-        dims = [self.choice([f"n{size}", f"n{size}", None]) if self.chance(share) else size for size in sample.shape]
+    def input(self, sample, like=None, dynamic=0.2):
+        """A new input of the graph. Its axes are declared like those of another, or each is dynamic by chance."""
+        var, named = self.define(sample), self.chance()
+        names = [f"n{size}" if named else None for size in sample.shape]
+        dims = [name if self.chance(dynamic) else size for name, size in zip(names, sample.shape)]
         self.inputs.append((var, next((own for other, own in self.inputs if other is like), dims)))
         return var
 

@@ -5,10 +5,10 @@ import numpy as np
 
 def varied(rng, model, sample):
     """Sets with one number everywhere and with other numbers, and sets in which the dynamic axes have other sizes."""
-    filled = {name: _filled(rng, array) for name, array in sample.items()}
+    filled = [{name: _filled(rng, array) for name, array in sample.items()} for _ in range(2)]
     shuffled = {name: _refilled(rng, array, array.shape) for name, array in sample.items()}
     resized = [_resized(rng, model, sample, by_name) for by_name in (True, False, False, False)]
-    return [filled, shuffled, *(feeds for feeds in resized if any(feeds[n].shape != sample[n].shape for n in feeds))]
+    return [*filled, shuffled, *(feeds for feeds in resized if any(feeds[n].shape != sample[n].shape for n in feeds))]
 
 
 def _may_be_sizes(array):

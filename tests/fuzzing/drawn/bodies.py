@@ -9,7 +9,7 @@ from fuzzing.drawn.contexts import applied
 
 def in_body(b, schema, x):
     """The op is in one body or in two nested ones. It reads what changes with each step, or what does not."""
-    forms = [b.choice([_loop, _loop, _scan, _branch]) for _ in range(b.choice([1, 1, 2]))]
+    forms = [b.choice([_loop, _loop, _scan, _branch]) for _ in range(b.choice([1, 2]))]
 
     def work(inner, data):
         if inner.depth < len(forms):
@@ -29,7 +29,7 @@ def _chain(b, x):
 
 def _loop(b, x, work):
     """The state is replaced by the result or grows in each step, or else the results are stacked or summed up."""
-    trips, going = b.ints(b.choice([1, 2, 2, 3, 40])), b.constant(True)
+    trips, going = b.ints(b.choice([1, 2, 3, 40, 40])), b.constant(True)
     form = b.choice(["invariant", "invariant", "carried", "growing", "growing"] if x.rank else ["invariant"])
     if form != "invariant" and trips.sample > 3:
         trips = b.ints(2)

@@ -18,10 +18,16 @@ def applied(b, schema, x):
 
 
 def partly_read(b, schema, x):
-    """A Slice, a Gather or a Split reads only a part of the op's result."""
-    y = applied(b, schema, x)
-    untouched = [axis for axis, sizes in enumerate(zip(x.shape, y.shape)) if sizes[0] == sizes[1] > 1]
-    axis = b.choice(untouched) if untouched and b.chance(0.7) else axis_of(b, y)
+    """Only a part of the op's result is read. Each axis that the op seems to leave alone is cut in a copy of its own."""
+    node = draw(b, schema, x)
+    y = place(b, node, x)
+    _cut(b, y, axis_of(b, y))
+    for axis, (before, after) in enumerate(zip(x.shape, y.shape)):
+        if before == after > 1 and b.chance(0.7):
+            _cut(b, place(b, node, b.input(x.sample, like=x)), axis)
+
+
+def _cut(b, y, axis):
     size, route = y.shape[axis], b.between(0, 4)
     start = b.between(0, size - 1)
     if route == 0:
@@ -103,6 +109,9 @@ def _scale_shape(b, x):
 def side_by_side(b, schema, x):
     """Two nodes of the op read one value, and their results are summed, at times with that value too."""
     node = draw(b, schema, x)
+    for _ in range(b.choice([0, 2])):
+        if node.result.shape[2:] != x.shape[2:]:  # the branches of real models mostly keep the size
+            node = draw(b, schema, x)
     terms = [place(b, node, x), place(b, redrawn(b, node, x), x)]
     if node.result.shape == x.shape and node.result.dtype == x.sample.dtype and b.chance(0.3):
         terms[b.between(1, 2) :] = [x]

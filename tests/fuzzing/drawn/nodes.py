@@ -1,6 +1,5 @@
 """Draws a node of a given op. It starts from one that onnxruntime accepts, and adds an optional argument at a time."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from fuzzing.drawn.schemas import OPTIONAL, VARIADIC
 from fuzzing.drawn.values import Guesser, small_numbers
 
 # The shapes of inputs and the lengths of lists depend on these, so they are guessed first.
-_LEADING = ("axes", "axis", "group", "hidden_size", "strides", "dilations")
+_LEADING = ("auto_pad", "axes", "axis", "group", "hidden_size", "strides", "dilations")
 
 
 class Node(NamedTuple):
@@ -52,17 +51,18 @@ def draw(b, schema, x):
             break
     else:
         raise Rejected
-    share = b.choice([0.3, 0.6, 0.9])
+    share = b.choice([0.2, 0.5, 0.8])
     for name in optional:
-        if name not in node.arguments and b.chance(share):
+        selects_kernel = name in schema.attributes and schema.attributes[name].type.name == "STRING"
+        if name not in node.arguments and b.chance(max(share, 0.7) if selects_kernel else share):
             node = _guessed(b, node, x, [name]) or _guessed(b, node, x, [name, *node.arguments]) or node
     return node
 
 
 def redrawn(b, node, x):
     """Another node whose result has the same shape. It has other weights, and often other attributes too."""
-    for _ in range(b.choice([0, 8, 8])):
-        other = _guessed(b, node, x, [name for name in node.arguments if b.chance(0.6)])
+    for _ in range(b.choice([0, 5, 5, 5])):
+        other = _guessed(b, node, x, [name for name in node.arguments if b.chance(0.15 if name in _LEADING else 0.9)])
         if other and other.result.shape == node.result.shape:
             return other
     weights = {
@@ -97,7 +97,7 @@ def _guessed(b, node, x, names):
     schema = node.schema
     arguments = {name: value for name, value in node.arguments.items() if name not in names}
     guesser, inputs = Guesser(b, schema, x.sample, arguments), {p.name: p for p in schema.inputs}
-    with suppress(Rejected, *oracle.RUNTIME_ERRORS):
+    try:
         for name in _argument_names(schema):
             if name in names:
                 arguments[name] = guesser.attribute(name) if name in schema.attributes else guesser.input(inputs[name])
@@ -106,8 +106,12 @@ def _guessed(b, node, x, names):
         outputs = b.choice([schema.min_output, b.between(schema.min_output, min(schema.max_output, 3))])
         guess = Node(schema, arguments, max(outputs, 1))
         results = _run(b, guess, x)
-        if all(isinstance(result, np.ndarray) and is_tame(result) for result in results):
-            return guess._replace(result=results[0])
+    except (Rejected, *oracle.RUNTIME_ERRORS) as error:
+        if "Could not find an implementation" in str(error) and node.result is None and b.chance():
+            raise Rejected from None  # no other guess helps if the op has no kernel for this dtype
+        return None
+    if all(isinstance(result, np.ndarray) and is_tame(result) for result in results):
+        return guess._replace(result=results[0])
     return None
 
 

@@ -49,7 +49,8 @@ class Guesser:
         if kind == "FLOATS":
             return self._list(name) or [self._float() for _ in range(b.between(1, 3))]
         if kind == "STRING":
-            return b.choice(choices(self.schema, name))
+            words = choices(self.schema, name)  # leaving the attribute out tries its default already
+            return b.choice([word for word in words if word != attribute.default_value.s.decode() or b.chance(0.3)])
         if kind == "STRINGS":
             return [b.choice(choices(self.schema, name)) for _ in range(b.choice([1, 2, 3, 4, 6]))]
         if kind == "TENSOR":
@@ -116,7 +117,7 @@ class Guesser:
             return order if name == "perm" else [a - x.ndim * b.chance(0.3) for a in order[: b.between(1, x.ndim)]]
         if "kernel_shape" in self.schema.attributes or "strides" in self.schema.attributes:
             return self._window_list(name)
-        sizes = [self._size(axis) for axis in self.given.get("axes", range(x.ndim))]
+        sizes = [self._size(axis) for axis in np.ravel(self.given.get("axes", range(x.ndim)))]
         one_for_each_axis = {
             "starts": lambda size: b.between(-size, size - 1),
             "ends": lambda size: b.choice([size, size - 1, -1, MAX, MIN]),
@@ -126,8 +127,8 @@ class Guesser:
         if name in one_for_each_axis:
             return [one_for_each_axis[name](size) for size in sizes]
         if name in ("sizes", "scales", "shape", "size", "output_shape"):
-            kept = b.choice([0, max(len(sizes) - 2, 0), max(len(sizes) - 2, 0), len(sizes) - 1])
-            new = [size if i < kept or b.chance(0.3) else b.between(1, 3 * size) for i, size in enumerate(sizes)]
+            kept = b.choice([0, len(sizes) - 2, len(sizes) - 1, len(sizes) - 1])
+            new = [size if i < kept or b.chance(0.15) else b.between(1, 3 * size) for i, size in enumerate(sizes)]
             if name == "shape" and b.chance():
                 return [*x.shape[: b.between(0, x.ndim)], *b.choice([[-1], [1, -1], [0, -1], [-1, 2]])]
             return [n / max(size, 1) for n, size in zip(new, sizes)] if name == "scales" else new
@@ -156,7 +157,8 @@ class Guesser:
             return [b.between(0, 1) for _ in ones]
         if name == "output_shape":
             strides = self.given.get("strides", ones)
-            return [size * stride + b.choice([0, 0, 0, -1, 1]) for size, stride in zip(self.spatial, strides)]
+            more = b.choice([0, 0, 0, -1, 1, 2])
+            return [size * stride + more for size, stride in zip(self.spatial, strides)]
         if name != "pads":
             return None
         if b.chance(0.4):
