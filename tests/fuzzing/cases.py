@@ -104,7 +104,7 @@ def prepare(seed):
 
 def _avoiding(options, op):
     """Spelling an op out may add more bytes than the promise allows by default."""
-    return {"avoid_ops": [op], "max_growth": 1 << 20} | options
+    return options | {"avoid_ops": [op], "max_growth": 1 << 20} if op not in options.get("skip_ops", ()) else options
 
 
 def _has_float16(model):

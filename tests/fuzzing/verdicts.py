@@ -1,5 +1,6 @@
 """Runs the original, and holds the result's answers to the original's."""
 
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -98,7 +99,8 @@ def assert_same_answers(model, trials, tolerance):
         try:
             outputs = runner.run(trial.feeds)
         except oracle.RUNTIME_ERRORS as error:
-            raise AssertionError(f"{trial.label}: the result does not run: {str(error)[-150:]}") from None
+            why = re.sub(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)", "", str(error).split("Status Message:")[-1])
+            raise AssertionError(f"{trial.label}: the result does not run: {why}") from error
         for index, (got, want) in enumerate(zip(outputs, trial.outputs)):
             where = f"{trial.label}: output {model.graph.output[index].name}"
             spoiled = trial.spoiled[index] if trial.spoiled and tolerance else np.zeros(want.shape, bool)

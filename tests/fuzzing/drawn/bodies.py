@@ -27,10 +27,15 @@ def _chain(b, x):
     return x
 
 
+def _may_be_state(x):
+    """onnxruntime rounds to float16 after each step but not between unrolled ones, and a state would amplify that."""
+    return x.rank and x.sample.dtype != np.float16
+
+
 def _loop(b, x, work):
     """The state is replaced by the result or grows in each step, or else the results are stacked or summed up."""
     trips, going = b.ints(b.choice([1, 2, 3, 40, 40])), b.constant(True)
-    form = b.choice(["invariant", "invariant", "carried", "growing", "growing"] if x.rank else ["invariant"])
+    form = b.choice(["invariant", "invariant", "carried", "growing", "growing"] if _may_be_state(x) else ["invariant"])
     if form != "invariant" and trips.sample > 3:
         trips = b.ints(2)
     start = b.floats([]) if form == "invariant" else x
@@ -42,7 +47,7 @@ def _loop(b, x, work):
         following = inner.add("Max", state, inner.add("ReduceMax", inner.add("Cast", y, to=1), keepdims=0))
         rows = [inner.add("Identity", y)] if b.chance() else []
     elif form == "carried":
-        following = work(inner, state) if x.sample.dtype != np.float16 else inner.add("Identity", state)
+        following = work(inner, state)
     else:
         following = work(inner, inner.add("Concat", state, state, axis=b.choice([0, x.rank - 1])))
     if (following.rank, following.sample.dtype) != (state.rank, state.sample.dtype):
@@ -61,7 +66,7 @@ def _scan(b, x, work):
     inner = Builder(b.rng, b.opset, b)
     state, running, row = (inner.define(sample) for sample in (x.sample, total.sample, rows.sample[0, ...]))
     y = work(inner, b.choice([state, state, x]))
-    carried = (y.shape, y.sample.dtype) == (x.shape, x.sample.dtype) and b.chance(0.7)
+    carried = (y.shape, y.sample.dtype) == (x.shape, x.sample.dtype) and _may_be_state(x) and b.chance(0.7)
     outputs = [y if carried else inner.add("Identity", state), inner.add("Add", running, row)]
     if not carried:
         outputs.append(y)

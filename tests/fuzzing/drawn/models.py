@@ -55,7 +55,7 @@ def _fill(b, context, schema):
     if np.dtype("f4") in dtypes and b.chance(0.8 if is_layer(schema) else 0.35):
         dtypes = [np.dtype("f4")]
     for attempt in range(8):
-        if placed >= (2 if context.build in (in_body, contexts.on_two_inputs) else 3) or (attempt == 5 and not placed):
+        if placed >= (2 if context.build in (in_body, contexts.on_two_inputs) else 3) or (attempt == 3 and not placed):
             break
         with suppress(Rejected), b.undone_if_rejected():
             sample = small_numbers(b, _some_shape(b, schema), b.choice(dtypes))
@@ -75,13 +75,13 @@ def _weighted(rng, options, weights):
 def _some_schema(b, layer_chance, evenly):
     schemas = schemas_at(b.opset)
     if b.chance(layer_chance):
-        # A layer that takes its input's dtype for its weights is the kind that trained models are made of.
         layers = [schema for schema in schemas if is_layer(schema)]
         return _weighted(b.rng, layers, [5 if _has_plain_weights(schema) else 1 for schema in layers])
     return b.choice(schemas) if evenly else _weighted(b.rng, schemas, [variety(schema) ** 2 for schema in schemas])
 
 
 def _has_plain_weights(schema):
+    """Tell whether the op reads weights of its input's dtype, as most layers of trained models do."""
     return schema.min_input == 2 and schema.inputs[0].type_str == schema.inputs[1].type_str
 
 

@@ -1,5 +1,6 @@
-"""Draws a node of a given op. It starts from one that onnxruntime accepts, and adds an optional argument at a time."""
+"""Draws a node of a given op. Optional arguments that onnxruntime refuses together are tried one at a time."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,19 +45,25 @@ def draw(b, schema, x):
     optional = [name for name, attribute in sorted(schema.attributes.items()) if not attribute.required]
     optional += [parameter.name for parameter in schema.inputs[1:] if parameter.option == OPTIONAL]
     required = [name for name in _argument_names(schema) if name not in optional]
-    node = None
-    for attempt in range(8 if _argument_names(schema) else 1):
-        names = required + [name for name in optional if attempt and b.chance(0.3)]
-        if node := _guessed(b, Node(schema, {}, 1), x, names):
+    share = b.choice([0.2, 0.5, 0.8])
+    wanted = [name for name in optional if b.chance(max(share, 0.7) if _is_mode(schema, name) else share)]
+    for attempt in range(7 if _argument_names(schema) else 1):
+        names = wanted if attempt == 0 else [name for name in optional if attempt > 1 and b.chance(0.3)]
+        if node := _guessed(b, Node(schema, {}, 1), x, required + names):
             break
     else:
         raise Rejected
-    share = b.choice([0.2, 0.5, 0.8])
-    for name in optional:
-        selects_kernel = name in schema.attributes and schema.attributes[name].type.name == "STRING"
-        if name not in node.arguments and b.chance(max(share, 0.7) if selects_kernel else share):
-            node = _guessed(b, node, x, [name]) or _guessed(b, node, x, [name, *node.arguments]) or node
+    missing = [name for name in wanted if name not in node.arguments]
+    if len(missing) > 1 and (complete := _guessed(b, node, x, missing)):
+        return complete
+    for name in missing:
+        node = _guessed(b, node, x, [name]) or node
     return node
+
+
+def _is_mode(schema, name):
+    """A string mostly selects another kernel, so it is given more often than other attributes."""
+    return name in schema.attributes and schema.attributes[name].type.name == "STRING"
 
 
 def redrawn(b, node, x):
@@ -87,6 +94,7 @@ def place(b, node, x, constant=False):
     return results if node.outputs == 1 else results[0]
 
 
+@cache
 def _argument_names(schema):
     inputs = [p.name for index, p in enumerate(schema.inputs) if index or p.option == VARIADIC]
     return sorted([*inputs, *sorted(schema.attributes)], key=lambda name: name not in _LEADING)

@@ -92,6 +92,6 @@ def choices(schema, name):
 @cache
 def documented_shapes(description):
     """The shapes that the doc of an input spells out, such as `[num_directions, 4*hidden_size]`, as lists of terms."""
-    term = r"(?:\d\*)?\w+"
+    term = r"(?:\d\*)?\w+(?: / \d)?"
     found = re.findall(rf"(?:shape|size)[^.(\[]{{0,12}}[(\[]({term}(?:, ?{term})*)[)\]]", description)
     return [re.split(", ?", shape) for shape in found]

@@ -3,6 +3,8 @@
 An attribute and an input of one name share a guess, since many attributes became inputs in a later opset.
 """
 
+import re
+
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -69,14 +71,9 @@ class Guesser:
         if name == "axis":
             return np.array(self._axis(), dtype)
         shape = self._shape(parameter)
-        if dtype.kind == "i" and dtype.itemsize >= 4 and dtype not in (self.x.dtype, *self._other_kinds(parameter)):
+        if set(dtypes_of(parameter)) <= {np.dtype("i4"), np.dtype("i8")}:  # it holds positions or counts
             return np.asarray(b.rng.integers(b.choice([-1, 0, 1]), b.choice([2, 3, 4]), shape), dtype)
         return small_numbers(b, shape, dtype)
-
-    def _other_kinds(self, parameter):
-        """The dtypes of an input that may hold data. There are none for one that holds positions or counts."""
-        allowed = dtypes_of(parameter)
-        return allowed if len(allowed) > 2 else []
 
     def _dtype(self, parameter):
         known = {self.schema.inputs[0].name: self.x} | self.given
@@ -89,7 +86,7 @@ class Guesser:
         return some_dtype(self.b, dtypes_of(parameter))
 
     def _float(self):
-        return self.b.choice([0.0, 0.25, 0.5, 1.0, 1.5, 2.0]) * self.b.choice([1, 1, -1]) + 0.0
+        return self.b.choice([0.0, 0.25, 0.5, 1.0, 1.5, 2.0]) * self.b.choice([1, 1, -1])
 
     def _axis(self):
         return self.b.between(-self.x.ndim * self.b.chance(0.4), self.x.ndim - 1)
@@ -136,6 +133,8 @@ class Guesser:
             return [b.choice([0, 0, 0, 1, 2, -1]) for _ in sizes * 2]
         if name == "roi":
             return [b.choice([0, 0, 0.25]) for _ in sizes] + [b.choice([1, 1, 0.75, 1.5]) for _ in sizes]
+        if name == "pooled_shape":
+            return [b.between(1, 3) for _ in self.spatial]
         if name == "split":
             size = self._size(self.given.get("axis", 0))
             first = b.between(0, size)
@@ -186,8 +185,10 @@ class Guesser:
             return self._evaluated(b.choice(documented))
         earlier = [array.shape for array in self.given.values() if isinstance(array, np.ndarray)]
         last, width = self._size(-1), b.between(1, 4)
-        if name.endswith(("scale", "zero_point")) and b.chance(0.6):
-            return b.choice([[], [], [self.channels], *earlier[-1:]])
+        if name.endswith(("_scale", "_zero_point")) and b.chance(0.95):
+            return b.choice([[self.channels], *earlier[-1:]]) if b.chance(1.5 / len(self.schema.inputs)) else []
+        if name == "grid":
+            return [*x.shape[:1], *(b.between(1, 4) for _ in self.spatial), len(self.spatial)]
         if self.schema.inputs[0].name in "Aa" and name == "b" and b.chance():
             return b.choice([[last, width], [last, last], [width, last]])
         if earlier and b.chance(0.6):
@@ -205,10 +206,12 @@ class Guesser:
             for names in documented_shapes(parameter.description):
                 if isinstance(known.get(parameter.name), np.ndarray) and known[parameter.name].ndim == len(names):
                     sizes = dict(zip(names, known[parameter.name].shape)) | sizes
-        factors = [term.split("*") for term in terms]
-        for names in factors:
-            sizes.setdefault(names[-1], self.b.choice([1, 1, 2]))
-        return [int(np.prod([int(n) if n.isdigit() else sizes[n] for n in names])) for names in factors]
+        shape = []
+        for term in terms:
+            factor, name, divisor = re.fullmatch(r"(?:(\d)\*)?(\w+)(?: / (\d))?", term).groups(1)
+            size = int(name) if name.isdigit() else sizes.setdefault(name, self.b.choice([1, 1, 2]))
+            shape.append(size * int(factor) // int(divisor))
+        return shape
 
     def _equation(self):
         b, first = self.b, "abcde"[: self.x.ndim]
