@@ -56,6 +56,7 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "internal_error"
     FUSION_PATTERN = "fusion_pattern"
     NO_LOWERING = "no_lowering"
+    LAST_BITS = "last_bits"
 
 
 class NotChanged(Exception):

@@ -33,4 +33,4 @@ AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this
 
 AVOIDING_BYTES = 256 << 20  # that removing avoided ops may add to the file, unless --max-growth says otherwise
 LOWERED_SLICES = 256  # that an avoided Gather may become
-LOWERED_BYTES = 1 << 20  # of the indices of an avoided Gather or scatter, and of the matrix that stands for them
+LOWERED_BYTES = 1 << 20  # of the indices of an avoided Gather or scatter, and of the table that stands for them

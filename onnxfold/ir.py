@@ -13,7 +13,6 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("onnxfold.ir needs onnx_ir: pip install onnx-ir", name="onnx_ir") from error
 
 from folding.dtypes import NUMPY, STRING, Array
-from folding.ops.schemas import standard_op_types
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel
 from folding.storage.tensors import Tensor
 from onnxfold.keywords import Keywords
@@ -96,11 +95,7 @@ class FoldPass(ir.passes.InPlacePass):
         options = self._options
         if self._last_inputs is None or not _inputs_of(model) <= self._last_inputs:
             return options
-        known = standard_op_types() | {node.op_type for body in _bodies(model) for node in body.all_nodes()}
-        only_ops = None if options.only_ops is None else known.intersection(options.only_ops)
-        options = replace(options, only_ops=only_ops, skip_ops=known.intersection(options.skip_ops))
-        options = replace(options, avoid_ops=known.intersection(options.avoid_ops))
-        return replace(options, dim={}, input_shape={}, input_value={}, inputs=None)
+        return options.for_result(node.op_type for body in _bodies(model) for node in body.all_nodes())
 
 
 def _inputs_of(model: ir.Model) -> set[str]:

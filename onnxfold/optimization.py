@@ -21,6 +21,7 @@ from folding.storage.wire import size_of
 from folding.storage.writing import Layout, Progress, lay_out
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
+from onnxfold.reporting.names import explain_names
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from onnxfold.reporting.tracing import Causes
 from passes.options import Options
@@ -72,14 +73,16 @@ class Optimization:
         return Report(self.status, remarks, *counts, self.model.size, self.size, causes, self.arithmetic)
 
     def explain(self, name: str | None = None) -> str:
-        return explain_node(self.run, self.causes, name) if name else explain_model(self.causes)
+        if name:
+            return explain_node(self.run, self.causes, name)
+        return "\n\n".join(filter(None, (explain_model(self.causes), explain_names(self.run, self.model))))
 
     @property
     def warnings(self) -> list[str]:
         """What is amiss with the result, although the run did what it could."""
         chosen = self.model.proto.graph.output if self.run.options.outputs else ()
         untyped = [f'"{info.name}"' for info in chosen if not _is_complete(info.type)]
-        warnings = []
+        warnings = [*self.run.interface.warnings]
         if untyped:
             warnings += [
                 f"the type or rank of the output {listing(untyped, 3)} is unknown, which ONNX's checker rejects"

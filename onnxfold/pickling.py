@@ -10,6 +10,7 @@ from typing import Any
 
 from folding.dtypes import NUMPY
 from folding.errors import OnnxFoldError
+from folding.graph.indexing import count_nodes
 from folding.storage.model import Entry, StoredModel, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.wire import RAW_DATA
@@ -31,7 +32,7 @@ class Picklable(Optimization):
         try:
             given = _in_memory(self.given, loaded)
         except OnnxFoldError:  # it was saved over; a run on the result still tells why its nodes stay
-            given, options = model, replace(options, dim={}, input_shape={}, input_value={}, inputs=None)
+            given, options = model, options.for_result(count_nodes(self.run.module))
         return _Unpickled, (given, options, self.folding_only, model, self.report())
 
 

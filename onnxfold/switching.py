@@ -98,7 +98,7 @@ def slim(
 ) -> ModelProto | None:
     """Optimize a model, and give it, or with `output_model` write it. Further keywords are those of `optimize`.
 
-    A difference that `model_check` finds is an `OnnxFoldError`. `no_shape_infer` and `verbose` have no effect.
+    A `model_check` that does not pass is an `OnnxFoldError`. `no_shape_infer` and `verbose` have no effect.
     """
     keywords = _own(options)
     if size_threshold:
@@ -108,7 +108,7 @@ def slim(
     request.add_test_inputs(_words(model_check_inputs))
 
     optimization = _optimized(model, request, keywords)
-    if model_check and (verdict := _checked(model, request, optimization)).differs:
+    if model_check and not (verdict := _checked(model, request, optimization)).ok:
         raise OnnxFoldError(f"the check {verdict.summary}")
     if not output_model:
         return optimization.model.whole()

@@ -51,7 +51,7 @@ def _has_unequal_branches(node: Node) -> bool:
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
         return True
-    if _miscounts_windows(node) or _stretches_input(node):
+    if _miscounts_windows(node) or _stretches_input(node) or "output_shape" in node.operation.settings:
         return True
     return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 

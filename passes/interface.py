@@ -1,22 +1,36 @@
 """The options that change a model's inputs and outputs, in the order in which they apply."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from folding.analysis.numbering import Policy
 from folding.analysis.sweep import Sweep
 from folding.graph import binding, cutting, interface
-from folding.graph.annotations import NamedSizes
+from folding.graph.annotations import SameAxes, declared_dims, fixed_size
 from folding.graph.indexing import Indexer
 from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
 from passes.options import Options
 
 
-def apply_interface(model: StoredModel, options: Options) -> bool:
-    """Before the passes. The answer is whether the interface changed."""
-    graph = model.proto.graph
+@dataclass
+class Interface:
+    """What the options did to a model's inputs and outputs."""
+
+    changed: bool = False
+    same_axes: SameAxes = field(default_factory=dict)  # of inputs that a cut has made needless
+    fixed: list[str] = field(
+        default_factory=list
+    )  # inputs that no option named, of which an axis was fixed by its name
+    measured: list[str] = field(default_factory=list)  # inputs whose axes give their sizes to one that has a value
+    warnings: list[str] = field(default_factory=list)
+
+
+def apply_interface(model: StoredModel, options: Options) -> Interface:
+    """Apply the options that come before the passes."""
+    graph, done = model.proto.graph, Interface()
 
     def declared() -> list[bytes]:
         return [info.SerializeToString() for info in (*graph.input, *graph.output)]
@@ -26,16 +40,17 @@ def apply_interface(model: StoredModel, options: Options) -> bool:
         interface.freeze_initializers(model.proto)
     inner = set(options.inputs or ()) - {info.name for info in graph.input}
     named = {*options.input_shape, *options.input_value}
-    _specialise(model, options, named - inner, options.dim)
+    _specialise(model, options, named - inner, options.dim, done)
     if options.outputs:
         interface.select_outputs(graph, options.outputs)
     if options.inputs is not None:
         names = [name for name in options.inputs if name in inner or name not in options.input_value]
-        cutting.select_inputs(model.proto, names, *_inferred(model, options))
-        _specialise(model, options, named & inner, {})
+        done.same_axes = cutting.select_inputs(model.proto, names, _facts_by_name(model, options))
+        _specialise(model, options, named & inner, {}, done)
     if options.drop_unread_inputs:  # now too, or a pass might take a shape from one
         cutting.drop_unread_inputs(model.proto)
-    return declared() != before or bool(inner)
+    done.changed = declared() != before or bool(inner)
+    return done
 
 
 def settle_inputs(model: StoredModel, options: Options) -> bool:
@@ -48,19 +63,32 @@ def settle_inputs(model: StoredModel, options: Options) -> bool:
     return dropped
 
 
-def _specialise(model: StoredModel, options: Options, names: Collection[str], sizes: Mapping[str, int]) -> None:
+def _specialise(
+    model: StoredModel, options: Options, names: Collection[str], sizes: Mapping[str, int], done: Interface
+) -> None:
+    graph = model.proto.graph
+    others = {info.name: interface.describe(info) for info in graph.input} if names or sizes else {}
     shapes = {name: shape for name, shape in options.input_shape.items() if name in names}
+    for name, shape in shapes.items():
+        info = interface.input_named(graph, name)
+        others.pop(info.name, None)
+        for axis, (dim, size) in enumerate(zip(declared_dims(info) or (), shape)):
+            if fixed_size(dim) is not None and not isinstance(size, int):
+                why = "its nodes may hold that size as a constant, so export the model anew with a dynamic axis"
+                done.warnings.append(f'axis {axis} of "{info.name}" stays fixed at {dim.dim_value}: {why}')
     if shapes or sizes:
-        interface.fix_axes(model.proto.graph, shapes, sizes, options.distinct_dims)
+        interface.fix_axes(graph, shapes, sizes, options.distinct_dims)
     if values := {name: np.asarray(value) for name, value in options.input_value.items() if name in names}:
-        binding.bind_inputs(model, values, options.distinct_dims)
+        done.measured += binding.bind_inputs(model, values, options.distinct_dims)
+    done.fixed += (
+        info.name for info in graph.input if info.name in others and others[info.name] != interface.describe(info)
+    )
 
 
-def _inferred(model: StoredModel, options: Options) -> tuple[dict[str, Fact], NamedSizes]:
-    """Give the fact of each value of the main graph by its name, and what the names of axes stand for."""
+def _facts_by_name(model: StoredModel, options: Options) -> dict[str, Fact]:
     indexer = Indexer(model)
     graph = indexer.index().graph
     with np.errstate(all="ignore"):
         Sweep(indexer, Policy(trust_shapes=options.trust_shapes, trust_dim_names=options.trust_dim_names)).run()
     values = (*graph.inputs, *graph.stored, *(value for node in graph for value in node.outputs if value))
-    return {value.name: value.fact for value in values}, indexer.module.named_sizes
+    return {value.name: value.fact for value in values}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from numbers import Integral
 from os import PathLike
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
+from folding.ops.schemas import standard_op_types
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,14 @@ class Options:
             raise OnnxFoldError(f"{both[0]} is in --avoid-ops, which removes it, and in --skip-ops, which keeps it")
         for name, value in clean.items():
             object.__setattr__(self, name, value)
+
+    def for_result(self, op_types: Iterable[str]) -> Options:
+        """Give the options for a run on a result that has these ops. What else they name may be gone."""
+        known = standard_op_types().union(op_types)
+        only_ops = None if self.only_ops is None else known.intersection(self.only_ops)
+        skip_ops, avoid_ops = known.intersection(self.skip_ops), known.intersection(self.avoid_ops)
+        left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops)
+        return replace(left, dim={}, input_shape={}, input_value={}, inputs=None)
 
     def allows(self, op_type: str) -> bool:
         return op_type not in self.skip_ops and (self.only_ops is None or op_type in self.only_ops)

@@ -9,7 +9,7 @@ from folding.graph.committing import Style, commit_functions
 from folding.graph.ir import computed_constants
 from passes.avoiding.removal import LOWERINGS, offer_lowerings, remove_avoided
 from passes.cleanup import branches, merging, pruning, shape_sources
-from passes.constants import frontier
+from passes.constants import frontier, withholding
 from passes.engine.driver import apply_rules
 from passes.idioms import hold_idioms
 from passes.loops import invariants, unrolling
@@ -34,6 +34,7 @@ def _sweep(run: Run) -> None:
 
 PASSES = (
     Pass("sweep", _sweep),
+    Pass("last_bits", withholding.withhold),
     Pass("branches", branches.inline_branches),
     Pass("idioms", hold_idioms),
     Pass("share", pruning.share_constants),
@@ -51,7 +52,7 @@ PASSES = (
 )
 
 # The names that `--skip-passes` takes: those that `fold_constants` runs, and the others, each with the rules in it.
-FOLDING_PASSES = ("prune", "branches", "share", "fold")
+FOLDING_PASSES = ("prune", "last_bits", "branches", "share", "fold")
 REWRITING_PASSES: dict[str, tuple[str, ...]] = {
     **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "rules")},
     "scale_limit": (),  # keeps uneven scales out of matrices
@@ -70,6 +71,7 @@ def simplify(run: Run) -> None:
         before = run.editor.edits, run.sweep.facts.algebra.lessons
         for name, function in PASSES:
             if name not in run.skipped:
+                run.last_bits = None
                 with run.timed(name):
                     function(run)
         if (run.editor.edits, run.sweep.facts.algebra.lessons) == before:

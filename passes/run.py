@@ -6,11 +6,14 @@ from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 from folding.analysis.sweep import Sweep
+from folding.descriptions.last_bits import LastBits, rounds_by_shape, truncates_floats
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import Editor
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Node, Value, label_of
+from folding.storage.tensors import Tensor
 from passes.budget import Budget
 from passes.constants.pool import Pool
+from passes.interface import Interface
 from passes.options import Options
 
 Found = TypeVar("Found")
@@ -26,8 +29,11 @@ class Change(NamedTuple):
 
 
 class Run:
-    def __init__(self, options: Options, sweep: Sweep, size: int, skipped: frozenset[str]) -> None:
+    def __init__(
+        self, options: Options, interface: Interface, sweep: Sweep, size: int, skipped: frozenset[str]
+    ) -> None:
         self.options = options
+        self.interface = interface
         self.sweep = sweep
         self.module = sweep.indexer.module
         self.editor = Editor(self.module, copies="Identity" not in options.avoid_ops)
@@ -39,12 +45,40 @@ class Run:
         self.held: set[Node] = set()  # part of a pattern that the next tool looks for
         self.remembered: dict[Hashable, Any] = {}  # until the next sweep
         self.changed = False  # whether the model's proto was written anew
+        self.is_exact = True  # whether no rewrite so far can have changed a bit
         self.limit: NotChanged | None = None  # what ended the run before its work did
-        self.lowerings: dict[str, Callable[..., list[Value] | Value | bool | None]] = {}  # by kind, of avoided ops
+        self.lowerings: dict[str, tuple[Callable[..., object], bool]] = {}  # of avoided ops, and whether each is exact
+        self.last_bits: LastBits | None = None  # None until the pass that runs asks for them
+        self._trained: dict[Tensor, bool] = {}
         self._credited: dict[Node, str] = {}
 
     def avoids(self, node: Node) -> bool:
         return node.operation.op_type in self.options.avoid_ops
+
+    def find_last_bits(self) -> LastBits:
+        if self.last_bits is None:
+            self.last_bits = LastBits(self.module, self._trained)
+        return self.last_bits
+
+    def needs_bits(self, value: Value) -> NotChanged | None:
+        """Say why nothing may round this value anew, if that is so."""
+        step = None if "last_bits" in self.skipped else self.find_last_bits().step_after(value)
+        return self.refusal_before(step) if step else None
+
+    def needs_shape(self, node: Node) -> NotChanged | None:
+        """Say why this node must keep the shape that it works on, if another one could show in its last bits."""
+        if truncates_floats(node):
+            return NotChanged(Reason.RUNTIMES_DISAGREE, "a runtime may give other integers for another shape")
+        if not rounds_by_shape(node):
+            return None
+        if self.options.exact:
+            return NotChanged(Reason.INEXACT, "a runtime may round it differently for another shape")
+        return next(filter(None, (self.needs_bits(value) for value in node.outputs if value)), None)
+
+    @staticmethod
+    def refusal_before(step: Node) -> NotChanged:
+        reader = f'{step.operation.op_type} "{label_of(step)}"'
+        return NotChanged(Reason.LAST_BITS, f"its last bits could change, and {reader} would magnify that")
 
     def once_a_round(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
         """What a function makes of a wide node, which each of a thousand readers may ask."""

@@ -35,7 +35,8 @@ def run_passes(
     model.size = model.size or size
     edits_nodes = options.inline_functions or options.input_value or options.inputs is not None
     counts = Indexer(model).index().node_counts if edits_nodes else {}
-    reshaped = interface.apply_interface(model, options)
+    applied = interface.apply_interface(model, options)
+    reshaped = applied.changed
     if options.inline_functions and model.proto.functions:
         before = model.proto.SerializeToString()
         model.proto = inlined(model.proto)
@@ -50,7 +51,7 @@ def run_passes(
         return indexer
 
     def attempt(indexer: Indexer) -> Run:
-        return _attempt(indexer, options, skipped, size, progress)
+        return _attempt(indexer, options, applied, skipped, size, progress)
 
     run = inference_guard.guarded(attempt(index(model.proto)), original, index, attempt)
     changed = run.changed
@@ -60,15 +61,29 @@ def run_passes(
     return run, interface.settle_inputs(model, options) or changed or reshaped
 
 
-def _attempt(indexer: Indexer, options: Options, skipped: frozenset[str], size: int, progress: Progress | None) -> Run:
+def _attempt(
+    indexer: Indexer,
+    options: Options,
+    applied: interface.Interface,
+    skipped: frozenset[str],
+    size: int,
+    progress: Progress | None,
+) -> Run:
     module = indexer.module
     _check_op_types(options, set(module.node_counts))
     settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
     quantizers = QUANTIZERS if options.fold_quantized else QUANTIZERS.intersection(options.avoid_ops)
-    policy = Policy(settings, quantizers, "branches" not in skipped, options.trust_shapes, options.trust_dim_names)
+    policy = Policy(
+        settings,
+        quantizers,
+        "branches" not in skipped,
+        options.trust_shapes,
+        options.trust_dim_names,
+        applied.same_axes,
+    )
     total = sum(module.node_counts.values())
     sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
-    run = Run(options, sweep, size, skipped)
+    run = Run(options, applied, sweep, size, skipped)
     token = SETTINGS.set(settings)
     try:
         with np.errstate(all="ignore"):

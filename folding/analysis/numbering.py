@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from time import perf_counter
+from types import MappingProxyType
 from typing import NamedTuple
 
 from folding.analysis.half_precision import skipped_cast
 from folding.dtypes import FLOAT16, FLOATS, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
+from folding.graph.annotations import SameAxes
 from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
@@ -15,6 +17,7 @@ from folding.ops.operations import Operation
 from folding.shapes.elementwise import BROADCASTING, UNARY
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.inference import infer
+from folding.storage.tensors import Tensor
 
 QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
@@ -36,6 +39,7 @@ class Policy(NamedTuple):
     decide_branches: bool = True
     trust_shapes: bool = False
     trust_dim_names: bool = False
+    same_axes: SameAxes = MappingProxyType({})
 
 
 class Numbering:
@@ -47,6 +51,10 @@ class Numbering:
         self._outlines: dict[Hashable, Fact] = {}
         self.certain = False  # whether the node being visited runs whenever the model does
         self.seconds: dict[str, float] = defaultdict(float)  # by op type
+        self.approximate: dict[Node, None] = {}  # nodes whose constants a runtime may compute with other last bits
+        self.approximations = 0  # how often such a node was visited
+        self.withheld: dict[Node, NotChanged] = {}  # those of them that are not evaluated, since that would show
+        self._approximate_keys: set[Hashable] = set()
         self._skipped_casts: dict[Fact, NotChanged | None] = {}
 
     def evaluate_again(self, node: Node) -> bool:
@@ -56,7 +64,7 @@ class Numbering:
         if not all(value is None or value.fact.constant for value in reversed(node.inputs)):
             return False
         facts, node.refusal = self.results(node)
-        if not all(fact.constant for fact in facts):
+        if not all(fact.constant for fact in facts) or node in self.approximate:  # that waits for the next sweep
             return False
         for value, fact in zip(node.outputs, facts):
             if value:
@@ -81,6 +89,11 @@ class Numbering:
             start = perf_counter()
             results = self.numbers[key] = self._apply(key[0], key[1:])
             self.seconds[operation.op_type] += perf_counter() - start
+        if self._approximate_keys and key in self._approximate_keys:
+            if refusal := self.withheld.get(node):  # equal nodes still get equal facts
+                return self.numbers.setdefault(("withheld", key), ([fact.opaque() for fact in results[0]], refusal))
+            self.approximate[node] = None
+            self.approximations += 1
         if key[0].kind == "Cast" and (refusal := self._skipped_cast(node, results[0][0])):
             return [results[0][0].opaque()], refusal
         return results
@@ -102,6 +115,8 @@ class Numbering:
                 allowed = operation.kind not in QUANTIZERS or operation.kind in self.policy.folded_quantizers
                 require(allowed, Reason.QUANTIZED, "runtimes pick their integer kernels by this node")
                 results = self.evaluator.evaluate(operation, [_constant(fact) if fact else None for fact in inputs])
+                if any(isinstance(result, Tensor) and result in self.evaluator.approximate for result in results):
+                    self._approximate_keys.add((operation, *inputs))
                 return [self._fact(result) for result in results], None
             except Exception as error:
                 refusal = refusal_from(error)

@@ -51,6 +51,7 @@ class Sweep(Numbering):
         self.certain = False
         self.numbers.clear()
         self.taken.clear()
+        self.approximate.clear()
         self._bodies.clear()
         for body in module.functions.values():
             self.graph(body, [Fact() for _ in body.inputs])
@@ -58,7 +59,8 @@ class Sweep(Numbering):
         assert isinstance(proto, GraphProto)
         declared = {info.name: info for info in proto.input}
         infos = [declared[value.name] for value in module.graph.inputs]
-        inputs = [input_fact(info, self.facts.algebra, self.policy.trust_dim_names) for info in infos]
+        trusts, same = self.policy.trust_dim_names, self.policy.same_axes
+        inputs = [input_fact(info, self.facts.algebra, trusts, same) for info in infos]
         module.named_sizes = sizes_by_name(infos, inputs)
         self.certain = True
         self.graph(module.graph, inputs)
@@ -115,12 +117,15 @@ class Sweep(Numbering):
             self.impure = self.impure or outer
             return facts, None
         self.taken.pop(node, None)
+        approximations = self.approximations
         with self._uncertain():
             facts, refusal = self._enter(node, inputs)
         inner = self.impure
         self.impure = inner or outer
-        if inner or node.frozen:
-            return [fact.opaque() for fact in facts], node.frozen or inner
+        if obstacle := node.frozen or inner or self.withheld.get(node):
+            return [fact.opaque() for fact in facts], obstacle
+        if self.approximations > approximations:
+            self.approximate[node] = None
         return facts, refusal
 
     @contextmanager

@@ -17,7 +17,7 @@ from folding.descriptions.arguments import (
     result,
     shape_of,
 )
-from folding.dtypes import DOUBLE, FLOAT, FLOATS
+from folding.descriptions.modelled import ANY_NUMBER, WINDOW, Modelled
 from folding.errors import NotChanged, required
 from folding.graph.ir import Node
 from folding.kernels.checks import checked_axes
@@ -36,27 +36,27 @@ QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 # Where one of these has an axis of size 1 in the map, that is stretched. Any other op needs the result's size there.
 STRETCHING = ELEMENTWISE | {"MatMul", "Gemm", "Einsum", "LayerNormalization", "RMSNormalization"}
 
-_MOVING = frozenset({*RESHAPES, "Identity", "Transpose", "Slice", "Split", "Concat", "Gather", "Pad"})
-_ROUNDED_ONCE = frozenset("Add Sub Mul Div Neg Abs Sqrt Cast Equal Less Greater IsNaN DequantizeLinear".split())  # noqa: SIM905
-_MAPPERS: dict[str, Mapper] = {}
+_PER_ELEMENT = "alpha beta gamma bias lambd approximate min max detect_negative detect_positive direction fmod"
+_INTERPOLATION = "mode nearest_mode cubic_coeff_a exclude_outside antialias coordinate_transformation_mode"
+_MAPPERS: dict[str, tuple[Mapper, Modelled]] = {}
 
 
 def axis_map(node: Node) -> AxisMap:
+    if node.kind not in _MAPPERS or not node.outputs[0]:
+        return {}
+    mapper, modelled = _MAPPERS[node.kind]
     try:
-        return _MAPPERS[node.kind](node) if node.kind in _MAPPERS and node.outputs[0] else {}
+        modelled.require(node)
+        return mapper(node)
     except NotChanged:
         return {}
 
 
-def rounds_by_shape(node: Node) -> bool:
-    """Whether a runtime may give an element other last bits in a tensor of another shape, as it sums or vectorises."""
-    dtypes = {value.fact.dtype for value in (*node.inputs, *node.outputs) if value} & {0, *FLOATS}
-    return bool(dtypes) and node.kind not in _MOVING and not (node.kind in _ROUNDED_ONCE and dtypes <= {FLOAT, DOUBLE})
+def _maps(*kinds: str, attributes: str = "", inputs: int = 1) -> Callable[[Mapper], Mapper]:
+    """Register the mapper of these ops, with the attributes and the number of inputs that it models."""
 
-
-def _maps(*kinds: str) -> Callable[[Mapper], Mapper]:
     def register(mapper: Mapper) -> Mapper:
-        _MAPPERS.update(dict.fromkeys(kinds, mapper))
+        _MAPPERS.update(dict.fromkeys(kinds, (mapper, Modelled(attributes, inputs))))
         return mapper
 
     return register
@@ -71,7 +71,7 @@ def _same_but(node: Node, mixed: Iterable[int]) -> AxisMap:
     return {axis: {0: axis} for axis in sorted(set(range(_rank(node))).difference(mixed))}
 
 
-@_maps(*ELEMENTWISE)
+@_maps(*ELEMENTWISE, attributes=f"{_PER_ELEMENT} to saturate round_mode", inputs=ANY_NUMBER)
 def _aligned(node: Node) -> AxisMap:
     """The axes of all inputs line up from the last one."""
     rank = _rank(node)
@@ -80,18 +80,18 @@ def _aligned(node: Node) -> AxisMap:
     return {axis: {position: axis - n for position, n in missing.items() if axis >= n} for axis in range(rank)}
 
 
-@_maps("Concat", "Split")
+@_maps("Concat", "Split", attributes="axis split num_outputs", inputs=ANY_NUMBER)
 def _along_one_axis(node: Node) -> AxisMap:
     count = len(node.inputs) if node.kind == "Concat" else 1
     return {axis: dict.fromkeys(range(count), axis) for axis in _same_but(node, [axis_of(node)])}
 
 
-@_maps("Slice")
+@_maps("Slice", attributes="starts ends axes", inputs=5)
 def _slice(node: Node) -> AxisMap:
     return _same_but(node, cuts_of(node))
 
 
-@_maps("Gather")
+@_maps("Gather", attributes="axis", inputs=2)
 def _gather(node: Node) -> AxisMap:
     axis, count = axis_of(node), len(shape_of(operand(node, 1)))
     return {
@@ -99,12 +99,12 @@ def _gather(node: Node) -> AxisMap:
     }
 
 
-@_maps("Transpose")
+@_maps("Transpose", attributes="perm")
 def _transpose(node: Node) -> AxisMap:
     return {axis: {0: source} for axis, source in enumerate(perm_of(node))}
 
 
-@_maps(*RESHAPES)
+@_maps(*RESHAPES, attributes="allowzero axes axis", inputs=2)
 def _reshape(node: Node) -> AxisMap:
     source, shape = shape_of(operand(node)), shape_of(result(node))
     found = {axis: factor_in(source, size, product(shape[axis + 1 :])) for axis, size in enumerate(shape)}
@@ -120,7 +120,7 @@ def factor_in(shape: Shape, size: Dim, stride: Dim) -> tuple[int, Dim] | None:
     return None
 
 
-@_maps("MatMul")
+@_maps("MatMul", inputs=2)
 def _matmul(node: Node) -> AxisMap:
     a, b = (len(shape_of(operand(node, position))) for position in (0, 1))
     batch = max(a, b, 2) - 2
@@ -130,7 +130,7 @@ def _matmul(node: Node) -> AxisMap:
     return dict(enumerate(axes))
 
 
-@_maps("Gemm")
+@_maps("Gemm", attributes="alpha beta transA transB", inputs=3)
 def _gemm(node: Node) -> AxisMap:
     attributes = node.operation.attributes
     axes = {0: {0: int(bool(attributes["transA"]))}, 1: {1: int(not attributes["transB"])}}
@@ -140,10 +140,15 @@ def _gemm(node: Node) -> AxisMap:
     return axes if _rank(node) == 2 and rank <= 2 else {}
 
 
-@_maps("Einsum")
+@_maps("Einsum", attributes="equation", inputs=ANY_NUMBER)
 def _einsum(node: Node) -> AxisMap:
-    ranks = [len(shape_of(required(value))) for value in node.inputs]
-    operands, kept = einsum_labels(node.operation.attributes["equation"], ranks)
+    shapes = [shape_of(required(value)) for value in node.inputs]
+    operands, kept = einsum_labels(node.operation.attributes["equation"], list(map(len, shapes)))
+    # ONNX infers a label's size from the first operand that has it. Where that one is stretched, onnxruntime plans
+    # its buffers by a wrong shape, and only luck lets the model run.
+    first = {label: size for labels, shape in zip(operands[::-1], shapes[::-1]) for label, size in zip(labels, shape)}
+    if tuple(first[label] for label in kept) != shape_of(result(node)):
+        return {}
     return {
         axis: {position: labels.index(label) for position, labels in enumerate(operands) if label in labels}
         for axis, label in enumerate(kept)
@@ -159,7 +164,9 @@ def reduced_by(node: Node) -> tuple[int, ...]:
     return reduced_axes(list_of(node, 1, "axes"), len(shape_of(operand(node))), noop)
 
 
-@_maps(*REDUCTIONS, "ArgMax", "ArgMin")
+@_maps(
+    *REDUCTIONS, "ArgMax", "ArgMin", attributes="axes axis keepdims noop_with_empty_axes select_last_index", inputs=2
+)
 def _reduction(node: Node) -> AxisMap:
     mixed = reduced_by(node)
     if node.operation.attributes["keepdims"]:
@@ -168,36 +175,51 @@ def _reduction(node: Node) -> AxisMap:
     return {axis: {0: source} for axis, source in enumerate(kept)}
 
 
-@_maps("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
+@_maps("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", attributes="axis p")
 def _softmax(node: Node) -> AxisMap:
     flattens = node.kind != "LpNormalization" and node.operation.version < 13
     return _same_but(node, range(axis_of(node), _rank(node)) if flattens else [axis_of(node)])
 
 
-@_maps("LayerNormalization", "RMSNormalization")
+@_maps("LayerNormalization", "RMSNormalization", attributes="axis epsilon stash_type", inputs=3)
 def _layer_normalisation(node: Node) -> AxisMap:
     return {axis: inputs for axis, inputs in _aligned(node).items() if axis < axis_of(node)}
 
 
-@_maps("BatchNormalization", "InstanceNormalization")
+@_maps("BatchNormalization", "InstanceNormalization", attributes="epsilon momentum", inputs=5)
 def _channel_normalisation(node: Node) -> AxisMap:
     axes = _same_but(node, range(2, _rank(node)) if node.kind == "InstanceNormalization" else ())
-    if 1 not in axes or not node.operation.attributes.get("spatial", 1):
+    if 1 not in axes:
         return {}
     return axes | {1: dict.fromkeys(range(1, len(node.inputs)), 0) | {0: 1}}
 
 
-@_maps("GroupNormalization", "LRN", "DepthToSpace", "SpaceToDepth")
+@_maps(
+    "GroupNormalization",
+    "LRN",
+    "DepthToSpace",
+    "SpaceToDepth",
+    attributes="num_groups epsilon stash_type alpha beta bias size blocksize mode",
+    inputs=3,
+)
 def _batch_only(node: Node) -> AxisMap:
     return _same_but(node, range(1, _rank(node)))
 
 
-@_maps("MaxPool", "AveragePool", "LpPool", "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+@_maps(
+    "MaxPool",
+    "AveragePool",
+    "LpPool",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    "GlobalLpPool",
+    attributes=f"{WINDOW} ceil_mode count_include_pad p",
+)
 def _pool(node: Node) -> AxisMap:
     return _same_but(node, range(2, _rank(node)))
 
 
-@_maps("Conv", "ConvTranspose")
+@_maps("Conv", "ConvTranspose", attributes=f"{WINDOW} group output_padding", inputs=3)
 def _convolution(node: Node) -> AxisMap:
     """With one group for each channel, `group` has to follow the channels."""
     group, weights = node.operation.attributes["group"], shape_of(operand(node, 1))
@@ -207,21 +229,18 @@ def _convolution(node: Node) -> AxisMap:
     return {0: {0: 0}} | ({1: {0: 1, 1: 0} | bias} if weights[:2] == (group, 1) else {})
 
 
-@_maps("Pad")
+@_maps("Pad", attributes="mode pads value", inputs=4)
 def _pad(node: Node) -> AxisMap:
     widths = margins(required(list_of(node, 1, "pads")), list_of(node, 3, "axes"), _rank(node))
     return _same_but(node, (axis for axis, width in enumerate(widths) if width != (0, 0)))
 
 
-@_maps("Resize", "Upsample")
+@_maps("Resize", "Upsample", attributes=f"{_INTERPOLATION} axes scales", inputs=4)
 def _resize(node: Node) -> AxisMap:
     """Where it is given `sizes`, these have to follow the input's."""
     get, rank = node.operation.attributes.get, _rank(node)
-    if (
-        get("coordinate_transformation_mode", "").startswith("tf_")
-        or get("keep_aspect_ratio_policy", "stretch") != "stretch"
-    ):
-        return {}  # these shift or scale an axis that seems to be left alone
+    if get("coordinate_transformation_mode", "").startswith("tf_"):
+        return {}  # these shift an axis that seems to be left alone
     listed = checked_axes(get("axes") or range(rank), rank)
     if (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
         return _same_but(
@@ -236,7 +255,7 @@ def has_one_scale(node: Node) -> bool:
     return node.operation.version < 13 or shape_of(operand(node, 1)) in ((), (1,))
 
 
-@_maps(*QUANTIZING)
+@_maps(*QUANTIZING, attributes="axis block_size output_dtype precision saturate", inputs=3)
 def _quantizing(node: Node) -> AxisMap:
     parameters = [position for position in (1, 2) if optional(node, position)]
     if node.operation.attributes.get("block_size"):

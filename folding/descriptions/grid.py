@@ -12,6 +12,7 @@ from onnx.numpy_helper import to_array
 
 from folding import limits
 from folding.descriptions.arguments import axis_of, constant_of, list_of, operand, result, shape_of
+from folding.descriptions.modelled import ANY_NUMBER, Modelled
 from folding.descriptions.spans import VIEWS, axes_of, same, spans_of
 from folding.dtypes import INT32, INT32_MAX, INT64
 from folding.errors import NotChanged, required
@@ -19,6 +20,8 @@ from folding.graph.ir import Node, Value
 from folding.shapes.dims import Dim, Shape, high, low
 from folding.shapes.facts import Grid, Ramp
 from folding.storage.tensors import Tensor, block_indices, window_of
+
+_MAKER = Modelled("value to saturate axis starts ends axes perm allowzero", inputs=ANY_NUMBER)
 
 
 def grid_of(value: Value, reach: int = limits.GRID_NODES) -> Grid:
@@ -95,6 +98,7 @@ def _made_by(node: Node, reach: int) -> Grid | None:
     def broadcast(place: int) -> Grid:
         return _broadcast(given(place), shape_of(operand(node, place)), shape)
 
+    _MAKER.require(node)
     kind, shape = node.kind, shape_of(result(node)) if node.outputs[0] else ()
     match kind:
         case "Range":
@@ -105,7 +109,7 @@ def _made_by(node: Node, reach: int) -> Grid | None:
             return broadcast(0)
         case "Cast":
             return given() if all(_fits_int32(ramp, shape) for ramp in given()) else None
-        case "Add" | "Sub" | "Mul" if "broadcast" not in node.operation.attributes:
+        case "Add" | "Sub" | "Mul":
             left, right = broadcast(0), broadcast(1)
             if len(left) > 1 or len(right) > 1:
                 left, right = required(columns(left, shape)), required(columns(right, shape))

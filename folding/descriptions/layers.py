@@ -8,6 +8,7 @@ import numpy as np
 from folding.analysis.numbering import QUANTIZERS
 from folding.descriptions.arguments import constant_of, operand, optional, shape_of
 from folding.descriptions.linear import Layer, diagonal
+from folding.descriptions.modelled import WINDOW, Modelled
 from folding.descriptions.weights import held, outputs_scaled, stored, transposed, unrounded
 from folding.dtypes import FLOATS, Array
 from folding.errors import Reason, require, required
@@ -18,6 +19,11 @@ from folding.shapes.dims import Shape
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
+
+_LAYER = Modelled(f"{WINDOW} group output_padding alpha beta transA transB", inputs=3)
+_POOL = Modelled(f"{WINDOW} count_include_pad")
+_ARITHMETIC = Modelled(inputs=2)
+_NORMALIZATION = Modelled("epsilon momentum", inputs=5)
 
 
 def is_quantized(value: Value) -> bool:
@@ -41,6 +47,7 @@ def is_transposed(node: Node) -> bool:
 
 def layer_of(node: Node) -> Layer:
     """For one of `LAYERS` whose weights are stored."""
+    _LAYER.require(node)
     position, attributes = weights_position(node), node.operation.attributes
     data, value = operand(node, 1 - position), operand(node, position)
     tensor, groups = required(value.tensor and constant_of(value)), attributes.get("group", 1)
@@ -65,7 +72,7 @@ def layer_of(node: Node) -> Layer:
     own = _slides(node, tensor.shape[2:])
     fixed = None
     if node.kind == "ConvTranspose" or (attributes["auto_pad"].startswith("SAME") and not all(map(_is_dense, own))):
-        fixed = node.kind, *(str(attributes.get(name)) for name in ("auto_pad", "output_padding", "output_shape"))
+        fixed = node.kind, *(str(attributes.get(name)) for name in ("auto_pad", "output_padding"))
     return Layer(weights, bias, -1 - len(own), own, groups, node, fixed, is_stored=True)
 
 
@@ -86,11 +93,12 @@ def _slides(node: Node, taps: tuple[int, ...]) -> tuple[Slide, ...]:
 
 def pool_of(node: Node, channels: int) -> Layer:
     """For an AveragePool that divides each window by the same number."""
+    _POOL.require(node)
     attributes = node.operation.attributes
     taps = tuple(attributes["kernel_shape"])
     weights = held(np.full((channels, 1, *taps), 1 / prod(taps)))
     layer = Layer(weights, None, -1 - len(taps), _slides(node, taps), channels)
-    is_plain = attributes["auto_pad"] == "NOTSET" and not attributes.get("ceil_mode")
+    is_plain = attributes["auto_pad"] == "NOTSET"
     require(is_plain and (attributes["count_include_pad"] or not layer.is_padded), Reason.BAD_ATTRIBUTE, "it is uneven")
     require(windows_fit(layer.slides, shape_of(operand(node))), Reason.DYNAMIC_AXIS, "a window may be cut short")
     return layer
@@ -110,6 +118,7 @@ def affine_of(node: Node, like: Layer, channels: int, axis: int | None, least: S
     `axis` is where the node has the channels, or None if it has them on no one axis. `least` is how the shape of its
     data ends, should the rank be unknown.
     """
+    (_NORMALIZATION if node.kind == "BatchNormalization" else _ARITHMETIC).require(node)
     data = required(data_of(node))
     require(data.fact.dtype in FLOATS and not is_quantized(data), Reason.QUANTIZED, "it is not a float layer")
     shape = least if data.fact.shape is None else data.fact.shape
@@ -124,11 +133,10 @@ def affine_of(node: Node, like: Layer, channels: int, axis: int | None, least: S
         return unrounded(tensor).ravel()
 
     if node.kind == "BatchNormalization":
-        attributes = node.operation.attributes
-        infers = not attributes.get("training_mode") and attributes.get("spatial", 1) and len(node.outputs) == 1
-        require(infers and data is operand(node) and len(shape_of(data)) > 1, Reason.BAD_ATTRIBUTE, "it trains")
+        infers = len(node.outputs) == 1 and data is operand(node) and len(shape_of(data)) > 1
+        require(infers, Reason.BAD_ATTRIBUTE, "it trains")
         gamma, beta, mean, variance = (vector(value, len(shape) - 2) for value in node.inputs[1:])
-        scale = gamma / np.sqrt(variance + attributes["epsilon"])
+        scale = gamma / np.sqrt(variance + node.operation.attributes["epsilon"])
         return diagonal(scale, beta - mean * scale, channels, like)
     leads = data is operand(node)
     constant = vector(operand(node, int(leads)))

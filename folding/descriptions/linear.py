@@ -22,6 +22,7 @@ from folding.graph.ir import Node
 from folding.kernels.sliding import Slide
 
 POINT = Slide(taps=1, dilation=1, stride=1, before=0, after=0)
+_SPREADS = "the merged layer would multiply by zero what the original does not read, and that may be NaN"
 
 
 class Layer(NamedTuple):
@@ -113,7 +114,10 @@ def _multiplied(first: Layer, second: Layer) -> Layer:
     if first.fixed or second.fixed:
         require(first.is_pointwise or second.is_pointwise, Reason.BAD_ATTRIBUTE, "the window cannot change")
     slides = tuple(_chained(a, b, is_pick=not first.node) for a, b in zip(first.slides, second.slides))
-    groups = gcd(first.groups, second.groups)
+    groups = min(first.groups, second.groups)
+    # Any other groups would need zeros between them, and so would a reordering before several groups.
+    is_nested = not max(first.groups, second.groups) % groups and (first.node or first.groups > 1 or second.groups == 1)
+    require(is_nested, Reason.UNDEFINED_RESULT, _SPREADS)
     weights = product(_in_groups(first, groups), _in_groups(second, groups), groups)
     host = first if first.fixed or not second.node else second
     return Layer(weights, None, first.axis, slides, groups, host.node, host.fixed)
@@ -138,9 +142,13 @@ def added(a: Layer, b: Layer) -> Layer:
     require((a.inputs, a.outputs) == (b.inputs, b.outputs), Reason.SHAPE_MISMATCH, "the channels differ")
     same_window = a.fixed == b.fixed and (not a.fixed or a.slides == b.slides)
     require(same_window, Reason.BAD_ATTRIBUTE, "the window cannot change")
-    slides, groups = tuple(map(_covering, a.slides, b.slides)), gcd(a.groups, b.groups)
+    slides = a.slides if a.slides == b.slides else tuple(map(_covering, a.slides, b.slides))
+    groups = gcd(a.groups, b.groups)
+    taps = [slide.taps for slide in slides]
+    is_filled = any(each.groups == groups and list(each.weights.shape[2:]) == taps for each in (a, b))
+    require(is_filled, Reason.UNDEFINED_RESULT, _SPREADS)
     terms = [(_in_groups(layer, groups), list(map(_places, layer.slides, slides))) for layer in (a, b)]
-    weights = summed([slide.taps for slide in slides], *terms)
+    weights = summed(taps, *terms)
     return Layer(weights, _plus(a.bias, b.bias), a.axis, slides, groups, a.node or b.node, a.fixed)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from folding import limits
 from folding.descriptions.arguments import axis_of, cuts_of, operand, perm_of, result, shape_of
 from folding.descriptions.linear import Layer
+from folding.descriptions.modelled import ANY_NUMBER, Modelled
 from folding.descriptions.weights import Weights
 from folding.dtypes import Array
 from folding.errors import NotChanged, Reason, require, required
@@ -18,6 +19,7 @@ from folding.kernels.sliding import Slide
 from folding.shapes.facts import static_shape
 
 PICKS = ("Gather", "Slice", "Concat", "SpaceToDepth", "Reshape")
+_PICK = Modelled("axis starts ends axes blocksize allowzero", inputs=ANY_NUMBER)
 
 
 class Pick(NamedTuple):
@@ -29,6 +31,7 @@ class Pick(NamedTuple):
 
 def pick_of(node: Node, like: Layer, axis: int, is_moved: bool) -> tuple[Pick, Layer]:
     """For one of `PICKS` that has its channels on this axis and leaves out no element, as a layer before another."""
+    _PICK.require(node)
     rank = 0 if is_moved else len(like.slides)  # of the axes that may have steps, which a Transpose could swap
     if node.kind == "Concat":
         pick = _joined(node, axis, rank)

@@ -8,6 +8,7 @@ import numpy as np
 from folding import limits
 from folding.descriptions.arguments import axis_of, constant_of, list_of, operand, shape_of
 from folding.descriptions.grid import columns, grid_of
+from folding.descriptions.modelled import Modelled
 from folding.descriptions.spans import VIEWS, Axes, Span, Spans, same
 from folding.dtypes import Array
 from folding.errors import Declined, NotChanged, Reason, require, required
@@ -19,6 +20,7 @@ from folding.shapes.facts import Ramp, static_shape
 
 SCATTERS = ("Scatter", "ScatterElements", "ScatterND", "TensorScatter")
 GATHERS = ("Gather", "GatherElements", "GatherND")
+_INDEXING = Modelled("axis batch_dims reduction mode", inputs=3)
 
 
 class Selection(NamedTuple):
@@ -37,6 +39,7 @@ def reduction_of(node: Node) -> str:
 
 def selection_of(node: Node) -> Selection:
     """Indices that are known but name no window are `Declined`."""
+    _INDEXING.require(node)
     sizes, (ramps, shape) = shape_of(operand(node)), _coordinates(node)
     require(len(ramps) == len(sizes) and 0 not in shape, Reason.SHAPE_MISMATCH, "the indices are empty or do not fit")
     axes = tuple(None if ramp.axis is None or shape[ramp.axis] == 1 else ramp.axis for ramp in ramps)

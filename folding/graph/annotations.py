@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from onnx import TensorShapeProto, ValueInfoProto
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from folding.shapes.dims import Algebra, Dim, Expr
 from folding.shapes.facts import Fact
@@ -22,6 +22,9 @@ class InputAxis(NamedTuple):
     name: str  # blank if the axis has none of its own
 
 
+SameAxes = Mapping[InputAxis, InputAxis]  # for some input axes, another that is known to be as long
+
+
 def axis_name(dim: TensorShapeProto.Dimension) -> str:
     name = dim.dim_param
     return name if isinstance(name, str) and not _PLACEHOLDER.fullmatch(name) else ""
@@ -36,12 +39,19 @@ def declared_dims(info: ValueInfoProto) -> list[TensorShapeProto.Dimension] | No
     return list(tensor.shape.dim) if tensor.HasField("shape") else None
 
 
-def input_fact(info: ValueInfoProto, algebra: Algebra, trust_names: bool) -> Fact:
+def tensor_type_of(kind: TypeProto) -> TypeProto.Tensor:
+    """Give the type of a tensor, or of those in a sequence or an optional."""
+    while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kind = getattr(kind, wrapper).elem_type
+    return kind.tensor_type
+
+
+def input_fact(info: ValueInfoProto, algebra: Algebra, trust_names: bool, same: SameAxes) -> Fact:
     """Give the fact of an input. Each dynamic axis is an unknown of its own, unless names are trusted."""
 
     def size(axis: int, dim: TensorShapeProto.Dimension) -> Dim:
         origin = InputAxis(info.name, axis, axis_name(dim))
-        fixed = fixed_size(dim)
+        origin, fixed = same.get(origin, origin), fixed_size(dim)
         key = origin.name if origin.name and trust_names else origin
         return algebra.size("axis", key=key, origin=origin) if fixed is None else fixed
 

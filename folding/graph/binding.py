@@ -18,8 +18,11 @@ from folding.storage.tensors import ArrayTensor
 _STORED_WHOLE = limits.SHAPE_VALUE_ELEMENTS  # a larger shape that one number fills is left to the size rule
 
 
-def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> None:
-    """An array fixes its input's axes, as `fix_axes` does. One number fills the shape, be that dynamic."""
+def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> list[str]:
+    """An array fixes its input's axes, as `fix_axes` does. One number fills the shape, be that dynamic.
+
+    The answer lists the other inputs whose axes give such a shape, by their names.
+    """
     graph = model.proto.graph
     arrays = {name: fitted(input_named(graph, name), value) for name, value in values.items()}
     fix_axes(graph, {name: array.shape for name, array in arrays.items() if array.ndim}, {}, distinct)
@@ -32,6 +35,7 @@ def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool)
     if nodes:
         del graph.node[:]
         graph.node.extend(nodes)
+    return list(writer.measured)
 
 
 def fitted(info: ValueInfoProto, value: Array) -> Array:
@@ -87,6 +91,7 @@ class _Writer:
         self.model = model
         self.graph: GraphProto = model.proto.graph
         self.nodes: list[NodeProto] = []
+        self.measured: dict[str, None] = {}  # the inputs whose shapes the nodes read
         self.names = names_in(self.graph)
         self.expands = any(e.domain in ("", "ai.onnx") and e.version >= 8 for e in model.proto.opset_import)
         self.axes = {} if distinct else named_axes(self.graph)
@@ -110,6 +115,7 @@ class _Writer:
             remedy = f"fix it with --input-shape {info.name}:SHAPE"
             raise OnnxFoldError(f"one value cannot fill axis {axis} of {describe(info)}, as {cause}: {remedy}")
         source, position = self.axes[axis_name(dim)]
+        self.measured[source] = None
         shape = self._node("Shape", [source], self._fresh(f"{source}_shape"))
         return self._node("Gather", [shape, self._store(np.array([position], np.int64), self._fresh("axis"))], name)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
-from folding.graph.editing import Editor
+from folding.graph.editing import Editor, rehome
 from folding.graph.ir import Graph, Node, Value, callee_of
 
 Item = TypeVar("Item")
@@ -51,9 +51,7 @@ def move_before(editor: Editor, node: Node, before: Node) -> None:
     _move_stored({value: None for value in node.reads() if value.graph is node.graph}, before.graph)
     node.unlink()
     node.link_before(before)
-    node.graph = before.graph
-    for value in filter(None, node.outputs):
-        value.graph = before.graph
+    rehome(node, before.graph)
     editor.edits += 1
 
 
@@ -106,6 +104,7 @@ def copy_nodes(editor: Editor, graph: Graph, before: Node, copies: dict[Value, V
                 for attribute in copy.proto.attribute
                 if attribute.type == AttributeProto.GRAPH
             }
+            rehome(copy, before.graph)
         editor.insert(copy, before)
         if copy.proto:  # the budget weighs a node by its proto
             copy.proto.input.extend(value.name if value else "" for value in copy.inputs)

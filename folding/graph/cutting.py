@@ -5,22 +5,24 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from folding.errors import OnnxFoldError, listing, nearest
-from folding.graph.annotations import NamedSizes, correct
+from folding.graph.annotations import InputAxis, SameAxes, axis_name, correct, declared_dims
 from folding.graph.interface import names_in, remove_inputs, retain, unused_name
+from folding.shapes.dims import Dim, Expr
 from folding.shapes.facts import Fact
 from folding.storage.model import nodes_of, subgraphs_of
 
 
-def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, Fact], named: NamedSizes) -> None:
+def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, Fact]) -> SameAxes:
     """Make these values of the main graph its first inputs, and remove the nodes that the outputs then do without.
 
     Another input with a default becomes that constant. The rest stay for now if they are read, since it may be only
-    for a shape that folds. `require_only` has the last word on them.
+    for a shape that folds. `require_only` has the last word on them. The answer tells which axes of those the
+    chosen inputs are proved to have too.
     """
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer} if model.ir_version < 4 else set()
     declared = {info.name: info for info in graph.input if info.name not in constants}
-    chosen = {name: declared.get(name) or _new_input(graph, name, facts, named) for name in names}
+    chosen = {name: declared.get(name) or _new_input(graph, name, facts) for name in names}
     inner = chosen.keys() - declared.keys()
     remove_inputs(graph, inner)
     retain(graph.value_info, lambda info: info.name not in inner)
@@ -34,9 +36,16 @@ def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, F
     inputs = [*chosen.values(), *(info for info in declared.values() if info.name in others)]
     del graph.input[:]
     graph.input.extend(inputs)
+    known = {size: axis for info in reversed(inputs[: len(chosen)]) for axis, size in _axes(info, facts)}
+    return {axis: known[size] for info in inputs[len(chosen) :] for axis, size in _axes(info, facts) if size in known}
 
 
-def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact], named: NamedSizes) -> ValueInfoProto:
+def _axes(info: ValueInfoProto, facts: Mapping[str, Fact]) -> Iterator[tuple[InputAxis, Dim]]:
+    pairs = enumerate(zip(declared_dims(info) or (), facts[info.name].shape or ()))
+    return ((InputAxis(info.name, axis, axis_name(dim)), size) for axis, (dim, size) in pairs)
+
+
+def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact]) -> ValueInfoProto:
     if name not in facts:
         own = listing(info.name for info in graph.input)
         raise OnnxFoldError(f'the model has no value "{name}"{nearest(name, facts)}; its inputs are: {own}')
@@ -44,10 +53,22 @@ def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact], named: N
     noted = next((other for other in (*graph.output, *graph.value_info) if other.name == name), None)
     if noted and (fact.shape is None or not fact.dtype):  # a stale annotation must not narrow what may be fed
         info.type.CopyFrom(noted.type)
-    correct(info, fact, named, complete=True, inner=False)
+    correct(info, fact, {}, complete=True, inner=False)
+    for dim, size in zip(declared_dims(info) or (), fact.shape or ()):
+        if not dim.WhichOneof("value") and (label := _label(size)):
+            dim.dim_param = label
     if not info.type.tensor_type.elem_type and info.type.WhichOneof("value") in ("tensor_type", None):
         raise OnnxFoldError(f'"{name}" cannot be an input: its type is neither annotated nor can it be inferred')
     return info
+
+
+def _label(size: Dim) -> str:
+    """Give the name of the input axis that this size is, or of all those that it is a broadcast of."""
+    atom = size.atom if isinstance(size, Expr) else None
+    if atom and atom.kind == "broadcast":
+        labels = set(map(_label, atom.arguments))
+        return labels.pop() if len(labels) == 1 else ""
+    return atom.origin.name if atom and isinstance(atom.origin, InputAxis) else ""
 
 
 def _reads(nodes: Iterable[NodeProto]) -> Iterator[str]:

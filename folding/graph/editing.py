@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from onnx import GraphProto
+
 from folding.errors import Kept
+from folding.graph.annotations import tensor_type_of
 from folding.graph.ir import FunctionKey, Graph, Module, Node, Value
 from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
@@ -125,9 +128,7 @@ class Editor:
         for inner in list(branch):
             inner.unlink()
             inner.link_before(node)
-            inner.graph = graph
-            for value in filter(None, inner.outputs):
-                value.graph = graph
+            rehome(inner, graph)
         for value in branch.stored:
             value.graph = graph
         graph.stored |= branch.stored
@@ -185,6 +186,26 @@ class Editor:
     def _record(self, item: Node | Value, ledger: list[Node | Value]) -> None:
         ledger.append(item)
         self.edits += 1
+
+
+def rehome(node: Node, graph: Graph) -> None:
+    """Make a node that was moved or copied part of this graph.
+
+    A name in an annotation stood for one size in the old scope, or in one step. Runtimes would take it for the size
+    of that name in the new scope, and reuse a buffer that does not fit. So the names go, in its subgraphs too.
+    """
+    node.graph = graph
+    for value in filter(None, node.outputs):
+        value.graph = graph
+    infos = [value.info for value in node.outputs if value]
+    for inner in (each for subgraph in node.subgraphs.values() for each in subgraph.graphs()):
+        assert isinstance(inner.proto, GraphProto)
+        infos += (*inner.proto.input, *inner.proto.output, *(value.info for value in inner.inputs))
+        infos += (value.info for each in inner for value in each.outputs if value)
+    for info in filter(None, infos):
+        for dim in tensor_type_of(info.type).shape.dim:
+            if dim.dim_param:
+                dim.ClearField("dim_param")
 
 
 def freed_by(values: Collection[Value], keeping: Collection[Value] = ()) -> list[Node | Value]:

@@ -19,6 +19,7 @@ class Budget:
     def __init__(self, model_bytes: int) -> None:
         self.total = self.left = limits.WORK + limits.WORK_PER_BYTE * model_bytes
         self.asked = 0  # with what was free
+        self.approximations = 0  # how often a kernel has said that runtimes may round its result differently
 
     def spend(self, work: int) -> None:
         """Pay for work before it is done. What takes less than a visit of its node is free, so small folds go on."""
@@ -67,6 +68,8 @@ def spend(work: int) -> None:
 def inexact(what: str) -> None:
     """Declare that runtimes may round this result differently."""
     require(not SETTINGS.get().exact, Reason.INEXACT, "the spec does not fix the last bits of {}", what)
+    if budget := SETTINGS.get().budget:
+        budget.approximations += 1
 
 
 def checked_axis(axis: int, rank: int) -> int:

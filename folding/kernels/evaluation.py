@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from folding import limits
-from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array
+from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array, is_lossless
 from folding.errors import NotChanged, Reason, remembered, require
 from folding.kernels.checks import SETTINGS, Budget, KernelSettings, Poisoned, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
@@ -21,6 +21,7 @@ Constant = Tensor | list[Tensor]  # a list is a sequence
 Call = Callable[..., list[Any]]
 
 _LARGE = 256 << 10  # bytes; smaller results are simply kept
+_SELECTING = ("Where", "Min", "Max", "Clip", "Relu", "Neg", "Abs")  # elementwise ops that round nothing
 _PRODUCTS = ("MatMul", "Gemm", "Einsum")  # their results may be far larger than their operands
 
 
@@ -32,13 +33,18 @@ class Evaluator:
         self.budget = Budget(model_bytes)
         self._model_bytes = model_bytes
         self._answers: dict[Hashable, list[Constant] | NotChanged] = {}
+        self.approximate: set[Tensor] = set()  # results whose last bits a runtime may compute otherwise
         self._recent = RecentResults(settings.result_bytes)
         self._held = 0  # bytes of large results that cannot be released
 
     def evaluate(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         """The outputs of an operation, or `NotChanged`."""
         key = (operation, *[tuple(item) if isinstance(item, list) else item for item in inputs])
-        return remembered(self._answers, key, lambda: self._outputs(operation, inputs))
+        before = self.budget.approximations
+        outputs = remembered(self._answers, key, lambda: self._outputs(operation, inputs))
+        if self.budget.approximations > before or _rounds_to_half(operation, inputs, outputs[0]):
+            self.approximate.update(output for output in outputs if isinstance(output, Tensor))
+        return outputs
 
     def _outputs(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
         tensors = [t for item in inputs if item is not None for t in (item if isinstance(item, list) else [item])]
@@ -142,6 +148,15 @@ class Evaluator:
             limit = limits.HELD_RESULTS * max(self.settings.result_bytes, nbytes)
             require(self._held + nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
             self._held += nbytes
+
+
+def _rounds_to_half(operation: Operation, inputs: Sequence[Constant | None], result: Constant) -> bool:
+    """Tell whether a result may have been rounded to 16 bits, where a runtime goes on with 32."""
+    if not (isinstance(result, Tensor) and is_half(NUMPY[result.dtype])):
+        return False
+    if operation.kind == "Cast":
+        return isinstance(inputs[0], Tensor) and not is_lossless(inputs[0].dtype, result.dtype)
+    return find_kernel(operation.kind, operation.version).elementwise and operation.kind not in _SELECTING
 
 
 def _is_zero(tensor: Tensor) -> bool:

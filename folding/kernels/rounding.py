@@ -30,7 +30,7 @@ def rounded(result: Array, dtype: DType) -> Array:
         require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", dtype)
         vanishes = settings.whole and result.any() and not wide(narrow).any()
         require(not vanishes, Reason.RUNTIMES_DISAGREE, "it vanishes in {}, but not in runtimes that widen it", dtype)
-        if settings.exact and not np.array_equal(wide(narrow), result, equal_nan=True):
+        if (settings.exact or settings.budget) and not np.array_equal(wide(narrow), result, equal_nan=True):
             inexact(f"a {dtype} result")
     return narrow
 

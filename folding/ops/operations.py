@@ -49,6 +49,9 @@ class Operation:
         # What kernels and rules are looked up by. The mark keeps a malformed op from matching those of its name.
         name = f"{domain}::{op_type}" if domain else op_type
         self.kind = name if self.known else f"?{name}"
+        formal = self.signature.attributes if self.signature else None
+        # The names of the attributes that do not have their default.
+        self.settings = frozenset(k for k, v in self.attributes.items() if not formal or v != formal[k].default)
 
     def given(self) -> dict[str, Any]:
         """The attributes that the node spells out."""

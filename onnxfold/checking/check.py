@@ -17,7 +17,7 @@ from folding.storage.text import text_format_of
 from folding.storage.writing import Progress
 from onnxfold.checking.extremes import Kind, extreme_inputs
 from onnxfold.checking.feeding import Feeding
-from onnxfold.checking.inputs import Unfeedable, generated_inputs, given_inputs
+from onnxfold.checking.inputs import Unfeedable, generated_inputs, given_inputs, unequal_inputs
 from onnxfold.checking.interface import defined, interface_change
 from onnxfold.checking.runtime import Feeds, Runner, require_runtime, session, write_exposed
 from onnxfold.checking.tracing import blame, random_values
@@ -116,7 +116,7 @@ class _Check:
         has_names = set(names) <= {info.name for info in model.proto.graph.output}
         if not (path and has_names and not text_format_of(path) and not path.is_symlink() and path.name.isprintable()):
             path = write_exposed(model, names, self.scratch / "model.onnx")
-        return session(path)
+        return session(path, self.before.size)
 
     def verdict(self, feed_sets: Iterable[Feeds], progress: Progress) -> Verdict:
         progress("checking", 0, 2)
@@ -149,6 +149,9 @@ class _Check:
                 if self.generated and len(trials) == _ENOUGH:
                     break
             if self.generated and trials:
+                trusts_names = self.optimization and self.optimization.run.options.trust_dim_names
+                for feeds in () if trusts_names else unequal_inputs(self.feeding.graph, trials[0].feeds):
+                    attempt(Kind.UNEQUAL_AXES, feeds)
                 for kind, feeds in extreme_inputs(self.module, trials[0].feeds):
                     attempt(kind, feeds)
         return trials, rejections

@@ -1,4 +1,4 @@
-"""Variants of a set of inputs on which values overflow, vanish or wrap, if they ever do."""
+"""Variants of a set of inputs on which values tie, overflow, vanish or wrap, if they ever do."""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -13,6 +13,9 @@ from onnxfold.checking.runtime import Feeds
 
 class Kind(StrEnum):
     ORDINARY = "ordinary inputs"
+    UNEQUAL_AXES = "inputs whose axes of one name differ in size"
+    ONES = "inputs of ones"
+    SMALL_INTEGERS = "inputs of small integers"
     ZEROS = "inputs with zeros"
     LARGE_FLOATS = "large inputs"
     LARGE_INTEGERS = "large integers"
@@ -39,6 +42,10 @@ def extreme_inputs(module: Module, feeds: Feeds) -> Iterator[tuple[Kind, Feeds]]
     integers = {name: value for name, value in free.items() if is_integer(value.dtype)}
     rng = np.random.default_rng(0)
     if floats:
+        yield Kind.ONES, feeds | {name: np.ones_like(value) for name, value in floats.items()}
+        for low, high in ((0, 1), (0, 4), (-3, 3)):
+            drawn = {name: rng.integers(low, high + 1, value.shape) for name, value in floats.items()}
+            yield Kind.SMALL_INTEGERS, feeds | {name: np.asarray(drawn[name], floats[name].dtype) for name in floats}
         yield Kind.ZEROS, feeds | {name: _with_zeros(value, rng) for name, value in floats.items()}
         for magnitude in _MAGNITUDES:
             yield Kind.LARGE_FLOATS, feeds | {name: _large(value, magnitude, rng) for name, value in floats.items()}

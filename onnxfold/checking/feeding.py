@@ -51,7 +51,7 @@ class Feeding:
         shapes |= {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
         sizes = {
             axis_name(dim): size
-            for info in self.graph.input
+            for info in reversed(self.graph.input)  # the first axis of a name gives the size
             if info.name not in self._bound
             for dim, size in zip(declared_dims(info) or (), shapes.get(info.name, ()))
         }

@@ -12,10 +12,11 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from folding.dtypes import NUMPY, Array, DType, is_float
 from folding.errors import OnnxFoldError, listing, nearest
-from folding.graph.annotations import axis_name, fixed_size
+from folding.graph.annotations import axis_name, fixed_size, tensor_type_of
 from onnxfold.checking.runtime import Feeds
 
 _MOST_ELEMENTS = 1 << 26  # of one generated input
+_MOST_PARTS = 4  # places at which the axes of one name are parted into two sizes
 _CACHE = re.compile("(?i)past|cache|prev")
 _BATCH = re.compile("(?i)batch|^[bn]$")
 
@@ -99,21 +100,36 @@ def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> 
             and max(map(prod, chosen), default=0) <= _MOST_ELEMENTS
         ):
             seen.append(chosen)
-            rng = np.random.default_rng(seed)
-            length = next((shape[-1] for shape in chosen if len(shape) > 1), 1)
-            yield {
-                info.name: _value(info.type, shape, _Hints(info.name.lower(), tables.get(info.name, 2), length), rng)
-                for info, shape in zip(inputs, chosen)
-            }
+            yield _feeds(inputs, chosen, tables, seed)
     if not seen:
         raise Unfeedable(f"no input of over {_MOST_ELEMENTS:,} elements is generated")
 
 
-def _tensor_of(kind: TypeProto) -> TypeProto.Tensor:
-    for wrapper in ("sequence_type", "optional_type"):
-        if kind.HasField(wrapper):
-            return _tensor_of(getattr(kind, wrapper).elem_type)
-    return kind.tensor_type
+def unequal_inputs(graph: GraphProto, feeds: Feeds) -> Iterator[Feeds]:
+    """Vary a set of inputs so that axes of one name differ: in one input, or in all inputs from one on."""
+    inputs, tables = [info for info in _fed(graph) if isinstance(feeds[info.name], np.ndarray)], _table_sizes(graph)
+    names = [list(map(axis_name, info.type.tensor_type.shape.dim)) for info in inputs]
+    shapes = [feeds[info.name].shape for info in inputs]
+    axes = [(at, axis) for at, own in enumerate(names) for axis in range(len(own))]
+    for name in dict.fromkeys(name for own in names for name in own if name):
+        places = [(at, axis) for at, axis in axes if names[at][axis] == name]
+        parts = (part for i in range(_MOST_PARTS) for part in (places[i : i + 1], places[i + 1 :]))
+        for part in dict.fromkeys(tuple(part) for part in parts if 0 < len(part) < len(places)):
+            varied = [
+                [size + 2 * ((at, axis) in part) for axis, size in enumerate(own)] for at, own in enumerate(shapes)
+            ]
+            yield feeds | _feeds(inputs, list(map(tuple, varied)), tables, seed=0)
+
+
+def _feeds(
+    inputs: Sequence[ValueInfoProto], shapes: Sequence[tuple[int, ...]], tables: dict[str, int], seed: int
+) -> Feeds:
+    rng = np.random.default_rng(seed)
+    length = next((shape[-1] for shape in shapes if len(shape) > 1), 1)
+    return {
+        info.name: _value(info.type, shape, _Hints(info.name.lower(), tables.get(info.name, 2), length), rng)
+        for info, shape in zip(inputs, shapes)
+    }
 
 
 def _shapes(inputs: Sequence[ValueInfoProto], sizes: Sizes) -> list[tuple[int, ...]]:
@@ -124,7 +140,7 @@ def _shapes(inputs: Sequence[ValueInfoProto], sizes: Sizes) -> list[tuple[int, .
     # Masks come last: beside a cache, an axis that only they have covers both the cache and the new tokens.
     for info in sorted(inputs, key=lambda info: "mask" in info.name.lower()):
         shape = []
-        dims = _tensor_of(info.type).shape.dim
+        dims = tensor_type_of(info.type).shape.dim
         for axis, dim in enumerate(dims):
             name, size = axis_name(dim), fixed_size(dim)
             if size is None and name in named:
@@ -171,9 +187,9 @@ class _Hints(NamedTuple):
 def _value(kind: TypeProto, shape: tuple[int, ...], hints: _Hints, rng: np.random.Generator) -> Any:
     if kind.HasField("sequence_type"):
         return [_value(kind.sequence_type.elem_type, shape, hints, rng) for _ in range(2)]
-    if _tensor_of(kind).elem_type not in NUMPY:
+    if tensor_type_of(kind).elem_type not in NUMPY:
         raise Unfeedable(f'no value can be generated for the type of the input "{hints.name}"')
-    dtype = NUMPY[_tensor_of(kind).elem_type]
+    dtype = NUMPY[tensor_type_of(kind).elem_type]
     if dtype.kind == "O":
         return np.array(["one", "two words", ""], object)[rng.integers(0, 3, shape), ...]
     return np.asarray(_numbers(shape, is_float(dtype), dtype.kind == "b", hints, rng)).astype(dtype)

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -19,6 +20,9 @@ from folding.storage.drafts import write_files
 from folding.storage.elements import from_raw_data, raw_data_of
 from folding.storage.model import StoredModel
 from folding.storage.writing import lay_out
+
+_SECONDS = 60  # that one run may take, with loading the model
+_BYTES_PER_SECOND = 10**6  # of the model, for each further second
 
 Feeds = dict[str, Any]
 OutputsOrFailure = dict[str, Any] | str  # the outputs by name, or why the run failed
@@ -41,25 +45,36 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
 
 
 @contextmanager
-def session(path: Path) -> Iterator[Runner]:
-    """A function that runs the model on one set of inputs."""
+def session(path: Path, size: int) -> Iterator[Runner]:
+    """Give a function that runs the model on one set of inputs. Its size in bytes decides how long a run may take."""
+    seconds, expired = _SECONDS + size // _BYTES_PER_SECOND, threading.Event()
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(path.parent), path.name]
     with TemporaryFile() as log:
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         assert child.stdin and child.stdout
         requests, answers = child.stdin, child.stdout
 
+        def expire() -> None:
+            expired.set()
+            child.kill()
+
         def run(feeds: Feeds) -> OutputsOrFailure:
+            timer = threading.Timer(seconds, expire)
+            timer.start()
             try:
                 pickle.dump({name: _packed(value) for name, value in feeds.items()}, requests)
                 requests.flush()
                 answer = pickle.load(answers)
             except (OSError, EOFError, pickle.UnpicklingError):
+                if expired.is_set():
+                    return f"it was stopped at the time limit of {seconds} s for one run"
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(5)
                 log.seek(0)
                 last_words = "".join(log.read().decode(errors="replace").strip().splitlines()[-1:])
                 return f"onnxruntime died (exit code {child.returncode}) {last_words}".strip()
+            finally:
+                timer.cancel()
             return _cause(answer) if isinstance(answer, str) else {name: _unpacked(v) for name, v in answer.items()}
 
         try:

@@ -17,6 +17,9 @@ _NOISE = 1e-6  # absolute: onnxruntime's Sigmoid and Erf are this far off howeve
 _ELEMENTS_OF_CHANNEL = 8
 _SETS_OF_CHANNEL = 3
 _TIES = (Kind.ZEROS, Kind.LARGE_FLOATS)  # rounding may break the ties that these make, and change an index or a count
+# On these a normalization may divide rounding by rounding, so only a gross difference counts, as a step makes it.
+_EXACT_INPUTS = (Kind.ONES, Kind.SMALL_INTEGERS)
+_COMPARED = (Kind.ORDINARY, Kind.UNEQUAL_AXES, *_EXACT_INPUTS)
 
 
 class Tolerance(NamedTuple):
@@ -73,7 +76,7 @@ def _elementwise(name: str, sample: Sample, tolerance: Tolerance) -> Comparison:
         return Comparison(name, same, None, "" if same else "another type or length")
     if (want.dtype, want.shape) != (got.dtype, got.shape):
         return Comparison(name, False, None, f"{want.dtype}{list(want.shape)} became {got.dtype}{list(got.shape)}")
-    if kind is not Kind.ORDINARY and is_float(want.dtype):
+    if kind not in _COMPARED and is_float(want.dtype):
         lost = _overflows(want, got, kind)
         return Comparison(name, not lost, None, f"inf or NaN on {kind}" if lost else "")
     if kind in _TIES:
@@ -85,11 +88,15 @@ def _elementwise(name: str, sample: Sample, tolerance: Tolerance) -> Comparison:
     gaps = np.where(equal, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
     if is_float(want.dtype):
         rtol = tolerance.relative(want)
+        rtol, noise = (max(rtol, rtol**0.5), _NOISE**0.5) if kind in _EXACT_INPUTS else (rtol, _NOISE)
         ordinary = np.abs(a[np.abs(a) < 1e4])  # the huge values of a mask must not widen the tolerance
-        atol = max(rtol * ordinary.max(initial=0), _NOISE) if tolerance.atol is None else tolerance.atol
+        atol = max(rtol * ordinary.max(initial=0), noise)
+        if tolerance.atol is not None:
+            atol = max(atol, tolerance.atol) if kind in _EXACT_INPUTS else tolerance.atol
         equal |= np.isfinite(gaps) & (gaps <= atol + rtol * np.abs(a))
     same = bool(equal.all())
-    return Comparison(name, same, float(gaps.max(initial=0)), "" if same or kind is Kind.ORDINARY else f"on {kind}")
+    largest = None if same and kind in _EXACT_INPUTS else float(gaps.max(initial=0))
+    return Comparison(name, same, largest, "" if same or kind is Kind.ORDINARY else f"on {kind}")
 
 
 def _overflows(want: Array, got: Array, kind: Kind) -> bool:

@@ -22,7 +22,8 @@ examples:
   onnxfold model.onnx b1.onnx --dim batch=1      fix an axis, so that more folds
   onnxfold model.onnx --report report.html       one page with all the details
 
-exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or file"""
+exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or file;
+            3 --check could compare nothing"""
 
 _MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|json|ort|bin)")
 

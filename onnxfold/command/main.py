@@ -11,7 +11,7 @@ from onnxfold import __version__
 from onnxfold.command.arguments import make_parser, read_arguments
 from onnxfold.command.streams import prepare_streams, say, standard_output
 
-DONE, DIFFERENT, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
+DONE, DIFFERENT, UNUSABLE, UNVERIFIED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return DONE
         from onnxfold.command.work import work  # only now: it loads NumPy, which reads what `run` has set
 
-        return DONE if work(args) else DIFFERENT
+        verdict = work(args)
+        return DONE if verdict is None or verdict.ok else DIFFERENT if verdict.differs else UNVERIFIED
     except OnnxFoldError as error:
         say(str(error))
     except MemoryError:

@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from time import monotonic
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from folding.errors import Reason, printable
+from folding.errors import Reason, listing, printable
 from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
 from onnxfold.command.parsing import format_size
 from onnxfold.optimization import Optimization
 from onnxfold.reporting.report import refusals, successes
+
+if TYPE_CHECKING:
+    from onnxfold.checking.verdict import Verdict
 
 _MOST_OPS = 10
 _PROGRESS_AFTER = 1.0  # seconds
@@ -58,12 +61,15 @@ def _count(number: int) -> str:
 
 
 def _tally(label: str, counts: Counter[str]) -> list[str]:
+    """Give a line that counts nodes, in all and by their most common kinds."""
     parts = [f"{name} {count:,}" for name, count in counts.most_common(5)]
-    rest = sum(count for _, count in counts.most_common()[5:])
-    return [f"{label:<13}{', '.join(parts + [f'others {rest:,}'] * bool(rest))}"] if counts else []
+    if rest := sum(count for _, count in counts.most_common()[5:]):
+        parts.append(f"others {rest:,}")
+    nodes = "1 node" if counts.total() == 1 else f"{counts.total():,} nodes"
+    return [f"{label:<13}{nodes}: {', '.join(parts)}"] if counts else []
 
 
-def _notes(optimization: Optimization, check: str) -> list[str]:
+def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) -> list[str]:
     changes = list(successes(optimization.run))
     refused = list(refusals(optimization.run, optimization.causes))
     lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
@@ -83,17 +89,25 @@ def _notes(optimization: Optimization, check: str) -> list[str]:
     if assumption := optimization.arithmetic.assumption:
         lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
     lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
-    lines.append(f"{'check':<13}{check}")
+    if fixed := optimization.run.interface.fixed:
+        lines.append(f"{'by name':<13}axes were also fixed in {listing(fixed, 6)}")
+    if measured := optimization.run.interface.measured:
+        lines.append(f"{'by name':<13}--input-value takes its sizes from {listing(measured, 6)}")
+    if verdict is None:
+        lines.append(f"{'check':<13}not run (--check compares the models in onnxruntime)")
+    else:
+        lines.append(f"{'check':<13}{verdict.summary}")
+        lines += [f"{'':13}{row}" for row in verdict.table().splitlines()] if verdict.outputs else []
     written = [str(path) for path in reversed(optimization.layout.files)] if optimization.layout else ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")
-    return [*map(printable, lines), f"{'status':<13}{optimization.status}"]
+    return [*map(printable, (*lines, f"{'status':<13}{outcome}"))]
 
 
-def print_summary(optimization: Optimization, check: str) -> None:
+def print_summary(optimization: Optimization, verdict: "Verdict | None", outcome: str) -> None:
     rows = [("", "before", "after", "change"), *_table(optimization)]
     width = max(12, *(len(row[0]) for row in rows))
     lines = [f"{label:<{width}} {before:>10} {after:>10} {change:>9}".rstrip() for label, before, after, change in rows]
-    notes = _notes(optimization, check)
+    notes = _notes(optimization, verdict, outcome)
     if not _is_terminal(sys.stdout) or os.environ.get("NO_COLOR"):
         print("\n".join([*lines, "", *notes]))
         return

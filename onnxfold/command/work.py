@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from onnxfold.checking.verdict import Verdict
 
 
-def work(args: Namespace) -> bool:
-    """False if the check found a difference."""
+def work(args: Namespace) -> "Verdict | None":
+    """Do all that the arguments ask for, and give the verdict of the check if there was one."""
     model = load(args.input)
     _settle_output(args, model.proto.graph)
     request = _peer_request(args)
@@ -53,27 +53,36 @@ def work(args: Namespace) -> bool:
             optimization.save(args.output, args.external_data, progress, accept=agrees)
         else:
             agrees()
-        different = verdict is not None and verdict.differs
     for path in reports:
         optimization.save_report(path)
-
+    outcome = _outcome(optimization, verdict, args.output)
     with standard_output():
         if not args.quiet:
-            print_summary(
-                optimization,
-                verdict.summary if verdict is not None else "not run (--check compares the models in onnxruntime)",
-            )
-            if verdict is not None and verdict.outputs:
-                print(f"\n{verdict.table()}")
+            print_summary(optimization, verdict, outcome)
         if explanation:
             print(explanation if args.quiet else f"\n{explanation}")
-    for warning in optimization.warnings if args.quiet else ():
+    for warning in optimization.warnings if args.quiet else optimization.run.interface.warnings:
         say(warning)
     if optimization.layout and optimization.layout.overflowed:
         say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.layout.files))}")
-    if verdict is not None and (different or (args.quiet and not verdict.ok)):
+    if verdict is not None and not verdict.ok:
         say(f"check {verdict.summary}")
-    return not different
+        say(outcome)
+    return verdict
+
+
+def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path | None) -> str:
+    """Say in one line what became of the model."""
+    if verdict is None or verdict.ok:
+        return optimization.status
+    if not verdict.differs:
+        return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.layout else "")
+    run = optimization.run
+    may_be_rounding = (
+        verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.is_exact)
+    )
+    advice = "; --exact keeps every bit, and may pass" if may_be_rounding else ""
+    return f"FAILED the check: {f'{output} was not' if output else 'nothing was'} written{advice}"
 
 
 def _settle_output(args: Namespace, graph: GraphProto) -> None:

@@ -9,7 +9,7 @@ from onnx import GraphProto
 from folding.analysis.numbering import Policy
 from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, OnnxFoldError, Reason, require
-from folding.graph.annotations import declared_dims, fixed_size
+from folding.graph.annotations import declared_dims, fixed_size, tensor_type_of
 from folding.graph.indexing import Indexer
 from folding.graph.interface import fix_axes, input_named
 from folding.graph.ir import Graph, Node, label_of
@@ -53,10 +53,7 @@ def _forget_sizes(graph: GraphProto) -> None:
     inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)]
     infos = [info for each in inner for info in (*each.input, *each.output, *each.value_info)]
     for info in (*graph.output, *graph.value_info, *infos):
-        kind = info.type
-        while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
-            kind = getattr(kind, wrapper).elem_type
-        for dim in kind.tensor_type.shape.dim:
+        for dim in tensor_type_of(info.type).shape.dim:
             dim.ClearField("dim_value")
 
 

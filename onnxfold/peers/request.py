@@ -8,6 +8,7 @@ from typing import Any
 from onnx import GraphProto
 
 from folding.errors import OnnxFoldError, listing, nearest
+from folding.graph.annotations import declared_dims, fixed_size
 from folding.graph.interface import input_named
 from folding.storage.model import StoredModel
 from onnxfold.command.parsing import parse_shapes
@@ -45,6 +46,7 @@ class Request:
     shapes: dict[str, Sequence[int | str | None]] = field(default_factory=dict)  # these overwrite fixed axes too
     unused_outputs: Sequence[str] = ()
     skipped: Sequence[str] = ()  # their names for optimizers; one without a counterpart needs no skipping
+    onnxsim_shapes: dict[str, list[Any]] = field(default_factory=dict)  # as `shapes`, but 0 changes nothing
     test_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
     test_arrays: dict[str, Any] = field(default_factory=dict)
     freed: StoredModel | None = None  # if a fixed axis is overwritten: an original that takes the new size
@@ -55,7 +57,7 @@ class Request:
 
     def add_onnxsim_shapes(self, shapes: Mapping[Any, Iterable[Any]]) -> None:
         """There 0 leaves an axis as it is, and None names the only input."""
-        self.shapes |= {name or "": [None if size == 0 else size for size in shape] for name, shape in shapes.items()}
+        self.onnxsim_shapes |= {name or "": list(shape) for name, shape in shapes.items()}
 
     def add_test_inputs(self, words: Iterable[str]) -> None:
         """Each is `NAME:SHAPE` or `NAME:FILE.npy`."""
@@ -87,6 +89,10 @@ class Request:
             options = replace(options, outputs=_without(outputs, self.unused_outputs))
         skipped = [own for own, theirs in _COUNTERPARTS.items() if not set(theirs.split()).isdisjoint(self.skipped)]
         options = replace(options, skip_passes=[*options.skip_passes, *skipped])
+        for name, sizes in self.onnxsim_shapes.items():
+            dims = [] if name in inner else declared_dims(input_named(graph, name)) or []
+            fixed = dict(enumerate(map(fixed_size, dims)))
+            self.shapes[name] = [fixed.get(axis) if size == 0 else size for axis, size in enumerate(sizes)]
         shapes = Options(input_shape=self.shapes).input_shape
         for name, shape in shapes.items():
             if options.input_shape.get(name, shape) != shape:

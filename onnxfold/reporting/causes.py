@@ -20,6 +20,7 @@ _WAYS_OUT = {
     Reason.INEXACT: "a run without --exact",
     Reason.FUSION_PATTERN: "--skip-passes idioms",
     Reason.UNEVEN_SCALE: "--skip-passes scale_limit",
+    Reason.LAST_BITS: "--skip-passes last_bits",
     Reason.EXCLUDED: "a run that does not exclude it",
 }
 
@@ -33,9 +34,13 @@ class Cause(NamedTuple):
 
     @property
     def family(self) -> Hashable:
-        """Refusals of one op for one reason count as one cause, and so do all overridable initializers."""
+        """Refusals of one op for one reason count as one cause, and so do all overridable initializers, and all
+        axes of one name.
+        """
         if self.node:
             return self.reason, self.node.operation.op_type, self.way_out
+        if self.reason == Reason.DYNAMIC_AXIS and self.way_out.startswith("--dim"):
+            return self.way_out
         return self.reason if self.reason == Reason.OVERRIDABLE_INITIALIZER else self
 
     def __str__(self) -> str:

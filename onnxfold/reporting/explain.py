@@ -132,8 +132,12 @@ def explain_node(run: Run, causes: Causes, name: str) -> str:
         raise OnnxFoldError(
             f'the model has no node or value "{name}"{nearest(name, (n for e in everything for n in names(e)))}'
         )
+
+    def matching_name(node: Node) -> str:
+        return name if name in names(node) else next(each for each in names(node) if fnmatchcase(each, name))
+
     blocks = [
-        [f'{node.operation.op_type} "{name}" is gone: {describe_change(gone[node])}.']
+        [f'{node.operation.op_type} "{matching_name(node)}" is gone: {describe_change(gone[node])}.']
         if node in gone
         else _stays(node, causes)
         for node in found[:_MOST_SHOWN]

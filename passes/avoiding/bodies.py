@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
-from folding.descriptions.arguments import operand
+from folding.descriptions.arguments import operand, optional
 from folding.dtypes import DOUBLE, NUMPY, is_float
 from folding.errors import NotChanged, Reason, require
 from folding.graph.functions import specialised
@@ -15,7 +16,7 @@ from folding.graph.indexing import constant_tensor
 from folding.graph.ir import Node, Value
 from folding.ops.schemas import attribute_value
 from folding.storage.tensors import ArrayTensor
-from passes.avoiding.lowering import cast, dtype_of, lowering, widened
+from passes.avoiding.lowering import cast, dtype_of, lowering, number, widened
 from passes.engine.proposal import Proposal
 
 # Only these bodies agree with onnxruntime's kernels. Others overflow (Softplus, ReduceLogSumExp), or take a variance
@@ -43,6 +44,14 @@ def function_body(node: Node, proposal: Proposal) -> list[Value]:
     require(proposal.opset >= since, Reason.UNSUPPORTED_OPSET, "it has no function body before opset {}", since)
     axes = node.operation.attributes.get("axes")
     inputs = [*node.inputs, proposal.integers(axes)] if axes else node.inputs
+    if node.kind == "Celu":
+        require(node.operation.attributes["alpha"] > 0, Reason.NO_LOWERING, "its body is right only for alpha > 0")
+    if node.kind == "Clip" and is_float(NUMPY[dtype]):  # a bound that is left out is the largest finite number
+        largest = float(ml_dtypes.finfo(NUMPY[dtype]).max)
+        bounds = [
+            optional(node, at) or number(proposal, sign * largest, operand(node)) for at, sign in ((1, -1), (2, 1))
+        ]
+        inputs = [operand(node), *bounds]
     if node.kind in (*_SUMMING, "Celu"):  # the body of Celu has float32 constants
         inputs = [value and widened(proposal, value) for value in inputs]
     return [cast(proposal, value, dtype) for value in _through_body(node, proposal, inputs)]

@@ -1,16 +1,16 @@
-"""Lowerings that end in a MatMul."""
+"""Lowerings that end in a sum."""
 
 from math import prod
 
 import numpy as np
 
 from folding import limits
-from folding.descriptions.arguments import axis_of, constant_of, operand, optional
-from folding.dtypes import NUMPY, is_float
+from folding.descriptions.arguments import axis_of, constant_of, operand, optional, shape_of
+from folding.dtypes import NUMPY, Array, is_float
 from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import element_coordinates, tuple_coordinates
-from folding.shapes.dims import Shape, product
+from folding.shapes.dims import Shape
 from folding.shapes.facts import static_shape
 from folding.storage.tensors import ArrayTensor
 from passes.avoiding.lowering import cast, dtype_of, lowering, number, widened
@@ -48,8 +48,8 @@ def _fixed(sizes: Shape) -> tuple[int, ...]:
 
 
 @lowering("ScatterElements", "ScatterND", exact=False)
-def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
-    """Scatter(x, constant, updates) that adds -> x + MatMul(zeros and ones, updates)"""
+def scatter_as_sum(node: Node, proposal: Proposal) -> list[Value]:
+    """Scatter(x, constant, updates) that adds -> x + ReduceSum(Gather(Pad(updates), those of each target))"""
     data, given, updates = operand(node), operand(node, 1), operand(node, 2)
     spread = given.producer if node.kind == "ScatterElements" and given.producer else None
     indices = constant_of(operand(spread) if spread and spread.kind == "Expand" else given)
@@ -57,11 +57,11 @@ def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
     require(adds, Reason.NO_LOWERING, "it does not add, and its indices name no window")
     if indices is None:
         raise NotChanged(Reason.RUNTIME_INPUT, "its indices are known only at run time")
-    too_large = f"as a MatMul it would need a matrix of over {limits.LOWERED_BYTES:,} bytes"
+    too_large = f"as a Gather it would need indices of over {limits.LOWERED_BYTES:,} bytes"
     require(indices.nbytes <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
     shape, places = known_shape(data), indices.array()
     require(places.size, Reason.NO_LOWERING, "it scatters nothing")
-    # The matrix mixes the axes from `start` to `stop`, and treats all positions along the others alike.
+    # The sum mixes the axes from `start` to `stop`, and treats all positions along the others alike.
     if node.kind == "ScatterND":
         start, stop = 0, places.shape[-1]
         coordinates = tuple_coordinates(_fixed(shape[:stop]), places)
@@ -77,15 +77,24 @@ def scatter_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
         line = places[(0,) * start + (...,) + (0,) * (len(alike) - stop)]
         places = np.broadcast_to(line, _fixed(extent[start:stop]))
         coordinates = element_coordinates(_fixed(shape[start:stop]), places, axis - start)
-    sizes, dtype = _fixed(shape[start:stop]), NUMPY[dtype_of(data)]
+    sizes = _fixed(shape[start:stop])
     require(sizes and prod(sizes) and places.size, Reason.NO_LOWERING, "it scatters along no axis, or nothing")
-    rows = np.ravel_multi_index(coordinates, sizes).ravel()
-    require(prod(sizes) * len(rows) * dtype.itemsize <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
-    matrix = (np.arange(prod(sizes))[:, None] == rows).astype(dtype)
-    if shape[stop:]:
-        columns = in_shape(proposal, updates, (*shape[:start], len(rows), product(shape[stop:])))
-        sums = proposal.emit("MatMul", proposal.constant(ArrayTensor(matrix), "targets"), columns)
-    else:
-        lines = in_shape(proposal, updates, (*(shape[:start] or (1,)), len(rows)))
-        sums = proposal.emit("MatMul", lines, proposal.constant(ArrayTensor(matrix.T.copy()), "targets"))
+    targets = np.ravel_multi_index(coordinates, sizes).ravel()
+    most = int(np.unique(targets, return_counts=True)[1].max())
+    require(8 * prod(sizes) * most <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, too_large)
+    lines = in_shape(proposal, updates, (*shape[:start], len(targets), *shape[stop:]))
+    widths = [int(axis == len(shape_of(lines)) + start) for axis in range(2 * len(shape_of(lines)))]
+    padded = proposal.emit("Pad", lines, proposal.integers(widths))
+    table = proposal.constant(ArrayTensor(_updates_by_target(targets, prod(sizes), most)), "updates_by_target")
+    terms = proposal.emit("Gather", padded, table, axis=start)
+    sums = proposal.emit("ReduceSum", terms, proposal.integers([start + 1]), keepdims=0)
     return [proposal.emit("Add", data, in_shape(proposal, sums, shape))]
+
+
+def _updates_by_target(targets: Array, count: int, most: int) -> Array:
+    """List the updates of each target in a row. The position after the last update, a zero, fills the rows up."""
+    order = np.argsort(targets, kind="stable")
+    ranked = targets[order]
+    table = np.full((count, most), len(targets), np.int64)
+    table[ranked, np.arange(len(ranked)) - np.searchsorted(ranked, ranked)] = order
+    return table

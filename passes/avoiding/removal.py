@@ -19,7 +19,7 @@ _BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}
 
 def offer_lowerings(run: Run) -> None:
     """Let proposals spell out an avoided op that a rule asks for."""
-    run.lowerings = {kind: rule.function for kind, rule in _BY_KIND.items() if not _obstacle(run, rule)}
+    run.lowerings = {kind: (rule.function, rule.exact) for kind, rule in _BY_KIND.items() if not _obstacle(run, rule)}
 
 
 def remark_unremoved(run: Run) -> None:

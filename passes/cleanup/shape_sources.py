@@ -6,11 +6,10 @@ Shape of a tensor that has these sizes, a Gather from a vector that holds them, 
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import groupby
 
 from folding.dtypes import INT64
-from folding.errors import NotChanged
+from folding.errors import NotChanged, Reason, refusal_from
 from folding.graph.ir import Graph, Node, Value
 from folding.shapes.dims import Dim, Expr, Shape
 from passes.engine.driver import accepts, apply
@@ -83,11 +82,14 @@ def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[
     """Take the cheapest route, if it pays. Gives the new nodes."""
     offers = []
     for route in _routes(value, catalogue, node.graph.opset):
-        with suppress(NotChanged):
+        try:
             proposal = Proposal(run, node)
             proposal.replace(value, route(proposal))
             if accepts(proposal, offer := quote(proposal)):
                 offers.append((offer, proposal))
+        except NotChanged as refusal:
+            if refusal.reason == Reason.INTERNAL_ERROR:
+                node.remark = refusal_from(refusal)
     if not offers:
         return []
     offer, proposal = min(offers, key=lambda pair: pair[0].price)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from folding.descriptions.arguments import RECURRENT
+from folding.descriptions.last_bits import may_round
 from folding.errors import Declined, NotChanged, Reason, refusal_from
 from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import restore_order
@@ -36,7 +37,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
         proposal = None
         for rule in by_root[node.kind]:
             proposal = proposal if proposal and proposal.is_blank else Proposal(run, node)
-            proposal.scanned = scanned[rule.name]
+            proposal.scanned, proposal.rounds_anew = scanned[rule.name], not rule.exact
             touched = _attempt(rule, proposal)
             if touched is not None:
                 again = [other for other in dict.fromkeys(touched) if other.kind in by_root and other not in listed]
@@ -63,10 +64,14 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
         offer = quote(proposal)
         if not accepts(proposal, offer, rule.lowers):
             return None
+        if proposal.rounds_anew and any(map(may_round, (*offer.nodes, *offer.dying))):
+            for old in proposal.replacements:
+                if refusal := proposal.run.needs_bits(old):
+                    raise Declined(refusal.reason, refusal.detail)
         for check in proposal.conditions:
             check()
-    except Declined as refusal:
-        root.remark = refusal_from(refusal)
+    except Declined as declined:
+        root.remark = refusal_from(declined)
         return None
     except NotChanged:
         return None
@@ -127,6 +132,9 @@ def apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
         else:
             editor.forward(old, new, lambda name, value: True)  # the quote holds the names
             moved[old] = new
+    run.is_exact = run.is_exact and not (proposal.rounds_anew or any(map(may_round, offer.nodes)))
+    if run.last_bits:
+        run.last_bits.follow(offer.nodes, proposal.replacements)
     for node, other in proposal.credits.items():
         run.credit(node, other)
     run.collect(name)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 from folding.descriptions.arguments import axis_of, constant_of, operand, shape_of
+from folding.descriptions.modelled import READ_BY_RULES
 from folding.dtypes import INT64, NUMPY, STRING
 from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
@@ -13,6 +14,7 @@ from folding.ops.operations import Operation
 from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import Tensor
+from passes.engine.verifying import require_allowed, require_consistent
 from passes.run import Run
 
 # Reasons for not folding a node that say nothing against its being valid.
@@ -25,8 +27,10 @@ _SMALL = 1024  # bytes; a constant result this small is always stored
 
 
 def is_open(node: Node) -> bool:
-    """Whether rules may touch a node: the user allows it, and nothing is known to be wrong with it."""
-    return not node.frozen and (node.refusal is None or node.refusal.reason in _HARMLESS)
+    """Whether rules may touch a node: the user allows it, they model all of it, and nothing is wrong with it."""
+    if node.frozen or (node.refusal and node.refusal.reason not in _HARMLESS):
+        return False
+    return node.kind not in READ_BY_RULES or READ_BY_RULES[node.kind].covers(node)
 
 
 class Proposal:
@@ -40,6 +44,7 @@ class Proposal:
         self.replacements: dict[Value, Value] = {}  # for values of the graph
         self.conditions: list[Callable[[], None]] = []  # checks that are costly or leave a remark, made if it pays
         self.credits: dict[Node, str] = {}  # for nodes that it removes on behalf of another rule
+        self.rounds_anew = False  # whether it may change the last bits of what it replaces
         self.scanned: set[Value] = set()  # what its rule has looked at in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace
@@ -133,6 +138,7 @@ class Proposal:
         new = new if new.producer in self.nodes else self.replacements.get(new, new)
         if new is old:
             return
+        require_consistent(old, new)
         is_new = new.producer in self.nodes
         keeps_name = is_new or old.pinned or old.is_output
         if keeps_name and not self.is_constant(new):
@@ -176,7 +182,9 @@ class Proposal:
         if node.kind == "Gather" and (data := operand(node)).fact.dtype == STRING:
             is_single = set(shape_of(data)[axis_of(node) + 1 :]) <= {1}
             require(is_single, Reason.RUNTIMES_DISAGREE, "onnxruntime gathers only the first string of each block")
+        require_allowed(node, original)
         facts, node.refusal = self.run.sweep.results(node)
+        self.rounds_anew |= node in self.run.sweep.approximate
         if node.refusal and node.refusal.reason not in _HARMLESS_IF_NEW:
             raise node.refusal.with_traceback(None)
         depth = 1 + max((value.depth for value in inputs if value), default=0)
@@ -196,7 +204,9 @@ class Proposal:
         detail = f"rewriting it needs {node.operation.op_type}, which is in --avoid-ops too"
         require(node.kind in self.run.lowerings, Reason.NO_LOWERING, "{}", detail)
         try:
-            values = self.run.lowerings[node.kind](node, self)
+            lowering, is_exact = self.run.lowerings[node.kind]
+            values = lowering(node, self)
+            self.rounds_anew |= not is_exact
         except Declined as refusal:  # a remark is up to the rule that asked
             raise NotChanged(refusal.reason, f"{detail} and would stay: {refusal.detail}") from None
         assert isinstance(values, list)

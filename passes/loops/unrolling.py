@@ -10,8 +10,7 @@ from folding.analysis.trips import counted_steps
 from folding.dtypes import BOOL, INT64, NUMPY, STRING
 from folding.errors import Kept, NotChanged, Reason, refusal_from, require
 from folding.graph import bodies
-from folding.graph.annotations import declared_dims
-from folding.graph.ir import Graph, Node, Value, label_of
+from folding.graph.ir import Node, Value, label_of
 from folding.ops.runtime import runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import ArrayTensor
@@ -126,13 +125,6 @@ def _growth(loop: Loop, steps: int) -> int:
     return (steps - 1) * bodies.copy_bytes(body) + steps * per_step + first_step
 
 
-def _forget_size_names(body: Graph) -> None:
-    """In a body a name may stand for another size in each step. Runtimes would take it for the one outside."""
-    for info in (value.info for node in body for value in node.outputs if value and value.info):
-        for dim in declared_dims(info) or ():
-            dim.ClearField("dim_param")
-
-
 class _Unrolling:
     """All steps but the last are copies. The last is the body itself, whose nodes so keep their names and notes."""
 
@@ -146,7 +138,6 @@ class _Unrolling:
         state = [value for value in node.inputs[loop.leading :][:carried] if value]
         flag: list[Value] = []
         rows: list[list[Value]] = []
-        _forget_size_names(body)
         if self.steps > 1:
             bodies.share_stored(body, node.graph)
         for step in range(self.steps):

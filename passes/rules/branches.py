@@ -24,7 +24,6 @@ _SUMS = ("Add", "Sub", "Sum")
 _STEPS = (*LAYERS, *AFFINE, "AveragePool", "Cast")
 _MOST_LAYERS = 8  # that the branches of one value are tried against
 _WIDER = {FLOAT16: (FLOAT, DOUBLE), TensorProto.BFLOAT16: (FLOAT, DOUBLE), FLOAT: (DOUBLE,)}
-_SUM_BROADCASTS_FROM = 8  # the opset
 
 Place = tuple[Node, int]  # an input of a sum
 
@@ -144,8 +143,6 @@ def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
     if proposal.sole_reader(result(node), *_SUMS) and _is_inner_sum(proposal, result(node)):
         return None
     sums, terms = _terms(proposal, node)
-    if proposal.opset < _SUM_BROADCASTS_FROM and any(each.kind == "Sum" for each in sums):
-        return None
     new: dict[Place, Value | None] = {}
     refusals: list[Declined] = []
     for data, own in terms.items():

@@ -100,9 +100,13 @@ def _may_do_without(reader: Node, value: Value) -> bool:
 @rule("algebra", *RECURRENT, lowers=True)
 def default_state(node: Node, proposal: Proposal) -> bool:
     """LSTM(x, w, r, b, full lengths, zeros, zeros) -> LSTM(x, w, r, b), and so for GRU and RNN"""
-    # tract needs a state where the batch size is dynamic. That outweighs a node or two, but not the whole chain.
+    # Where the batch size is dynamic, tract loads no such node without a state. A bidirectional LSTM runs there on a
+    # batch of 1 at most, so that one does without if the whole chain of nodes behind its state goes too.
+    is_two_way = node.kind == "LSTM" and node.operation.attributes["direction"] == "bidirectional"
     states = ((position, operand(node, position)) for position in _zeros(node, *_STATES))
-    needless = [position for position, state in states if state.fact.constant or _measures_only_for_defaults(state)]
+    needless = [
+        at for at, state in states if state.fact.constant or (is_two_way and _measures_only_for_defaults(state))
+    ]
     if node.kind == "GRU":  # OpenCV 4 takes none without a state, and a stored one costs no node
         needless = [position for position in needless if not operand(node, position).tensor]
     lengths = optional(node, _LENGTHS)

@@ -48,6 +48,9 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
     counts_all = (attributes["count_include_pad"] or stays_inside) and not attributes.get("ceil_mode")
     if counts_all and not all(low(size) > 0 for size in shape_of(data)[1:]):
         raise Declined(Reason.DYNAMIC_AXIS, "its input may be empty, which onnxruntime pools only after a Pad")
+    if counts_all and "Pad" not in proposal.run.options.avoid_ops:
+        detail = "OpenCV 4 would not count the padding; --avoid-ops Pad merges it all the same"
+        raise Declined(Reason.RUNTIMES_DISAGREE, detail)
     runs = all(pad < taps for pad, taps in zip(pads, 2 * tuple(attributes["kernel_shape"])))  # in onnxruntime
     return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
 
@@ -60,5 +63,5 @@ def pad_into_conv(node: Node, proposal: Proposal) -> bool:
 
 @rule("weights", "AveragePool", exact=False)
 def pad_into_pool(node: Node, proposal: Proposal) -> bool:
-    """AveragePool(Pad(x) with zeros) -> AveragePool(x) with more padding, which it counts"""
+    """AveragePool(Pad(x) with zeros) -> AveragePool(x) with more padding, which it counts, if Pad is avoided"""
     return _absorb(node, proposal)

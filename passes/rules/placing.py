@@ -22,6 +22,7 @@ from passes.engine.proposal import Proposal
 PEAK_GROWTH = 4 / 3
 _SPREAD = 3  # of the largest scale over the smallest
 _MATRIX_SHIFT = 2  # a smaller shift is as likely to take the input away from 0 as to centre it
+_LARGEST_WEIGHT = 2**20  # far beyond trained models, even after a normalization by a variance near 0
 _LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
 
 
@@ -76,6 +77,8 @@ def _check_weights(new: RoundedWeights, groups: int, old: Tensor) -> None:
         raise Declined(Reason.TOO_MUCH_WORK, "multiplying the weights is over the limit")
     sizes, tiny = np.concatenate(peaks(new.exact, groups)), float(ml_dtypes.finfo(NUMPY[new.dtype]).tiny)
     _check_finite(sizes, new.dtype)
+    if sizes.max() > _LARGEST_WEIGHT:
+        raise Declined(Reason.PRECISION, f"with weights of {sizes.max():.3g}, terms that cancel might overflow first")
     lost = (sizes > 0) & (sizes < tiny)
     if lost.any() and new.dtype != FLOAT16 and new.shape == old.shape:
         # Training leaves dead channels below 1e-38, which many processors read as 0 already.

@@ -76,7 +76,7 @@ def cast_chain(node: Node, proposal: Proposal) -> Value | None:
 @rule("movement", *sorted(BROADCASTING))
 def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
-    if proposal.opset < 8 or not any(value and proposal.source(value, "Expand") for value in node.inputs):
+    if not any(value and proposal.source(value, "Expand") for value in node.inputs):
         return None
     inputs = [required(value) for value in node.inputs]
     earlier: Shape = ()

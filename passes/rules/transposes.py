@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from folding.descriptions.arguments import axis_of, cuts_of, list_of, operand, perm_of, result, shape_of
-from folding.descriptions.axes import ELEMENTWISE, QUANTIZING, axis_map, has_one_scale, reduced_by, rounds_by_shape
+from folding.descriptions.axes import ELEMENTWISE, QUANTIZING, axis_map, has_one_scale, reduced_by
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.graph.ordering import in_order
@@ -78,7 +78,7 @@ class _Web:
         ):
             return False
         is_weight = not node.frozen and node.refusal is not None and node.refusal.reason == Reason.QUANTIZED
-        if not (is_open(node) or is_weight) or not all(node.outputs) or (run.options.exact and rounds_by_shape(node)):
+        if not (is_open(node) or is_weight) or not all(node.outputs) or run.needs_shape(node):
             return False
         if node.kind == "ReduceMean" and any(reader.kind == "Sub" for reader in result(node).uses):
             return False  # a spelled-out normalisation, which runtimes fuse only on the last axis

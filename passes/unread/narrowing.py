@@ -82,7 +82,9 @@ class _Region:
         for node in nodes:
             try:
                 self._rebuild(node)
-            except NotChanged:
+            except NotChanged as refusal:
+                if refusal.reason == Reason.INTERNAL_ERROR:
+                    node.remark = refusal_from(refusal)
                 return {node if node in self.steps else required(operand(node).producer)}
         try:
             if accepts(proposal, offer := quote(proposal)):

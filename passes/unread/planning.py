@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from folding.descriptions.arguments import RESHAPES, axis_of, operand, result, shape_of
-from folding.descriptions.axes import ELEMENTWISE, STRETCHING, axis_map, factor_in, rounds_by_shape
+from folding.descriptions.axes import ELEMENTWISE, STRETCHING, axis_map, factor_in
 from folding.descriptions.work import arithmetic_of, block_bytes, bytes_moved, bytes_of
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, Value
@@ -35,9 +35,7 @@ def obstacle(run: Run, node: Node) -> NotChanged | None:
         return NotChanged(Reason.RUNTIME_INPUT, "it is random, or not known")
     if not is_open(node) and (node.frozen or not node.refusal or node.refusal.reason != Reason.QUANTIZED):
         return node.frozen or node.refusal
-    if run.options.exact and rounds_by_shape(node):
-        return NotChanged(Reason.INEXACT, "a runtime may round it differently for another shape")
-    return None
+    return run.needs_shape(node)
 
 
 def is_data(value: Value | None) -> bool:

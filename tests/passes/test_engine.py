@@ -33,7 +33,7 @@ def test_a_rule_that_emits_and_declines_leaves_nothing(answer, remark, with_rule
         wider = proposal.emit("Concat", operand(node), operand(node), axis=1)
         folded = proposal.emit("Add", proposal.integers([1]), proposal.integers([2]))
         seen.append((wider.fact.shape[1], folded.fact.integers(), folded.producer))
-        proposal.replace(node.outputs[0], wider)
+        proposal.replace(node.outputs[0], proposal.emit("Abs", operand(node)))
         if answer:
             raise answer
 
@@ -104,8 +104,8 @@ def test_no_op_is_emitted_for_a_dtype_that_runtimes_lack():
 @pytest.mark.parametrize("body", ["a = Not(c); y = Where(a, x, z)", "y = Where(yes, x, z)"])
 def test_exact_leaves_a_where_that_could_change_the_sign_of_a_zero(body):
     model = sketch("bool[n] c, float[n] x, float[n] z", "bool yes = {1}", body)
-    assert reasons(optimized(model, exact=True)) == {"Where": Reason.INEXACT}
-    assert optimized(model).status == Status.SUCCESS
+    assert reasons(optimized(model, exact=True, trust_dim_names=True)) == {"Where": Reason.INEXACT}
+    assert optimized(model, trust_dim_names=True).status == Status.SUCCESS
 
 
 def test_only_the_edits_that_inference_rejects_are_given_up():
@@ -132,3 +132,34 @@ def test_equal_outputs_of_one_call_get_no_identity():
         imports='"local": 1',
     )
     assert op_types(keeps_promises(model).model) == ["twice", "Shape", "Identity"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "problem"),
+    [
+        (lambda p, x: p.emit("Concat", x, x, axis=1), "another shape"),
+        (lambda p, x: p.emit_with_lists("Unsqueeze", x, axes=[0]), "another shape"),
+        (lambda p, x: p.emit("Cast", x, to=11), "the type double for float"),
+    ],
+)
+def test_a_proposal_that_contradicts_what_it_replaces_is_refused(wrong, problem, with_rules):
+    with_rules(rule("algebra", "Neg", lowers=True)(lambda node, proposal: wrong(proposal, operand(node))))
+    result = onnxfold.optimize(sketch("float[n,2] x", "", "y = Neg(x)"))
+    [remark] = result.report.remarks
+    assert (result.status, remark.reason, problem in remark.detail) == (Status.NOT_CHANGED, Reason.INTERNAL_ERROR, True)
+
+
+@pytest.mark.parametrize(
+    ("opset", "forbidden"),
+    [
+        (7, lambda p, x: p.emit("Max", x, p.emit("ReduceMin", x))),
+        (10, lambda p, x: p.emit("Softmax", x, axis=-1)),
+        (10, lambda p, x: p.emit("Add", x, p.emit("ReduceMax", x, axes=[-1]))),
+        (13, lambda p, x: p.emit("Reshape", x, p.integers([-1, 2]), allowzero=1)),
+        (13, lambda p, x: p.emit("HardSwish", x)),
+    ],
+)
+def test_no_rule_emits_what_the_opset_forbids(opset, forbidden, with_rules):
+    with_rules(rule("algebra", "Neg", lowers=True)(lambda node, proposal: forbidden(proposal, operand(node))))
+    statuses = [optimized(sketch("float[n,2] x", "", "y = Neg(x)", each)).status for each in (opset, opset + 1)]
+    assert statuses == [Status.NOT_CHANGED, Status.SUCCESS]

@@ -66,7 +66,7 @@ CASES = {
 )
 def test_rule(rule, case):
     *parts, left = case
-    result = keeps_promises(sketch(*parts), sizes=SIZES, exact=True)
+    result = keeps_promises(sketch(*parts), sizes=SIZES, exact=True, trust_dim_names=True)
     assert (rule in {remark.rule for remark in result.report.remarks}) == (left is not None)
     if left is not None:
         assert op_types(result.model) == left.split()

@@ -105,7 +105,7 @@ def normal(*shape, dtype="f4"):
 def test_rule(rule, case):
     inputs, body, left = case
     model = model_for(inputs, body)
-    result = keeps_promises(model)
+    result = keeps_promises(model, avoid_ops=["Pad"] if rule == "pad_into_pool" else [])
     assert (rule in fired(result)) == (left is not None)
     if left is not None:
         assert op_types(result.model) == left.split()
@@ -226,7 +226,7 @@ def test_the_quantizer_does_as_well_on_the_result(body, largest, tmp_path):
 
 
 def test_weights_that_are_read_twice_at_each_step_are_not_computed_twice():
-    steps = "; ".join(f"t{i + 1} = Sum(t{i}, t{i})" for i in range(40)).replace("t40", "y")
+    steps = "; ".join(f"s{i} = Sum(t{i}, t{i}); t{i + 1} = Mul(s{i}, 0.5)" for i in range(40)).replace("t40", "y")
     assert op_types(keeps_promises(model_for(SIGNAL, f"t0 = Conv(x, float[2,2,3]?); {steps}")).model) == ["Conv"]
 
 
@@ -276,3 +276,38 @@ def test_an_adapter_merges_without_holding_the_weights(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert result.report.ops_after == {"MatMul": 1}
     assert peak < 4 << 20  # half of the weights
+
+
+def test_a_pad_stays_before_a_pool_since_opencv_would_not_count_it():
+    result = keeps_promises(model_for(SIGNAL, f"{PAD}; y = AveragePool<kernel_shape=[3]>(t)"))
+    assert (op_types(result.model), reasons(result)) == (["Pad", "AveragePool"], {"AveragePool": "runtimes_disagree"})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Conv<pads=[1,2,1,2]>(x, float[6,6,3,5]?); b = Conv<pads=[2,1,2,1]>(x, float[6,6,5,3]?); y = Add(a, b)",
+        "a = Conv<pads=[1,1,1,1]>(x, float[6,6,3,3]?); b = Conv<pads=[0,2,0,2]>(x, float[6,6,1,5]?); y = Add(a, b)",
+        "a = Conv<group=2>(x, float[60,3,1,1]?); y = Conv<group=3>(a, float[6,20,1,1]?)",
+        "a = Gather<axis=1>(x, [0,3,1,4,2,5]); y = Conv<group=2>(a, float[2,3,1,1]?)",
+    ],
+)
+def test_a_merged_layer_reads_no_element_that_the_original_did_not(body):
+    model = model_for("float[1,6,7,7] x", body)
+    x = np.ones((1, 6, 7, 7), "f")
+    x[0, 0, 3, 3] = np.nan
+    keeps_promises(model, [{"x": x}])
+
+
+@pytest.mark.parametrize("then", ["y = Div(t, 1e-28)", "y = Conv(t, float[1,1,1]{1e28})"])
+def test_a_huge_scale_stays_out_of_weights_whose_terms_may_cancel(then):
+    model = model_for("float[1,2,1] x", f"t = Conv(x, float[1,2,1]{{2, -2}}); {then}")
+    result = keeps_promises(model, [{"x": np.full((1, 2, 1), 1e12, "f")}])
+    assert list(reasons(result).values()) == ["precision"]
+
+
+@pytest.mark.parametrize("window", ['auto_pad="SAME_UPPER"', 'auto_pad="SAME_UPPER", output_shape=[10,10]'])
+def test_transposed_convolutions_that_are_added_keep_their_window(window):
+    layer = f"ConvTranspose<{window}, dilations=[2,1], strides=[2,2]>(x, float[2,2,1,3]?)"
+    other = layer.replace("float[2,2,1,3]?", "w")
+    keeps_promises(model_for("float[1,2,5,5] x", f"a = {layer}; b = {other}; y = Add(a, b)", w=normal(2, 2, 1, 3)))

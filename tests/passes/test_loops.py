@@ -93,12 +93,20 @@ def test_the_shape_of_a_scan_output(trips, row, known):
     assert (op_types(keeps_promises(model, FEEDS).model) == []) == known
 
 
-@pytest.mark.parametrize(("also", "left"), [("", []), ("y2 = Neg(b)", ["Shape", "Concat", "ConstantOfShape", "Neg"])])
-def test_a_state_of_zeros_goes_if_its_shape_nodes_go_too(also, left):
-    state = "b = Shape<start=1, end=2>(x); size = Concat<axis=0>(one, b, one); h = ConstantOfShape(size)"
-    layers = "unread, a = RNN<hidden_size=1>(x, w, w, , , h); y = RNN<hidden_size=1>(a, w, w, , , h)"
-    model = sketch("float[n,m,1] x", "float[1,1,1] w = ?, int64[1] one = {1}", f"{state}; {layers}; {also}")
-    assert [op for op in op_types(keeps_promises(model, sizes=(2, 1)).model) if op != "RNN"] == left
+CHAIN = ["Shape", "Concat", "ConstantOfShape"]
+
+
+@pytest.mark.parametrize(
+    ("direction", "also", "left"),
+    [("bidirectional", "", []), ("bidirectional", "y2 = Neg(b)", [*CHAIN, "Neg"]), ("forward", "", ["Shape", "Gather", "ConstantOfShape"])],
+)
+def test_a_dynamic_state_of_zeros_stays_where_tract_needs_it(direction, also, left):
+    ways = 2 if direction == "bidirectional" else 1
+    state = "b = Shape<start=1, end=2>(x); size = Concat<axis=0>(ways, b, one); h = ConstantOfShape(size)"
+    layer = f'y = LSTM<hidden_size=1, direction="{direction}">(x, w, w, , , h, h)'
+    constants = f"float[{ways},4,1] w = ?, int64[1] one = {{1}}, int64[1] ways = {{{ways}}}"
+    model = sketch("float[n,m,1] x", constants, f"{state}; {layer}; {also}")
+    assert [op for op in op_types(keeps_promises(model, sizes=(2, 1)).model) if op != "LSTM"] == left
 
 
 def test_a_size_that_a_body_names_is_not_the_outer_one():

@@ -91,12 +91,13 @@ def test_any_value_can_become_the_output():
 @pytest.mark.parametrize(
     ("name", "options", "equal"),
     [
-        ("n", {}, True),
+        ("n", {"trust_dim_names": True}, True),
+        ("n", {}, False),
         ("n", {"distinct_dims": True}, False),
-        *((n, {}, False) for n in ("", "?", "-1", "None", "unk", "*")),
+        *((n, {"trust_dim_names": True}, False) for n in ("", "?", "-1", "None", "unk", "*")),
     ],
 )
-def test_only_real_names_make_axes_equal(name, options, equal):
+def test_only_real_names_make_axes_equal_and_only_on_request(name, options, equal):
     model = sketch("float[n] x, float[n] z", "", "s = Shape(z); a = Expand(x, s); y = Neg(a)")
     for info in model.graph.input:
         info.type.tensor_type.shape.dim[0].dim_param = name

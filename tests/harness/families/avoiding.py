@@ -6,6 +6,7 @@ from harness import case, family, literal, shapes, typed
 from harness.families.loops import loop
 
 _EXTREMES = [0.0, -0.0, 1e-20, -1e-3, 0.5, -1.0, 1.0, 2.9, -3.1, 12.0, -20.0, 95.0, -95.0, 6e4, -6e4]
+_INFINITIES = [float("inf"), float("-inf")]
 _FLOATS = ("float", "float16", "double")
 
 
@@ -55,7 +56,7 @@ def gemms():
             yield case(inputs, f"y = Gemm<transA = {a}, transB = {b}{scale}>(x, {weights}{c})", avoid_ops=["Gemm"])
 
 
-@family("scatter_as_matmul")
+@family("scatter_as_sum")
 def summing_scatters():
     options = {"avoid_ops": ["ScatterND", "ScatterElements"], "sizes": (0, 1, 3)}
     for dtype, reduction in product(("float", "int64"), ("add", "max")):
@@ -77,7 +78,8 @@ def summing_scatters():
 def _on_extremes(dtype, node, opset, *more):
     """One element at a time, so that a large one does not hide the error of a small one."""
     op_type = node.split("<")[0].split("(")[0].split(".")[-1]
-    return case(f"{dtype} x", f"y = {node}", opset=opset, values={"x": _EXTREMES}, avoid_ops=[op_type, *more])
+    values = _EXTREMES + (_INFINITIES if op_type in ("Clip", "Relu") and dtype in _FLOATS else [])
+    return case(f"{dtype} x", f"y = {node}", opset=opset, values={"x": values}, avoid_ops=[op_type, *more])
 
 
 @family("function_body")
@@ -96,14 +98,17 @@ def activations():
         "Softsign",
         "Swish",
     ]
-    nodes += [f"{op_type}<alpha = 0.3>" for op_type in ("Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "Swish")]
-    nodes += ['Gelu<approximate = "tanh">', "Shrink<lambd = 1.5, bias = 0.25>"]
-    for node, dtype, opset in product(nodes, _FLOATS, (9, 13, 18, 22, 24)):
+    for a, b in product((0.3, -1.5, 0.0), (2.0, -0.5)):
+        nodes += [f"{op}<alpha = {a}>" for op in ("Celu", "Elu", "LeakyRelu", "Swish") if b > 0]
+        nodes += [f"HardSigmoid<alpha = {a}, beta = {b}>", f"Selu<alpha = {a}, gamma = {b}>"]
+        nodes += [f"Shrink<lambd = {a}, bias = {b}>"]
+    for node, dtype, opset in product([*nodes, 'Gelu<approximate = "tanh">'], _FLOATS, (7, 9, 13, 18, 22, 24)):
         yield _on_extremes(dtype, f"{node}(x)", opset)
         yield _on_extremes(dtype, f"{node}(x)", opset, "Softplus", "HardSigmoid", "Elu", "Relu")
     for dtype, opset in product((*_FLOATS, "int64"), (11, 13, 18)):
         low, high = f"{dtype}{{-1}}", f"{dtype}{{2}}"
-        for node in (f"Clip(x, {low}, {high})", f"Clip(x, {high}, {low})", f'Clip(x, "", {high})', f"PRelu(x, {high})"):
+        nodes = [f"Clip(x, {low}, {high})", f"Clip(x, {high}, {low})", f'Clip(x, "", {high})', f"Clip(x, {low})"]
+        for node in (*nodes, "Clip(x)", f"PRelu(x, {high})", f"PRelu(x, {low})"):
             yield _on_extremes(dtype, node, opset)
 
 
@@ -121,7 +126,8 @@ def sums():
 @family("comparison_body")
 def comparisons():
     for dtype, opset in product((*_FLOATS, "int32"), (12, 16, 22)):
-        for node in (f"GreaterOrEqual(x, {dtype}{{1}})", f"LessOrEqual(x, {dtype}{{0}})", "ThresholdedRelu(x)"):
+        thresholds = ("ThresholdedRelu(x)", "ThresholdedRelu<alpha = -1.5>(x)")
+        for node in (f"GreaterOrEqual(x, {dtype}{{1}})", f"LessOrEqual(x, {dtype}{{0}})", *thresholds):
             yield _on_extremes(dtype, node, opset)
 
 

@@ -176,4 +176,4 @@ def padded_pools():
             pool = f"AveragePool<kernel_shape = [3], count_include_pad = {counts}{own}>(t)"
             body = f"t = Pad(x, [0, 0, {a}, 0, 0, {b}]); y = {pool}; {other}"
             for size in (1, 2, 5, "n"):
-                yield case(f"float[1, 2, {size}] x", body, opset=opset, sizes=(0, 1, 2, 5, 6))
+                yield case(f"float[1, 2, {size}] x", body, opset=opset, sizes=(0, 1, 2, 5, 6), avoid_ops=["Pad"])

@@ -52,12 +52,12 @@ def computed_bounds():
     for shape, start, end, step in product([("n", 2), ("m", "n"), (3, "n")], bounds, bounds, (1, 2, -1)):
         for axis in (0, -1) if step == 1 else (0,):
             body = f"{entries(start, end)}; y = Slice(x, {start}, {end}, [{axis}], [{step}])"
-            yield case(f"{typed(shape)} x, float[n, m] z", body)
+            yield case(f"{typed(shape)} x, float[n, m] z", body, trust_dim_names=True)
     for start in ("less", "more"):  # an axis that is known not to be empty
         body = (
             f"t = Concat<axis = 0>(x, float[1]?); {entries(start)}; y = Slice(t, n, {start}); y2 = Slice(t, {start}, n)"
         )
-        yield case("float[n] x, float[n, m] z", body)
+        yield case("float[n] x, float[n, m] z", body, trust_dim_names=True)
 
 
 @family("cast_like")

@@ -1,0 +1,131 @@
+"""Leave to the runtime each constant whose last bits it may compute otherwise, where those bits would show.
+
+`Floor(Log(8192) / Log(2))` is 12 or 13, by how the logarithm is rounded. Where all nodes from such a constant to its
+steps are constant too, they are tried with the constant nudged up and down, and it folds if no step notices.
+"""
+
+from itertools import product
+
+import ml_dtypes
+import numpy as np
+
+from folding.descriptions.last_bits import PERIODIC, LastBits, is_simple, stepped_inputs
+from folding.dtypes import FLOATS, Array
+from folding.errors import NotChanged, required
+from folding.graph.ir import Graph, Node, Value
+from folding.graph.ordering import in_order
+from folding.storage.tensors import ArrayTensor, Tensor
+from passes.run import Run
+
+# With simple operands and a simple result, every runtime computes these exactly. A Sigmoid that gives 1 is not so.
+_ALGEBRAIC = frozenset(
+    """Add Sub Mul Div Sum Mean Pow MatMul Gemm Einsum Conv ConvTranspose CumSum ReduceSum ReduceMean ReduceProd
+    ReduceL1 ReduceSumSquare Range""".split()  # noqa: SIM905
+)
+_KERNEL_ERROR = 32  # roundings by which a runtime's sum or transcendental function may be off
+_SINE_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # those of the check, by the bytes of a float
+_MOST_NODES = 256  # that are tried for one constant
+
+
+def withhold(run: Run) -> None:
+    """Sweep again if that changes which constants are left to the runtime."""
+    sweep = run.sweep
+    if not (sweep.approximate or sweep.withheld):
+        return
+    bits = run.find_last_bits()
+    steps = {node: step for node in (*sweep.withheld, *sweep.approximate) if node.alive and (step := _step(node, bits))}
+    withheld = {
+        node: run.refusal_before(step) for node, step in steps.items() if node in sweep.withheld or _shows(run, node)
+    }
+    is_new = withheld.keys() != {node for node in sweep.withheld if node.alive}
+    sweep.withheld = withheld
+    if is_new:
+        sweep.run()
+
+
+def _step(node: Node, bits: LastBits) -> Node | None:
+    """Find a step that reads the last bits of the node's results, or of a value inside its bodies."""
+    bodies, seen, values = bits.bodies_of(node), set(), list(node.outputs)
+    while bodies:
+        if (body := bodies.pop()) not in seen:
+            seen.add(body)
+            values += (value for inner in body for value in inner.outputs)
+            bodies += (deeper for inner in body for deeper in bits.bodies_of(inner))
+    return next(filter(None, (bits.step_after(value) for value in values if value)), None)
+
+
+def _shows(run: Run, source: Node) -> bool:
+    """Tell whether other last bits of this node's constant results could change what a step gives."""
+    bits = run.find_last_bits()
+    if not any(value.fact.constant for value in source.outputs if value):
+        return False
+    if bits.bodies_of(source):
+        return True
+    try:
+        if _is_exact(source):
+            return False
+        cone = _cone(source, bits, run.module.graph)
+        trials = product({node.kind in PERIODIC for node in cone if stepped_inputs(node)}, (1, -1))
+        return any(_notices(run, source, cone, is_sine, sign) for is_sine, sign in trials)
+    except NotChanged:
+        return True
+
+
+def _tensor(value: Value) -> Tensor:
+    return required(value.fact.tensor)
+
+
+def _is_exact(node: Node) -> bool:
+    tensors = (_tensor(value) for value in (*node.inputs, *node.outputs) if value and value.fact.dtype in FLOATS)
+    return node.kind in _ALGEBRAIC and all(is_simple(block).all() for tensor in tensors for block in tensor.blocks())
+
+
+def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
+    """List the nodes from the source to its steps, in order. Refuse unless they are few, and all constant."""
+    cone: dict[Node, None] = {}
+    pending = [value for value in source.outputs if value]
+    while pending:
+        value = pending.pop()
+        for reader in value.uses if bits.step_after(value) else ():
+            is_carried = any(output and bits.step_after(output) for output in reader.outputs)
+            leaves_scope = reader.is_sink and reader.graph is not main
+            if reader not in cone and (is_carried or leaves_scope or bits.bodies_of(reader) or stepped_inputs(reader)):
+                is_plain = reader.operation.known and not reader.subgraphs and len(cone) < _MOST_NODES
+                required(reader if is_plain and all(v.fact.tensor for v in reader.outputs if v) else None)
+                cone[reader] = None
+                pending += filter(None, reader.outputs)
+    return in_order(list(cone))
+
+
+def _notices(run: Run, source: Node, cone: list[Node], is_sine: bool, sign: int) -> bool:
+    """Evaluate the cone on nudged results of the source, and tell whether a step of this kind gives something else."""
+    nudged = {v: _nudged(_tensor(v).array(), is_sine, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
+    for node in cone:
+        operation, *read = run.sweep.key(node)  # a CastLike does not read its second input
+        inputs = [nudged.get(value) or _tensor(value) if value else None for value in node.inputs[: len(read)]]
+        for value, tensor in zip(node.outputs, run.sweep.evaluator.evaluate(operation, inputs)):
+            if not (value and isinstance(tensor, Tensor)):
+                continue
+            nudged[value] = tensor
+            if stepped_inputs(node) and (node.kind in PERIODIC) == is_sine:
+                if _differ(_tensor(value).array(), tensor.array(), is_sine):
+                    return True
+    return False
+
+
+def _nudged(array: Array, is_sine: bool, sign: int) -> Tensor:
+    """Move each element by one rounding. A step must not jump within the worst error of a kernel either."""
+    numbers, own = array.astype(np.float64), float(ml_dtypes.finfo(array.dtype).eps)
+    sizes = np.where(np.isfinite(numbers), np.abs(numbers), 0)
+    error = own * sizes
+    if not is_sine:  # runtimes compute narrower floats in float32
+        error = error + _KERNEL_ERROR * min(own, float(np.finfo(np.float32).eps)) * sizes.max(initial=0)
+    directions = np.random.default_rng(0).choice([sign, -sign], array.shape)
+    return ArrayTensor(np.asarray(numbers + directions * error).astype(array.dtype))
+
+
+def _differ(a: Array, b: Array, is_sine: bool) -> bool:
+    if is_sine:
+        tolerance = _SINE_TOLERANCES[a.itemsize]
+        return not np.allclose(a.astype(np.float64), b.astype(np.float64), tolerance, tolerance, equal_nan=True)
+    return a.shape != b.shape or not ((a == b) | (a != a)).all()
