@@ -80,6 +80,8 @@ class Indexer:
     def __init__(self, model: StoredModel, guard: Guard | None = None) -> None:
         self.module = Module(model)
         self._guard = guard
+        if guard:
+            self.module.is_kept = lambda name: isinstance(guard("", name), Kept)
         self._functions = {(function.domain, function.name) for function in model.proto.functions}
         self._constants: dict[bytes, Tensor | None] = {}
         self._tables: dict[frozenset[tuple[str, int]], Operations] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from types import MappingProxyType
 
@@ -17,6 +17,7 @@ from folding.storage.tensors import Tensor
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 
+_NAME_TRIES = 40
 UNSWEPT = Fact()
 _SINK = Operation("", "", None, (), ())
 _NO_SUBGRAPHS: Mapping[str, Graph] = MappingProxyType({})
@@ -174,6 +175,7 @@ class Module:
         self.reordered = False  # whether the file's nodes were out of order
         self.node_counts: dict[str, int] = {}  # as read, by op type, without Constant
         self.named_sizes: NamedSizes = {}  # what the names of the input axes stand for, as of the last sweep
+        self.is_kept: Callable[[str], bool] = lambda name: False  # whether an option keeps the nodes of this name
         self._suffix = 0
 
     def roots(self) -> list[Graph]:
@@ -183,10 +185,11 @@ class Module:
         return chain.from_iterable(root.walk() for root in self.roots())
 
     def fresh_name(self, stem: str) -> str:
-        name = stem
-        while not name or name in self.names:
-            self._suffix += 1
-            name = f"{stem}_{self._suffix}"
+        """Give a name that no value has had and, if that can be had, that a later run would not take for a kept one."""
+        name, tries = stem, 0
+        while not name or name in self.names or (tries < _NAME_TRIES and self.is_kept(name)):
+            self._suffix, tries = self._suffix + 1, tries + 1
+            name = f"{stem if tries < _NAME_TRIES // 2 else 'value'}_{self._suffix}"
         self.names.add(name)
         return name
 

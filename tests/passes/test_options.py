@@ -1,3 +1,5 @@
+import fnmatch
+
 import numpy as np
 import onnx
 import pytest
@@ -118,3 +120,11 @@ def test_writing_shapes_is_a_change_once():
         Status.SUCCESS,
         [("a", [4, "n"])],
     )
+
+
+@pytest.mark.parametrize("pattern", ["shape*", "*e", "*_[0-9]"])
+def test_a_new_node_gets_no_name_that_a_second_run_would_keep(pattern):
+    body = "t = Neg(x); s = Shape(t); n = Gather(s, first); u = Slice(t, first, one, one); y = Abs(u); y2 = Neg(n)"
+    model = sketch("float[n,50] x", "int64[1] first = {0}, int64[1] one = {1}", body)
+    names = [node.name or node.output[0] for node in keeps_promises(model, keep=[pattern]).model.graph.node]
+    assert not fnmatch.filter(names, pattern)
