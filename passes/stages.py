@@ -12,6 +12,7 @@ from folding.errors import OnnxFoldError, nearest
 from folding.graph.committing import Style, commit
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
+from folding.graph.size_names import separate_names
 from folding.kernels.checks import SETTINGS, KernelSettings
 from folding.ops import contrib
 from folding.ops.schemas import standard_op_types
@@ -104,6 +105,8 @@ def _commit(run: Run) -> None:
     options = run.options
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
     with run.timed("commit"):
+        if run.changed:
+            separate_names(run.module, run.budget.left())
         as_nodes = "Constant" not in options.avoid_ops
         commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
 

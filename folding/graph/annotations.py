@@ -89,6 +89,15 @@ def believed(
     return dtype, tuple(shape)
 
 
+def label_of_size(size: Dim) -> str:
+    """Give the name of the input axis that this size is, or of all those that it is a broadcast of."""
+    atom = size.atom if isinstance(size, Expr) else None
+    if atom and atom.kind == "broadcast":
+        labels = set(map(label_of_size, atom.arguments))
+        return labels.pop() if len(labels) == 1 else ""
+    return atom.origin.name if atom and isinstance(atom.origin, InputAxis) else ""
+
+
 def _name_of(dim: Dim, named: NamedSizes) -> str:
     """Runtimes take all axes of one name for equal when they plan their buffers, so give only a name that is proved."""
     return next((name for name, size in named.items() if size == dim), "")

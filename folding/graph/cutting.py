@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from folding.errors import OnnxFoldError, listing, nearest
-from folding.graph.annotations import InputAxis, SameAxes, axis_name, correct, declared_dims
+from folding.graph.annotations import InputAxis, SameAxes, axis_name, correct, declared_dims, label_of_size
 from folding.graph.interface import names_in, remove_inputs, retain, unused_name
-from folding.shapes.dims import Dim, Expr
+from folding.shapes.dims import Dim
 from folding.shapes.facts import Fact
 from folding.storage.model import nodes_of, subgraphs_of
 
@@ -55,20 +55,11 @@ def _new_input(graph: GraphProto, name: str, facts: Mapping[str, Fact]) -> Value
         info.type.CopyFrom(noted.type)
     correct(info, fact, {}, complete=True, inner=False)
     for dim, size in zip(declared_dims(info) or (), fact.shape or ()):
-        if not dim.WhichOneof("value") and (label := _label(size)):
+        if not dim.WhichOneof("value") and (label := label_of_size(size)):
             dim.dim_param = label
     if not info.type.tensor_type.elem_type and info.type.WhichOneof("value") in ("tensor_type", None):
         raise OnnxFoldError(f'"{name}" cannot be an input: its type is neither annotated nor can it be inferred')
     return info
-
-
-def _label(size: Dim) -> str:
-    """Give the name of the input axis that this size is, or of all those that it is a broadcast of."""
-    atom = size.atom if isinstance(size, Expr) else None
-    if atom and atom.kind == "broadcast":
-        labels = set(map(_label, atom.arguments))
-        return labels.pop() if len(labels) == 1 else ""
-    return atom.origin.name if atom and isinstance(atom.origin, InputAxis) else ""
 
 
 def _reads(nodes: Iterable[NodeProto]) -> Iterator[str]:

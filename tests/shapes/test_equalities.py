@@ -105,3 +105,10 @@ def test_a_name_of_a_size_goes_when_its_value_leaves_its_graph(body):
     after = optimized(model).model
     assert op_types(after)[0] == "Tanh"
     np.testing.assert_allclose(run(after, given), run(model, given), rtol=1e-6)
+
+
+def test_onnxruntime_gets_no_chance_to_reuse_a_buffer_by_a_name_that_folding_has_uncovered():
+    text = """g (float[n,4] x, float[n,4] z) => (float[?,4] y) <int64[2] any = {-1, 4}> {
+        r = Reshape(x, any) a = Exp(z) b = Cos(a) s = Add(r, b) c = Cos(s) d = Exp(c) e = Cos(d) y = Add(e, s) }"""
+    given = {"x": np.ones((5, 4), "f"), "z": np.ones((1, 4), "f")}
+    assert "Reshape" not in op_types(keeps_promises(parse(text), [given]).model)
