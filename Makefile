@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 0
 COUNT ?= 20000
+COMMIT ?= HEAD
+FOLDERS ?= models
 
-.PHONY: demo test lint docs harness fuzz bench wheel
+.PHONY: demo test lint docs harness fuzz same bench wheel
 
 demo: $(VENV)/.product
 	mkdir -p build
@@ -29,6 +31,9 @@ harness: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(SEED) $(COUNT)
+
+same: $(VENV)/.product
+	$(BIN)/python benchmarks/same_bytes.py $(COMMIT) $(FOLDERS)
 
 # All tools share one environment, and onnxfold is installed into it as a user would have it.
 bench: build/bench-env/.peers

@@ -175,7 +175,15 @@ def gather(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
 
 @shape_rule("GatherElements")
 def gather_elements(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
+    _within(site, indices.shape, data.shape)
     return indices.shape
+
+
+def _within(site: Site, indices: Shape | None, data: Shape | None) -> None:
+    """Indices of single elements are no longer than the data, on any axis but the one that they count along."""
+    if indices and data and len(indices) == len(data):
+        for axis in set(range(len(data))) - {site.attributes["axis"] % len(data)}:
+            site.needs_at_most(indices[axis], data[axis])
 
 
 @shape_rule("GatherND")
@@ -189,6 +197,7 @@ def gather_nd(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
 @shape_rule("Scatter", "ScatterElements")
 def scatter_elements(site: Site, data: Fact, indices: Fact, updates: Fact) -> ShapeOrFact:
     site.needs_shape(updates.shape, indices.shape)
+    _within(site, indices.shape, data.shape)
     return data.shape
 
 

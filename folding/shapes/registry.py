@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from folding.errors import required
 from folding.ops.operations import Operation
-from folding.shapes.dims import Dim, Shape
+from folding.shapes.dims import Dim, Expr, Shape, low
 from folding.shapes.equalities import learn_equal, learn_positive
 from folding.shapes.facts import Fact, FactTable
 
@@ -48,6 +48,11 @@ class Site:
         """The node fails if these sizes differ. If it always runs, no input that the model accepts makes them."""
         if self.certain and a != b:
             learn_equal(a, b)
+
+    def needs_at_most(self, a: Dim, b: Dim) -> None:
+        """The node fails if the first size is the larger. If it always runs, that never happens."""
+        if self.certain and isinstance(margin := b - a, Expr) and low(margin) < 0:
+            self.algebra.raise_floor(margin, 0)
 
     def needs_shape(self, shape: Shape | None, wanted: Shape | None) -> None:
         """The node fails unless these two shapes are one."""

@@ -112,3 +112,13 @@ def test_onnxruntime_gets_no_chance_to_reuse_a_buffer_by_a_name_that_folding_has
         r = Reshape(x, any) a = Exp(z) b = Cos(a) s = Add(r, b) c = Cos(s) d = Exp(c) e = Cos(d) y = Add(e, s) }"""
     given = {"x": np.ones((5, 4), "f"), "z": np.ones((1, 4), "f")}
     assert "Reshape" not in op_types(keeps_promises(parse(text), [given]).model)
+
+
+def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data():
+    model = sketch(
+        "float[n,6] x, float[m,2] z",
+        "int64[2] c = {4, 5}",
+        "s = Shape(z); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, z)",
+    )
+    sets = [{"x": np.zeros((n, 6), "f"), "z": np.ones((m, 2), "f")} for n, m in ((3, 3), (3, 1), (3, 0), (1, 3))]
+    assert "ScatterElements" not in op_types(keeps_promises(model, sets).model)
