@@ -21,7 +21,7 @@ def outcome(source: Path, model: Path) -> tuple[int, dict[str, bytes]]:
     cases = model.with_name("cases.json")
     options = json.loads(cases.read_text()).get(model.stem, {}).get("options", []) if cases.exists() else []
     with TemporaryDirectory() as scratch:
-        command = [sys.executable, source / "cli.py", model, Path(scratch, "out.onnx"), *options]
+        command: list[str | Path] = [sys.executable, source / "cli.py", model, Path(scratch, "out.onnx"), *options]
         code = subprocess.run(command, capture_output=True).returncode
         return code, {file.name: file.read_bytes() for file in Path(scratch).iterdir()}
 

@@ -243,12 +243,16 @@ def _resize(node: Node) -> AxisMap:
         return {}  # these shift an axis that seems to be left alone
     listed = checked_axes(get("axes") or range(rank), rank)
     if (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
-        return _same_but(
-            node, (axis for axis in listed if shape_of(operand(node))[axis] != shape_of(result(node))[axis])
-        )
-    given = optional(node, 2 if node.operation.version >= 11 else 1)
-    scales = required(constant_of(given)).array().ravel() if given else required(get("scales"))
-    return _same_but(node, (axis for axis, scale in zip(listed, scales) if scale != 1))
+        mixed = {axis for axis in listed if shape_of(operand(node))[axis] != shape_of(result(node))[axis]}
+    else:
+        given = optional(node, 2 if node.operation.version >= 11 else 1)
+        scales = required(constant_of(given)).array().ravel() if given else required(get("scales"))
+        mixed = {axis for axis, scale in zip(listed, scales) if scale != 1}
+    if (
+        get("mode") != "nearest"
+    ):  # onnxruntime weighs the neighbours on all spatial axes, be it by 0, which NaN survives
+        mixed.update(range(rank) if rank < 4 else range(1, rank - 1) if 1 in mixed else range(2, rank))
+    return _same_but(node, mixed)
 
 
 def has_one_scale(node: Node) -> bool:

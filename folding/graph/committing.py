@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
+from folding.dtypes import FLOATS
 from folding.errors import Reason
 from folding.graph.annotations import correct
 from folding.graph.indexing import constant_tensor
@@ -122,7 +123,8 @@ class _Writer:
                 source.values.name = value.name
             # onnx2torch wants a node behind each output. A model without any other node is not meant for it.
             is_result = self.style.constant_outputs and value.is_output and not graph.owner and any(graph)
-            needs_node = in_function or is_result
+            fits_node = graph.opset >= 9 or value.fact.dtype in FLOATS  # an older Constant holds only floats
+            needs_node = in_function or (is_result and fits_node)
             if isinstance(source, NodeProto) and (needs_node or value.pinned or not self.style.hoist_constants):
                 source.output[0] = value.name
                 constants.append(source)

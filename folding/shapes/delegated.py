@@ -13,13 +13,15 @@ from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 from folding.storage.elements import proto_of
 
 DELEGATED = """AffineGrid Attention BlackmanWindow CenterCropPad Compress DFT Det GRU GridSample HammingWindow
-    HannWindow LSTM MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot RNN
-    RandomNormal RandomUniform RoiAlign SoftmaxCrossEntropyLoss Unique""".split()  # noqa: SIM905
+    HannWindow LSTM MaxRoiPool MelWeightMatrix Multinomial NonMaxSuppression OneHot RNN
+    RandomNormal RandomUniform RoiAlign Unique""".split()  # noqa: SIM905
 
 
 @shape_rule(*DELEGATED)
 def by_onnx(site: Site, *inputs: Fact | None) -> list[ShapeOrFact]:
     operation = site.operation
+    if operation.kind == "Attention" and any(len(fact.shape or ()) > 4 for fact in inputs if fact):
+        raise NotChanged(Reason.RANK_MISMATCH, "its mask has more axes than its scores")
     names = [f"in{i}" if fact else "" for i, fact in enumerate(inputs)]
     outputs = [f"out{i}" if named else "" for i, named in enumerate(operation.outputs)]
     node = NodeProto(op_type=operation.op_type, input=names, output=outputs, attribute=operation.protos)

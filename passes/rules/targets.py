@@ -6,7 +6,7 @@ from folding.descriptions.arguments import (
     result,
     shape_of,
 )
-from folding.dtypes import INT64, INT64_MAX, NUMPY
+from folding.dtypes import FLOAT8E8M0, INT64, INT64_MAX, NUMPY
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import slice_arguments
@@ -93,4 +93,7 @@ def slice_bounds(node: Node, proposal: Proposal) -> Value | None:
 def cast_like(node: Node, proposal: Proposal) -> Value | None:
     """CastLike(x, y) -> Cast(x)"""
     dtype = operand(node, 1).fact.dtype
-    return proposal.emit("Cast", operand(node), **node.operation.given(), to=dtype) if dtype in NUMPY else None
+    given = node.operation.given()
+    if dtype != FLOAT8E8M0:  # the attribute means nothing for other types, and onnxruntime's Cast rejects it there
+        given.pop("round_mode", None)
+    return proposal.emit("Cast", operand(node), **given, to=dtype) if dtype in NUMPY else None
