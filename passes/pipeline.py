@@ -1,4 +1,4 @@
-"""The passes, in the order in which each round runs them. Rounds go on until one edits and learns nothing."""
+"""The passes, in the order in which each round runs them. Rounds go on until one edits nothing."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -68,13 +68,13 @@ def simplify(run: Run) -> None:
         with run.timed("prune"):
             pruning.prune(run)
     for _ in range(limits.ROUNDS):
-        before = run.editor.edits, run.sweep.facts.algebra.lessons
+        before = run.editor.edits
         for name, function in PASSES:
             if name not in run.skipped:
                 run.last_bits = None
                 with run.timed(name):
                     function(run)
-        if (run.editor.edits, run.sweep.facts.algebra.lessons) == before:
+        if run.editor.edits == before:
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"

@@ -16,10 +16,12 @@ from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
+from folding.shapes.dims import Algebra
 from folding.shapes.facts import Fact
 
 _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes stay the same
-_RESTARTS = 4  # of one sweep. As a rule an axis is learned of near the inputs, so little is done twice.
+_RESTARTS = 4  # sweeps that are broken off at their first lesson. As a rule that comes near the inputs.
+_SWEEPS = 12  # in one round; real models need two or three whole ones
 
 
 class _Learned(Exception):
@@ -40,11 +42,18 @@ class Sweep(Numbering):
         self._lessons: int | None = None  # learned before this sweep; None if it must not start over
 
     def run(self) -> None:
-        """Sweep the model. Once something is learned of its input axes, start over, so that earlier facts gain too."""
-        for restarts_left in reversed(range(_RESTARTS + 1)):
-            self._lessons = self.facts.algebra.lessons if restarts_left else None
+        """Sweep the model, and again while that teaches something of its sizes, so that earlier facts gain too."""
+        if self.facts.algebra.relates_sizes:
+            # It is still true. But edits may have taken away its proof, and a run on the result must see the same.
+            self.facts.algebra = Algebra()
+            self._outlines.clear()
+        for attempt in range(_SWEEPS):
+            lessons = self.facts.algebra.lessons
+            self._lessons = lessons if attempt < _RESTARTS else None
             with suppress(_Learned):
-                return self._once()
+                self._once()
+            if self.facts.algebra.lessons == lessons:
+                return
 
     def _once(self) -> None:
         module = self.indexer.module
@@ -122,9 +131,10 @@ class Sweep(Numbering):
             facts, refusal = self._enter(node, inputs)
         inner = self.impure
         self.impure = inner or outer
-        if obstacle := node.frozen or inner or self.withheld.get(node):
+        is_approximate = self.approximations > approximations
+        if obstacle := node.frozen or inner or (self.withheld.get(node) if is_approximate else None):
             return [fact.opaque() for fact in facts], obstacle
-        if self.approximations > approximations:
+        if is_approximate:
             self.approximate[node] = None
         return facts, refusal
 

@@ -15,17 +15,20 @@ from folding.graph.annotations import correct, declared_dims, label_of_size
 from folding.graph.ir import Module, Value
 from folding.shapes.dims import Dim, Expr
 
+_CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps its name when it is cut
+
 
 def separate_names(module: Module, room: int) -> None:
     """Annotate the values at which such sizes enter the graph, in at most `room` bytes, and mend older annotations."""
     doubtful = {name for name, size in module.named_sizes.items() if size is None}
-    if not doubtful:
+    if not doubtful and module.graph.opset != _CARELESS_SLICE:
         return
     values = [v for node in module.graph.walk() for v in node.outputs if v and v.fact.dtype and not v.is_output]
     names = _names(module, values, doubtful)
     for value in values:
         shape = value.fact.shape or ()
         entering = [size for size in shape if size in names and _enters_at(value, size, names[size] in doubtful)]
+        entering += _sliced_sizes(value)
         if not entering and not (value.info and any(size in names for size in shape)):
             continue
         info = ValueInfoProto(name=value.name)
@@ -33,7 +36,7 @@ def separate_names(module: Module, room: int) -> None:
             info.CopyFrom(value.info)
         correct(info, value.fact, {}, complete=bool(entering), inner=True)
         for dim, size in zip(declared_dims(info) or (), shape):
-            if size in entering or (size in names and dim.dim_param in doubtful):
+            if size in names and (size in entering or dim.dim_param in doubtful):
                 dim.dim_param = names[size]
         growth = info.ByteSize() - (value.info.ByteSize() if value.info else -3)
         if growth <= room:
@@ -51,7 +54,18 @@ def _names(module: Module, values: list[Value], doubtful: set[str]) -> dict[Dim,
     for size, _ in counts.most_common():
         if (label := label_of_size(size)) in doubtful:
             names[size] = next(unused) if label in names.values() else label
+    for cut in (size for value in values for size in _sliced_sizes(value)):
+        if isinstance(cut, Expr) and cut not in names:
+            names[cut] = next(unused)
     return names
+
+
+def _sliced_sizes(value: Value) -> list[Dim]:
+    """List the sizes that a Slice has cut from dynamic axes, if inference would give them those axes' names."""
+    node = value.producer
+    data = node.inputs[0] if node and node.kind == "Slice" and node.operation.version == _CARELESS_SLICE else None
+    pairs = zip(data.fact.shape or (), value.fact.shape or ()) if data else ()
+    return [after for before, after in pairs if isinstance(before, Expr) and after != before]
 
 
 def _enters_at(value: Value, size: Dim, keeps_name: bool) -> bool:

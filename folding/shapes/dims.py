@@ -104,6 +104,7 @@ class Algebra:
         self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
         self.solved: dict[Atom, Dim] = {}  # atoms that were proved equal to something simpler
+        self.relates_sizes = False  # whether anything was learned of how one size stands to another
         self.lessons = 0  # how often an atom was solved, or an input axis turned out to be at least 1
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
@@ -142,6 +143,7 @@ class Algebra:
         }
         self.solved[atom] = solution
         self.lessons += 1
+        self.relates_sizes = True
         self.epoch += 1
 
     def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Dim:

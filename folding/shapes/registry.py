@@ -53,6 +53,7 @@ class Site:
         """The node fails if the first size is the larger. If it always runs, that never happens."""
         if self.certain and isinstance(margin := b - a, Expr) and low(margin) < 0:
             self.algebra.raise_floor(margin, 0)
+            self.algebra.relates_sizes = True
 
     def needs_shape(self, shape: Shape | None, wanted: Shape | None) -> None:
         """The node fails unless these two shapes are one."""

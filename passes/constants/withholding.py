@@ -4,6 +4,7 @@
 steps are constant too, they are tried with the constant nudged up and down, and it folds if no step notices.
 """
 
+from collections.abc import Callable
 from itertools import product
 
 import ml_dtypes
@@ -65,8 +66,7 @@ def _shows(run: Run, source: Node) -> bool:
         if _is_exact(source):
             return False
         cone = _cone(source, bits, run.module.graph)
-        trials = product({node.kind in PERIODIC for node in cone if stepped_inputs(node)}, (1, -1))
-        return any(_notices(run, source, cone, is_sine, sign) for is_sine, sign in trials)
+        return any(_notices(run, source, cone, is_far, sign) for is_far, sign in product((False, True), (1, -1)))
     except NotChanged:
         return True
 
@@ -97,35 +97,44 @@ def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
     return in_order(list(cone))
 
 
-def _notices(run: Run, source: Node, cone: list[Node], is_sine: bool, sign: int) -> bool:
-    """Evaluate the cone on nudged results of the source, and tell whether a step of this kind gives something else."""
-    nudged = {v: _nudged(_tensor(v).array(), is_sine, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
+def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) -> bool:
+    """Evaluate the cone on nudged results of the source, and tell whether a step gives something else."""
+    nudged = {v: _nudged(_tensor(v).array(), is_far, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
     for node in cone:
         operation, *read = run.sweep.key(node)  # a CastLike does not read its second input
         inputs = [nudged.get(value) or _tensor(value) if value else None for value in node.inputs[: len(read)]]
         for value, tensor in zip(node.outputs, run.sweep.evaluator.evaluate(operation, inputs)):
-            if not (value and isinstance(tensor, Tensor)):
-                continue
-            nudged[value] = tensor
-            if stepped_inputs(node) and (node.kind in PERIODIC) == is_sine:
-                if _differ(_tensor(value).array(), tensor.array(), is_sine):
-                    return True
+            if value and isinstance(tensor, Tensor):
+                nudged[value] = tensor
+        if stepped_inputs(node) and not (is_far and node.kind in PERIODIC):
+            before, after = _outcome(node, _tensor), _outcome(node, lambda value: nudged.get(value) or _tensor(value))
+            tolerance = _SINE_TOLERANCES[before[0].itemsize] if node.kind in PERIODIC else 0
+            if not all(_agree(a, b, tolerance) for a, b in zip(before, after)):
+                return True
     return False
 
 
-def _nudged(array: Array, is_sine: bool, sign: int) -> Tensor:
-    """Move each element by one rounding. A step must not jump within the worst error of a kernel either."""
+def _outcome(step: Node, tensor_of: Callable[[Value], Tensor]) -> list[Array]:
+    """Give the results of a step. One that tests for equality could be nudged right past it, so give the side too."""
+    results = [tensor_of(value).array() for value in step.outputs if value]
+    if step.kind == "NonZero" or (step.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == bool):
+        operands = [tensor_of(value).array().astype(np.float64) for value in stepped_inputs(step)]
+        results.append(np.sign(operands[0] - sum(operands[1:])))
+    return results
+
+
+def _nudged(array: Array, is_far: bool, sign: int) -> Tensor:
+    """Move each element by one rounding or, if far, by the worst error of a kernel."""
     numbers, own = array.astype(np.float64), float(ml_dtypes.finfo(array.dtype).eps)
     sizes = np.where(np.isfinite(numbers), np.abs(numbers), 0)
     error = own * sizes
-    if not is_sine:  # runtimes compute narrower floats in float32
+    if is_far:  # runtimes compute narrower floats in float32
         error = error + _KERNEL_ERROR * min(own, float(np.finfo(np.float32).eps)) * sizes.max(initial=0)
     directions = np.random.default_rng(0).choice([sign, -sign], array.shape)
     return ArrayTensor(np.asarray(numbers + directions * error).astype(array.dtype))
 
 
-def _differ(a: Array, b: Array, is_sine: bool) -> bool:
-    if is_sine:
-        tolerance = _SINE_TOLERANCES[a.itemsize]
-        return not np.allclose(a.astype(np.float64), b.astype(np.float64), tolerance, tolerance, equal_nan=True)
-    return a.shape != b.shape or not ((a == b) | (a != a)).all()
+def _agree(a: Array, b: Array, tolerance: float) -> bool:
+    if tolerance:
+        return np.allclose(a.astype(np.float64), b.astype(np.float64), tolerance, tolerance, equal_nan=True)
+    return a.shape == b.shape and bool(((a == b) | (a != a)).all())

@@ -55,7 +55,13 @@ def _is_declared_as(info: ValueInfoProto, value: Value) -> bool:
     dims, shape = declared_dims(info), value.fact.shape
     if dims is None or shape is None:
         return shape is None
-    return [size if isinstance(size, int) else None for size in shape] == list(map(fixed_size, dims))
+    # Where a size is fixed, the result will have it in the place of a name.
+    pairs = zip(shape, dims)
+    agree = (
+        fixed_size(dim) == size or dim.dim_param if isinstance(size, int) else fixed_size(dim) is None
+        for size, dim in pairs
+    )
+    return len(shape) == len(dims) and all(agree)
 
 
 def _move_nodes_out(run: Run, loop: Loop) -> None:

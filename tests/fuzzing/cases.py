@@ -91,6 +91,7 @@ def prepare(seed):
     if rng.random() < (0.7 if {"Loop", "Scan", "If"} & set(oracle.op_types(model)) else 0.2):
         model = with_inferred_shapes(model, local_names=rng.random() < 0.5)
 
+    # An earlier release can be run too, with the options that it has.
     options = {key: value for key, value in options.items() if key in Keywords.__annotations__}
     feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
     if options.get("trust_dim_names"):

@@ -119,3 +119,9 @@ def test_a_choice_among_numbers_is_lowered_before_a_step_but_a_formula_is_not():
     model = sketch("float[n] x", "", "a = Relu(x); b = Softsign(a); y = Round(b)")
     result = keeps_promises(model, avoid_ops=["Relu", "Softsign"])
     assert (op_types(result.model), reasons(result)) == (["Max", "Softsign", "Round"], {"Softsign": "last_bits"})
+
+
+def test_a_constant_that_is_one_rounding_away_from_an_equality_stays():
+    near = np.nextafter(np.exp(np.float32(1)), np.float32(3))
+    model = with_arrays("g () => (bool y) { e = Exp(one) y = Equal(e, near) }", one=np.float32(1), near=near)
+    assert op_types(keeps_promises(model, [{}]).model) == ["Exp", "Equal"]

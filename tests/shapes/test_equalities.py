@@ -122,3 +122,20 @@ def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data():
     )
     sets = [{"x": np.zeros((n, 6), "f"), "z": np.ones((m, 2), "f")} for n, m in ((3, 3), (3, 1), (3, 0), (1, 3))]
     assert "ScatterElements" not in op_types(keeps_promises(model, sets).model)
+
+
+def test_a_slice_of_opset_10_does_not_pass_on_the_name_of_the_axis_that_it_cuts():
+    cuts = (
+        "a = Neg(x); b = Slice(a, first, one, one); c = Neg(b); s = ReduceSum(c); d = Mul(x, s); e = Neg(d); y = Abs(e)"
+    )
+    model = sketch("float[n,m] x", "int64[1] first = {0}, int64[1] one = {1}", cuts, opset=10)
+    after = onnx.shape_inference.infer_shapes(keeps_promises(model, sizes=(9,)).model).graph
+    names = {info.name: info.type.tensor_type.shape.dim[1].dim_param for info in after.value_info}
+    assert names["c"] != names["e"] == "m"
+
+
+def test_a_second_run_finds_nothing_to_do_although_the_first_took_away_a_proof():
+    model = sketch(
+        "float[n,6] x", "float[6,1] w = ?, int64[2] parts = {1, 1}", "p = MatMul(x, w); a, y = Split(p, parts)"
+    )
+    assert op_types(keeps_promises(model).model) == ["Slice", "MatMul"]
