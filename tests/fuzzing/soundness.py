@@ -9,6 +9,7 @@ import oracle
 from folding.analysis.numbering import Policy
 from folding.analysis.sweep import Sweep
 from folding.graph.indexing import Indexer
+from folding.kernels.checks import KernelSettings
 from folding.shapes.dims import Expr, high, low
 from folding.storage.reading import adopt_model
 
@@ -68,8 +69,8 @@ def assert_sound(model, feed_sets):
     """Gives how many dims and symbolic elements were compared, over the feeds that the model accepts."""
     indexer = Indexer(adopt_model(model))
     graph = indexer.index().graph
-    with np.errstate(all="ignore"):
-        Sweep(indexer, Policy()).run()
+    with np.errstate(all="ignore"):  # only exact constants: the pass `last_bits` decides which others may be believed
+        Sweep(indexer, Policy(KernelSettings(exact=True))).run()
     values = [value for node in graph for value in node.outputs if value]
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)

@@ -126,12 +126,10 @@ def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data():
 
 def test_a_slice_of_opset_10_does_not_pass_on_the_name_of_the_axis_that_it_cuts():
     cuts = (
-        "a = Neg(x); b = Slice(a, first, one, one); c = Neg(b); s = ReduceSum(c); d = Mul(x, s); e = Neg(d); y = Abs(e)"
+        "i = Identity(x) b = Slice(i, first, one, one) c = Neg(b) s = ReduceSum(c) d = Mul(x, s) e = Neg(d) y = Abs(e)"
     )
-    model = sketch("float[n,m] x", "int64[1] first = {0}, int64[1] one = {1}", cuts, opset=10)
-    after = onnx.shape_inference.infer_shapes(keeps_promises(model, sizes=(9,)).model).graph
-    names = {info.name: info.type.tensor_type.shape.dim[1].dim_param for info in after.value_info}
-    assert names["c"] != names["e"] == "m"
+    model = parse(f"g (float[n,m] x) => (float[n,m] y) <int64[1] first = {{0}}, int64[1] one = {{1}}> {{ {cuts} }}", 10)
+    assert run(optimized(model).model, {"x": np.ones((2, 9), "f")})[0].tolist() == [[2] * 9] * 2
 
 
 def test_a_second_run_finds_nothing_to_do_although_the_first_took_away_a_proof():
