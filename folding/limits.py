@@ -1,5 +1,6 @@
 """Every limit on what a model may ask for. `docs/safety.md` states them for users."""
 
+OLDEST_OPSET = 7  # that is rewritten; before it, broadcasting and several ops worked in other ways
 NEWEST_OPSET = 29  # the newest standard opset whose schemas the kernels and rules were written against
 GRAPH_DEPTH = 30  # nested subgraphs; protobuf itself parses little more
 CALL_DEPTH = 16  # nested calls of local functions that are looked into

@@ -27,15 +27,15 @@ NotChanged.__module__ = OnnxFoldError.__module__ = Reason.__module__ = __name__
 if TYPE_CHECKING:
     from onnxfold.api import Result, check, fold_constants, optimize
     from onnxfold.extension import register_kernel
+    from onnxfold.peers.calls import simplify, slim
     from onnxfold.reporting.report import Status
-    from onnxfold.switching import simplify, slim
 else:
 
     def __getattr__(name):
         """The rest loads at its first use, so that the command can set up its process before NumPy starts."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = [import_module(f"{__package__}.{module}") for module in ("api", "extension", "switching")]
+        modules = [import_module(f"{__package__}.{module}") for module in ("api", "extension", "peers.calls")]
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__():

@@ -18,7 +18,7 @@ from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.wire import size_of
-from folding.storage.writing import Layout, Progress, lay_out
+from folding.storage.writing import FilePlan, Progress, plan_files
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.names import explain_names
@@ -47,7 +47,7 @@ class Optimization:
         self.model = model
         self.run, changed = run_passes(model, options, folding_only, progress)
         self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
-        self.layout: Layout | None = None  # of the last save
+        self.plan: FilePlan | None = None  # of the last save
         logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
         for warning in self.warnings:
             logger.warning("%s", printable(warning))
@@ -63,7 +63,7 @@ class Optimization:
     @property
     def size(self) -> int:
         """As it was last saved, or else as it would be under the input's name."""
-        return (self.layout or lay_out(self.model, self.model.path or Path("model.onnx"))).size
+        return (self.plan or plan_files(self.model, self.model.path or Path("model.onnx"))).size
 
     def report(self) -> Report:
         module = self.run.module
@@ -103,13 +103,13 @@ class Optimization:
         """`accept` is shown the very files before they get their names, and says whether to keep them."""
         model = self.model
         check_target(path, model)
-        layout = lay_out(model, path, external_data, lossless=True)
+        plan = plan_files(model, path, external_data, lossless=True)
         in_place = model.is_at(path)
-        if in_place and self.status is Status.NOT_CHANGED and not (external_data and self._moves_weights(layout, path)):
+        if in_place and self.status is Status.NOT_CHANGED and not (external_data and self._moves_weights(plan, path)):
             if accept:
                 accept(path)
             return
-        with drafted(layout, model, progress) as draft:
+        with drafted(plan, model, progress) as draft:
             if accept and not accept(draft.path):
                 return
             if in_place:
@@ -119,13 +119,13 @@ class Optimization:
             self.model = read_model(path)
             self.model.size = model.size
             self.model.data_files |= model.data_files
-        self.layout = layout
-        if layout.overflowed:
-            logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(layout.files)))
+        self.plan = plan
+        if plan.overflowed:
+            logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(plan.files)))
 
-    def _moves_weights(self, layout: Layout, path: Path) -> bool:
-        """Tell whether the layout takes more out of the model file than the input's did."""
-        return size_of(layout.files[path]) < size_of(lay_out(self.model, path).files[path])
+    def _moves_weights(self, plan: FilePlan, path: Path) -> bool:
+        """Tell whether the plan takes more out of the model file than the input's did."""
+        return size_of(plan.files[path]) < size_of(plan_files(self.model, path).files[path])
 
     def save_report(self, path: Path) -> None:
         if path.suffix.lower() in (".html", ".htm"):
@@ -137,10 +137,10 @@ class Optimization:
 
             text = json.dumps(self.report().to_dict(), indent=1) + "\n"
         check_target(path, self.model)
-        own = (self.model.path, *(self.layout.files if self.layout else ()))
+        own = (self.model.path, *(self.plan.files if self.plan else ()))
         if any(same_file(path, file) for file in own if file):
             raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
-        write_files(Layout({path: [text.encode()]}))
+        write_files(FilePlan({path: [text.encode()]}))
 
 
 def _is_complete(kind: TypeProto) -> bool:

@@ -41,14 +41,14 @@ class _Unpickled(Picklable):
         self, given: StoredModel, options: Options, folding_only: bool, model: StoredModel, report: Report
     ) -> None:
         self.given, self.options, self.folding_only = given, options, folding_only
-        self.model, self.status, self.layout, self._report = model, report.status, None, report
+        self.model, self.status, self.plan, self._report = model, report.status, None, report
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
         return run_passes(self.given.copied(), self.options, self.folding_only)[0]
 
     def report(self) -> Report:
-        return replace(self._report, bytes_after=self.size) if self.layout else self._report
+        return replace(self._report, bytes_after=self.size) if self.plan else self._report
 
 
 def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredModel:

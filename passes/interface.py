@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from folding.analysis.numbering import Policy
+from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
 from folding.graph import binding, cutting, interface
 from folding.graph.annotations import SameAxes, declared_dims, fixed_size
@@ -89,6 +89,6 @@ def _facts_by_name(model: StoredModel, options: Options) -> dict[str, Fact]:
     indexer = Indexer(model)
     graph = indexer.index().graph
     with np.errstate(all="ignore"):
-        Sweep(indexer, Policy(trust_shapes=options.trust_shapes, trust_dim_names=options.trust_dim_names)).run()
+        Sweep(indexer, SweepSettings(trust_shapes=options.trust_shapes, trust_dim_names=options.trust_dim_names)).run()
     values = (*graph.inputs, *graph.stored, *(value for node in graph for value in node.outputs if value))
     return {value.name: value.fact for value in values}

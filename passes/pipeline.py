@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from folding import limits
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
-from folding.graph.committing import Style, commit_functions
 from folding.graph.ir import computed_constants
-from passes.avoiding.removal import LOWERINGS, offer_lowerings, remove_avoided
+from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier, withholding
 from passes.engine.driver import apply_rules
-from passes.idioms import hold_idioms
 from passes.loops import invariants, unrolling
+from passes.lowering.removal import LOWERINGS, offer_lowerings, remove_avoided
+from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
+from passes.pushdown.unread import drop_unread
 from passes.rules import RULES
-from passes.rules.scatters import scatter_of_everything, scatter_to_concat
 from passes.run import Run
-from passes.unread.narrowing import drop_unread
+from passes.scatters.rules import scatter_of_everything, scatter_to_concat
 
 
 class Pass(NamedTuple):
@@ -27,7 +27,7 @@ class Pass(NamedTuple):
 
 def _sweep(run: Run) -> None:
     if run.editor.edits:  # calls are looked into by way of the functions' protos
-        commit_functions(run.module, Style())
+        write_back_functions(run.module, Style())
     run.remembered.clear()
     run.sweep.run()
 

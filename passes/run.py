@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
+from folding.analysis.last_bits import LastBits, rounds_by_shape, truncates_floats
 from folding.analysis.sweep import Sweep
-from folding.descriptions.last_bits import LastBits, rounds_by_shape, truncates_floats
 from folding.errors import NotChanged, Reason
 from folding.graph.editing import Editor
 from folding.graph.ir import Node, Value, label_of
 from folding.storage.tensors import Tensor
-from passes.budget import Budget
 from passes.constants.pool import Pool
+from passes.engine.budget import SizeBudget
 from passes.interface import Interface
 from passes.options import Options
 
@@ -37,7 +37,7 @@ class Run:
         self.sweep = sweep
         self.module = sweep.indexer.module
         self.editor = Editor(self.module, copies="Identity" not in options.avoid_ops)
-        self.budget = Budget(self.editor, size, options.max_growth)
+        self.budget = SizeBudget(self.editor, size, options.max_growth)
         self.pool = Pool(self.editor, self.budget)
         self.skipped = skipped  # passes and rules
         self.changes: list[Change] = []

@@ -6,21 +6,23 @@ import numpy as np
 from onnx import ModelProto
 
 from folding import limits
-from folding.analysis.numbering import QUANTIZERS, Policy
+from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
 from folding.errors import OnnxFoldError, nearest
-from folding.graph.committing import Style, commit
 from folding.graph.functions import inlined
 from folding.graph.indexing import Indexer
-from folding.graph.size_names import separate_names
+from folding.graph.writing_back import Style, write_back
 from folding.kernels.checks import SETTINGS, KernelSettings
 from folding.ops import contrib
 from folding.ops.schemas import standard_op_types
+from folding.ops.traits import QUANTIZATION
 from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
-from folding.storage.writing import Progress, lay_out
-from passes import inference_guard, interface
-from passes.avoiding.removal import remark_unremoved
+from folding.storage.writing import Progress, plan_files
+from passes import interface
+from passes.lowering.removal import remark_unremoved
+from passes.next_tools import inference_guard, quirks
+from passes.next_tools.size_names import separate_names
 from passes.options import Options
 from passes.pipeline import simplify, skipped_names
 from passes.run import Run
@@ -32,7 +34,7 @@ def run_passes(
     """Optimize a model in place. The answer holds whether it changed: if not, its proto was not touched at all."""
     skipped = skipped_names(options, folding_only)
     is_binary_file = model.path and not text_format_of(model.path)
-    size = model.size if is_binary_file else lay_out(model, Path("model.onnx")).size
+    size = model.size if is_binary_file else plan_files(model, Path("model.onnx")).size
     model.size = model.size or size
     edits_nodes = options.inline_functions or options.input_value or options.inputs is not None
     counts = Indexer(model).index().node_counts if edits_nodes else {}
@@ -58,7 +60,7 @@ def run_passes(
     changed = run.changed
     run.module.node_counts = counts or run.module.node_counts
     if reshaped and not (changed or options.write_shapes):
-        _commit(run)
+        _write_back(run)
     return run, interface.settle_inputs(model, options) or changed or reshaped
 
 
@@ -73,8 +75,8 @@ def _attempt(
     module = indexer.module
     _check_op_types(options, set(module.node_counts))
     settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
-    quantizers = QUANTIZERS if options.fold_quantized else QUANTIZERS.intersection(options.avoid_ops)
-    policy = Policy(
+    quantizers = QUANTIZATION if options.fold_quantized else QUANTIZATION.intersection(options.avoid_ops)
+    sweep_settings = SweepSettings(
         settings,
         quantizers,
         "branches" not in skipped,
@@ -83,7 +85,7 @@ def _attempt(
         applied.same_axes,
     )
     total = sum(module.node_counts.values())
-    sweep = Sweep(indexer, policy, progress and (lambda visits: progress("folding", min(visits, total), total)))
+    sweep = Sweep(indexer, sweep_settings, progress and (lambda visits: progress("folding", min(visits, total), total)))
     run = Run(options, applied, sweep, size, skipped)
     token = SETTINGS.set(settings)
     try:
@@ -96,19 +98,19 @@ def _attempt(
     run.changed = bool(run.editor.edits) or module.reordered
     if run.changed or options.write_shapes or "Constant" in options.avoid_ops:
         before = b"" if run.changed else module.model.proto.SerializeToString()
-        _commit(run)
+        _write_back(run)
         run.changed = run.changed or module.model.proto.SerializeToString() != before
     return run
 
 
-def _commit(run: Run) -> None:
+def _write_back(run: Run) -> None:
     options = run.options
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
-    with run.timed("commit"):
+    with run.timed("write back"):
         if run.changed:
             separate_names(run.module, run.budget.left())
-        as_nodes = "Constant" not in options.avoid_ops
-        commit(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
+        as_nodes = quirks.wants_node_behind_outputs(options.avoid_ops)
+        write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
 
 
 def _check_op_types(options: Options, present: set[str]) -> None:

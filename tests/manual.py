@@ -13,7 +13,7 @@ from onnx import defs
 import cli
 from folding.kernels.registry import all_kernels
 from passes import rules as rewrites
-from passes.avoiding.removal import LOWERINGS
+from passes.lowering.removal import LOWERINGS
 
 RULES = (*rewrites.RULES, *LOWERINGS)
 ROOT = Path(__file__).parents[1]

@@ -13,8 +13,8 @@ from folding.errors import required
 from onnxfold.command.arguments import make_parser
 from oracle import keeps_promises, op_types, sketch
 from passes.options import Options
+from passes.peephole import algebra
 from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
-from passes.rules import algebra
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in manual.PAGES}
 BLOCKS = {name: re.findall(r"(?s)```python\n(.*?)```", text) for name, text in PAGES.items()}

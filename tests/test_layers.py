@@ -12,7 +12,7 @@ PACKAGES = ("folding", "passes", "onnxfold")
 # Each may import those before it. "folding" stands for the files at its root.
 LAYERS = [
     "folding",
-    *(f"folding.{name}" for name in ("storage", "ops", "kernels", "shapes", "graph", "analysis", "descriptions")),
+    *(f"folding.{name}" for name in ("storage", "ops", "kernels", "shapes", "graph", "analysis")),
     "passes",
     "onnxfold",
     "cli",

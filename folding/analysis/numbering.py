@@ -1,7 +1,7 @@
 """The facts of one node without subgraphs. Equal operations on equal facts are worked out once."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from time import perf_counter
 from types import MappingProxyType
 from typing import NamedTuple
@@ -14,28 +14,25 @@ from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
 from folding.ops.operations import Operation
-from folding.shapes.elementwise import BROADCASTING, UNARY
+from folding.ops.traits import MOVING, QUANTIZATION, REDUCTIONS, STRETCHING
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.inference import infer
 from folding.storage.tensors import Tensor
-
-QUANTIZERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
 # Their rules give the very value, so they have no kernel.
 _BY_RULE = frozenset({"Shape", "Size", "Identity", "OptionalHasElement", "OptionalGetElement"})
 _BY_RULE |= {f"Sequence{name}" for name in ("Construct", "Empty", "Insert", "Erase", "At", "Length")}
 
-_BY_SHAPE_ALONE = (
-    UNARY | BROADCASTING | {"MatMul", "Gemm", "Conv", "Reshape", "Transpose", "Slice", "Concat", "Unsqueeze"}
-)
-_BY_SHAPE_ALONE |= {"Softmax", "LayerNormalization", "ReduceMean"}
+
+# The shapes of their results follow from the shapes of their float inputs, whatever the values.
+_BY_SHAPE_ALONE = MOVING | STRETCHING | REDUCTIONS | {"Conv", "Softmax"}
 
 Results = tuple[Sequence[Fact], NotChanged | None]
 
 
-class Policy(NamedTuple):
-    settings: KernelSettings = KernelSettings()
-    folded_quantizers: frozenset[str] = frozenset()
+class SweepSettings(NamedTuple):
+    kernels: KernelSettings = KernelSettings()
+    folded_quantizers: Container[str] = ()
     decide_branches: bool = True
     trust_shapes: bool = False
     trust_dim_names: bool = False
@@ -43,10 +40,10 @@ class Policy(NamedTuple):
 
 
 class Numbering:
-    def __init__(self, policy: Policy, model_bytes: int) -> None:
-        self.policy = policy
+    def __init__(self, settings: SweepSettings, model_bytes: int) -> None:
+        self.settings = settings
         self.facts = FactTable()
-        self.evaluator = Evaluator(policy.settings, model_bytes)
+        self.evaluator = Evaluator(settings.kernels, model_bytes)
         self.numbers: dict[Hashable, Results] = {}  # by operation and input facts
         self._outlines: dict[Hashable, Fact] = {}
         self.certain = False  # whether the node being visited runs whenever the model does
@@ -105,14 +102,14 @@ class Numbering:
         if not (source and source.tensor and feeds_node):
             return None
         if source not in self._skipped_casts:
-            self._skipped_casts[source] = skipped_cast(source.tensor, self.policy.settings.exact)
+            self._skipped_casts[source] = skipped_cast(source.tensor, self.settings.kernels.exact)
         return self._skipped_casts[source]
 
     def _apply(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
         refusal = None
         if operation.kind not in _BY_RULE and all(fact is None or fact.constant for fact in inputs):
             try:
-                allowed = operation.kind not in QUANTIZERS or operation.kind in self.policy.folded_quantizers
+                allowed = operation.kind not in QUANTIZATION or operation.kind in self.settings.folded_quantizers
                 require(allowed, Reason.QUANTIZED, "runtimes pick their integer kernels by this node")
                 results = self.evaluator.evaluate(operation, [_constant(fact) if fact else None for fact in inputs])
                 if any(isinstance(result, Tensor) and result in self.evaluator.approximate for result in results):

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, SparseTensorProto, TensorProto
 
 from folding import limits
 from folding.analysis import loops
-from folding.analysis.numbering import Numbering, Policy, Results, random_refusal
+from folding.analysis.numbering import Numbering, Results, SweepSettings, random_refusal
 from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
 from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
@@ -29,8 +29,8 @@ class _Learned(Exception):
 
 
 class Sweep(Numbering):
-    def __init__(self, indexer: Indexer, policy: Policy, tick: Callable[[int], None] | None = None) -> None:
-        super().__init__(policy, indexer.module.model.size)
+    def __init__(self, indexer: Indexer, settings: SweepSettings, tick: Callable[[int], None] | None = None) -> None:
+        super().__init__(settings, indexer.module.model.size)
         self.indexer = indexer
         self.taken: dict[Node, Graph] = {}  # for each If whose condition is known, the branch that runs
         self.impure: NotChanged | None = None  # why the nodes visited since it was reset cannot be folded or merged
@@ -68,7 +68,7 @@ class Sweep(Numbering):
         assert isinstance(proto, GraphProto)
         declared = {info.name: info for info in proto.input}
         infos = [declared[value.name] for value in module.graph.inputs]
-        trusts, same = self.policy.trust_dim_names, self.policy.same_axes
+        trusts, same = self.settings.trust_dim_names, self.settings.same_axes
         inputs = [input_fact(info, self.facts.algebra, trusts, same) for info in infos]
         module.named_sizes = sizes_by_name(infos, inputs)
         self.certain = True
@@ -98,7 +98,7 @@ class Sweep(Numbering):
             for output, fact in zip(node.outputs, facts):
                 if output:
                     output.depth = depth
-                    output.fact = self._believed(node, output, fact) if self.policy.trust_shapes else fact
+                    output.fact = self._believed(node, output, fact) if self.settings.trust_shapes else fact
             self.visits += 1
             if self._lessons not in (None, algebra.lessons) and graph is self.indexer.module.graph:
                 raise _Learned
@@ -147,7 +147,7 @@ class Sweep(Numbering):
             self.certain = before
 
     def _decided(self, node: Node, inputs: Sequence[Fact | None]) -> Graph | None:
-        if not _is_well_formed_if(node) or node.frozen or not self.policy.decide_branches or not inputs[0]:
+        if not _is_well_formed_if(node) or node.frozen or not self.settings.decide_branches or not inputs[0]:
             return None
         condition = None if _needs_missing_copy(node) else loops.flag_of(inputs[0])
         return None if condition is None else node.subgraphs["then_branch" if condition else "else_branch"]

@@ -7,7 +7,7 @@ from onnx import GraphProto
 from folding.errors import Kept
 from folding.graph.annotations import tensor_type_of
 from folding.graph.ir import FunctionKey, Graph, Module, Node, Value
-from folding.ops.runtime import runtime_takes
+from folding.ops.traits import runtime_takes
 from folding.shapes.facts import Fact
 
 NameCheck = Callable[[str, Value], bool]  # whether the readers of the value may read it by this name instead

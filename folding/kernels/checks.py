@@ -13,7 +13,7 @@ from folding.dtypes import Array
 from folding.errors import NotChanged, Reason, require
 
 
-class Budget:
+class WorkBudget:
     """The work that a whole run may still do, in elementary operations. It grows with the model."""
 
     def __init__(self, model_bytes: int) -> None:
@@ -36,7 +36,7 @@ class KernelSettings(NamedTuple):
     exact: bool = False
     result_bytes: int = limits.RESULT_BYTES
     rank: int | None = None  # the device that sharded operators are specialised for
-    budget: Budget | None = None  # None while a result that has been paid for is computed again
+    budget: WorkBudget | None = None  # None while a result that has been paid for is computed again
     whole: bool = True  # False while only a part of the result is computed
 
 

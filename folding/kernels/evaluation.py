@@ -10,10 +10,11 @@ import numpy as np
 from folding import limits
 from folding.dtypes import CODES, NAMES, NUMPY, STRING, Array, is_lossless
 from folding.errors import NotChanged, Reason, remembered, require
-from folding.kernels.checks import SETTINGS, Budget, KernelSettings, Poisoned, broadcast_shape, reserve
+from folding.kernels.checks import SETTINGS, KernelSettings, Poisoned, WorkBudget, broadcast_shape, reserve
 from folding.kernels.registry import Kernel, find_kernel
 from folding.kernels.rounding import is_half
 from folding.ops.operations import Operation
+from folding.ops.traits import SELECTING
 from folding.storage.cached import CachedTensor, RecentResults
 from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor, Tensor
 
@@ -21,7 +22,6 @@ Constant = Tensor | list[Tensor]  # a list is a sequence
 Call = Callable[..., list[Any]]
 
 _LARGE = 256 << 10  # bytes; smaller results are simply kept
-_SELECTING = ("Where", "Min", "Max", "Clip", "Relu", "Neg", "Abs")  # elementwise ops that round nothing
 _PRODUCTS = ("MatMul", "Gemm", "Einsum")  # their results may be far larger than their operands
 
 
@@ -30,7 +30,7 @@ class Evaluator:
 
     def __init__(self, settings: KernelSettings, model_bytes: int) -> None:
         self.settings = settings
-        self.budget = Budget(model_bytes)
+        self.budget = WorkBudget(model_bytes)
         self._model_bytes = model_bytes
         self._answers: dict[Hashable, list[Constant] | NotChanged] = {}
         self.approximate: set[Tensor] = set()  # results whose last bits a runtime may compute otherwise
@@ -156,7 +156,7 @@ def _rounds_to_half(operation: Operation, inputs: Sequence[Constant | None], res
         return False
     if operation.kind == "Cast":
         return isinstance(inputs[0], Tensor) and not is_lossless(inputs[0].dtype, result.dtype)
-    return find_kernel(operation.kind, operation.version).elementwise and operation.kind not in _SELECTING
+    return find_kernel(operation.kind, operation.version).elementwise and operation.kind not in SELECTING
 
 
 def _is_zero(tensor: Tensor) -> bool:

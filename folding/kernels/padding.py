@@ -10,7 +10,7 @@ from folding.errors import Reason, require
 from folding.kernels.checks import checked_axes, integers, reserve
 from folding.kernels.movement import zero_of
 from folding.kernels.registry import kernel
-from folding.kernels.slicing import Window, take
+from folding.kernels.slicing import Ranges, take
 
 Size = TypeVar("Size")
 
@@ -25,7 +25,7 @@ def margins(pads: Sequence[Size], axes: Sequence[int] | None, rank: int) -> list
     return result
 
 
-def embed(data: Array, shape: Sequence[int], window: Window, fill: Array | None = None) -> Array:
+def embed(data: Array, shape: Sequence[int], window: Ranges, fill: Array | None = None) -> Array:
     """The inverse of `take`: a tensor of this shape with `data` in the window, and zeros or `fill` around it."""
     reserve(shape, data.dtype)
     result = np.full(shape, zero_of(data) if fill is None else fill, data.dtype)

@@ -11,7 +11,7 @@ from folding.kernels.checks import checked_axes, checked_axis, checked_indices, 
 from folding.kernels.registry import kernel
 
 Bound = TypeVar("Bound")
-Window = Sequence[range]  # for each axis, the positions that are taken
+Ranges = Sequence[range]  # for each axis, the positions that are taken
 
 
 class Cut(NamedTuple):
@@ -22,7 +22,7 @@ class Cut(NamedTuple):
     step: int = 1
 
 
-def take(data: Array, window: Window) -> Array:
+def take(data: Array, window: Ranges) -> Array:
     """The elements in a window, as a view."""
     index: Any = (*map(as_slice, window), ...)  # the ellipsis keeps a result of rank 0 an array
     return np.asarray(data[index])
@@ -82,7 +82,7 @@ def slice_window(
     steps: Array | None = None,
     *,
     version: int,
-) -> Window:
+) -> Ranges:
     first, last = integers(starts, "starts"), integers(ends, "ends")
     strides = None if steps is None else integers(steps, "steps")
     listed = None if axes is None else integers(axes, "axes")

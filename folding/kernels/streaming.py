@@ -14,14 +14,14 @@ from folding.kernels.linear import einsum_labels
 from folding.kernels.movement import permutation
 from folding.kernels.reductions import reduced_axes
 from folding.kernels.registry import Kernel
-from folding.kernels.slicing import Window, slice_window, take
+from folding.kernels.slicing import Ranges, slice_window, take
 from folding.ops.operations import Operation
+from folding.ops.traits import RESHAPES
 from folding.storage.rearranged import JoinedTensor, ReshapedTensor, SlicedTensor
 from folding.storage.tensors import ComputedTensor, Labels, StreamedTensor, Tensor
 
 Call = Callable[..., list[Any]]  # from the arrays of the inputs that are given, to the outputs
 
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _REREAD_WORK = 8  # for each element of a product's operand, which is computed again for each block of the result
 
 
@@ -45,7 +45,11 @@ def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]
     blank = np.broadcast_to(np.zeros((), NUMPY[data.dtype]), data.shape)
     shapes = [result.shape for result in call(blank, *(tensor.array() for tensor in others))]
     kind, attributes = operation.kind, operation.attributes
-    if kind in _RESHAPES and data.streams and not (data.at_hand and data.array().flags.c_contiguous):
+    if (
+        (kind in RESHAPES or kind == "Identity")
+        and data.streams
+        and not (data.at_hand and data.array().flags.c_contiguous)
+    ):
         return [ReshapedTensor(data, shapes[0])]
     if data.streams and not data.at_hand:
         if kind == "Transpose":
@@ -68,7 +72,7 @@ def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]
     return [View(shape, call, position, operands) for position, shape in enumerate(shapes)]
 
 
-def _piece(window: Window, data: Array) -> list[Array]:
+def _piece(window: Ranges, data: Array) -> list[Array]:
     """One output of a Split, without the thousand others that it may have."""
     return [take(data, window)]
 

@@ -11,7 +11,7 @@ from folding.shapes.elementwise import broadcasting, like_first, product_shape
 from folding.shapes.facts import Fact, static_shape
 from folding.shapes.indexing import joined_shape, with_size
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
-from folding.shapes.windows import window_counts
+from folding.shapes.spatial import window_counts
 
 
 def _kinds(names: str, domain: str = "com.microsoft") -> list[str]:

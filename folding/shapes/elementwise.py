@@ -7,24 +7,15 @@ from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axis
 from folding.kernels.linear import einsum_labels
 from folding.kernels.reductions import reduced_axes
+from folding.ops.traits import BROADCASTING, REDUCTIONS, UNARY
 from folding.shapes.calculus import broadcast, broadcast_shapes
 from folding.shapes.dims import Dim, Shape
 from folding.shapes.facts import Fact
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
-UNARY = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
-    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
-)
-BROADCASTING = frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
-    Mod Mul Or Pow StringConcat Sub Sum Where Xor""".split()  # noqa: SIM905
-)
 _SHAPED_LIKE_FIRST = """BatchNormalization CastLike Clip CumProd CumSum GroupNormalization Hardmax InstanceNormalization
     LRN LayerNormalization LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization
     RegexFullMatch ReverseSequence RotaryEmbedding Softmax TensorScatter Trilu""".split()  # noqa: SIM905
-REDUCTIONS = tuple(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())  # noqa: SIM905
 
 
 @shape_rule(*UNARY, *_SHAPED_LIKE_FIRST)

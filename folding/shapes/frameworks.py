@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from folding.errors import NotChanged, Reason, required
 from folding.kernels.frameworks import caffe2, ge, oneflow, paddle  # noqa: F401 (they register)
-from folding.kernels.frameworks.conventions import CONVENTIONS, Selection, Sizes
+from folding.kernels.frameworks.conventions import CONVENTIONS, Extent, Sizes
 from folding.ops.operations import Operation
 from folding.shapes.dims import Shape
 from folding.shapes.facts import Fact
@@ -16,7 +16,7 @@ def sizes_of(shape: Shape | None) -> Sizes | None:
     return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
 
-def selection_of(operation: Operation, x: Fact, bounds: Sequence[Fact | None]) -> Selection:
+def extent_of(operation: Operation, x: Fact, bounds: Sequence[Fact | None]) -> Extent:
     """What a Slice takes, or a SliceGradient fills."""
     arrays = [
         required(fact.tensor if fact.tensor and fact.tensor.poison is None else None).array() if fact else None
@@ -27,7 +27,7 @@ def selection_of(operation: Operation, x: Fact, bounds: Sequence[Fact | None]) -
 
 def _selected(site: Site, x: Fact, bounds: Sequence[Fact | None]) -> Shape | None:
     try:
-        selection = selection_of(site.operation, x, bounds)
+        extent = extent_of(site.operation, x, bounds)
     except NotChanged as refusal:
         if refusal.reason != Reason.RUNTIME_INPUT:
             raise
@@ -35,8 +35,8 @@ def _selected(site: Site, x: Fact, bounds: Sequence[Fact | None]) -> Shape | Non
     if x.shape is None:
         return None
     shape = list(x.shape)
-    for axis, cut in selection.cuts.items():
-        shape[axis] = slice_length(site, *cut, shape[axis], axis) + sum(selection.margins.get(axis, ()))
+    for axis, cut in extent.cuts.items():
+        shape[axis] = slice_length(site, *cut, shape[axis], axis) + sum(extent.margins.get(axis, ()))
     return tuple(shape)
 
 

@@ -8,7 +8,7 @@ from folding.dtypes import INT64_MAX
 from folding.errors import NotChanged, refusal_from
 from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
-from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, windows  # noqa: F401 (they register)
+from folding.shapes import delegated, elementwise, indexing, reshaping, sequences, spatial  # noqa: F401 (they register)
 from folding.shapes.equalities import simplified
 from folding.shapes.facts import Fact, FactTable
 from folding.shapes.registry import SHAPE_RULES, ShapeOrFact, Site

@@ -12,15 +12,14 @@ from folding.errors import required
 from folding.kernels.checks import broadcast_shape
 from folding.kernels.evaluation import keywords_of
 from folding.kernels.registry import find_kernel
+from folding.ops.traits import PICKING
 from folding.shapes.calculus import algebra_of, at_most, differ, exact_quotient, floor_div, maximum, minimum
 from folding.shapes.dims import Dim, Expr, Shape, high, is_static, low
 from folding.shapes.facts import SYMBOLIC_DTYPES, Fact, static_shape
 from folding.shapes.overflow import counts_elements
 from folding.shapes.registry import Site
 
-# Their kernels work on arrays of any objects. The number is how many leading inputs hold the elements that move.
-_MOVERS = {"Concat": None, "Gather": 1, "Slice": 1, "Split": 1, "Reshape": 1, "Squeeze": 1, "Unsqueeze": 1}
-_MOVERS |= {"Flatten": 1, "Transpose": 1, "Expand": 1, "Tile": 1, "GatherElements": 1, "GatherND": 1}
+_MOVERS = PICKING - {"Identity"} | {"Concat"}  # their kernels work on arrays of any objects
 
 
 def _truth(kind: str, holds: bool, fails: bool, *arguments: Dim) -> Dim:
@@ -115,7 +114,7 @@ def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence
         return None
     results: Sequence[Shape]
     if kind in _MOVERS:
-        results = [tuple(array.flat) for array in _moved(site, inputs, _MOVERS[kind] or len(inputs))]
+        results = [tuple(array.flat) for array in _moved(site, inputs, len(inputs) if kind == "Concat" else 1)]
     elif kind in _REDUCERS:
         if prod(required(shapes[0])) != 1 or not (operands := site.elements(required(inputs[0]))):
             return None

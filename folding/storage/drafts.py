@@ -18,7 +18,7 @@ from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.ownership import belongs_only_to, is_free_for
 from folding.storage.wire import Chunk, size_of
-from folding.storage.writing import Layout, Progress
+from folding.storage.writing import FilePlan, Progress
 
 _LOCK = ".onnxfold.lock"
 
@@ -42,10 +42,10 @@ def check_target(path: Path, model: StoredModel | None = None) -> None:
 class Draft:
     """A file, and perhaps its data file. Until they are kept, it can be loaded from `path`."""
 
-    def __init__(self, layout: Layout, model: StoredModel | None) -> None:
-        self._layout = layout
+    def __init__(self, plan: FilePlan, model: StoredModel | None) -> None:
+        self._plan = plan
         self._inputs = model.data_files if model else set()
-        *data, self._main = layout.files
+        *data, self._main = plan.files
         self._data = data[0] if data else None
         # A link that the user named is written through. Data goes beside the link, where loaders look for it.
         self._place = self._main.resolve()
@@ -54,10 +54,10 @@ class Draft:
         self._drafts = {path: self._folders[0] / path.name for path in data} | {self._main: self.path}
 
     def write(self, replaced: Iterable[Path], progress: Progress | None) -> None:
-        done, total = 0, self._layout.size
+        done, total = 0, self._plan.size
         with _writing(self._main):
             self._folders[0].mkdir()
-        for path, chunks in self._layout.files.items():
+        for path, chunks in self._plan.files.items():
             with _writing(path), self._drafts[path].open("xb") as out:
                 self._set_mode(path, replaced)
                 for chunk in chunks:
@@ -108,11 +108,11 @@ class Draft:
 
     def _bridge(self, main: Path, data: Path, spare: Path) -> list[tuple[Path, Path]]:
         """Write a copy of the data, and a model that reads it as `spare`. Give the moves that put both in place."""
-        assert self._layout.relocated
+        assert self._plan.relocated
         copy, bridge = shutil.copy(data, data.with_name(spare.name)), main.with_name("bridge")
         with bridge.open("xb") as out:
             shutil.copymode(main, bridge)
-            for chunk in self._layout.relocated(spare.name):
+            for chunk in self._plan.relocated(spare.name):
                 _write(chunk, out)
         return [(Path(copy), spare), (bridge, self._place)]
 
@@ -122,20 +122,20 @@ class Draft:
 
 
 @contextmanager
-def drafted(layout: Layout, model: StoredModel | None = None, progress: Progress | None = None) -> Iterator[Draft]:
-    """Write the files of a layout, and remove them again unless the draft is kept. `model` is the input."""
-    for path in layout.files:
+def drafted(plan: FilePlan, model: StoredModel | None = None, progress: Progress | None = None) -> Iterator[Draft]:
+    """Write the files of a plan, and remove them again unless the draft is kept. `model` is the input."""
+    for path in plan.files:
         check_target(path, model)
-    draft = Draft(layout, model)
+    draft = Draft(plan, model)
     try:
-        draft.write(model.data_files if model and model.is_at(list(layout.files)[-1]) else (), progress)
+        draft.write(model.data_files if model and model.is_at(list(plan.files)[-1]) else (), progress)
         yield draft
     finally:
         draft.discard()
 
 
-def write_files(layout: Layout) -> None:
-    with drafted(layout) as draft:
+def write_files(plan: FilePlan) -> None:
+    with drafted(plan) as draft:
         draft.keep()
 
 

@@ -6,7 +6,7 @@ from onnx import ModelProto, TensorProto
 
 from folding.dtypes import NUMPY, STRING, stored_bytes
 from folding.errors import OnnxFoldError
-from folding.storage.files import Source, Span
+from folding.storage.files import ByteRange, Source
 from folding.storage.model import Entry, StoredModel, bodies_of, nodes_of, tensors_in, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.wire import VARINT_FIELDS, Chunk
@@ -20,7 +20,7 @@ def attach_external_data(model: StoredModel, path: Path) -> None:
     """Check every reference to a data file and turn it into a token. No weight is read."""
     folders = (path.parent.resolve(), path.resolve().parent)  # the second is a Hugging Face cache's blobs
     sources: dict[str, Source] = {}
-    spans: set[Span] = set()
+    spans: set[ByteRange] = set()
     for proto in tensors_of(model.proto):
         if proto.data_location != TensorProto.EXTERNAL:
             continue
@@ -53,7 +53,7 @@ def _open(folder: Path, location: str, folders: tuple[Path, ...], subject: str) 
         raise OnnxFoldError(f"{subject} cannot be read: {error}") from None
 
 
-def _span(proto: TensorProto, reference: dict[str, str], source: Source, subject: str) -> Span:
+def _span(proto: TensorProto, reference: dict[str, str], source: Source, subject: str) -> ByteRange:
     if proto.data_type not in NUMPY or proto.data_type == STRING:
         raise OnnxFoldError(f"{subject} has an element type that cannot be stored there")
     need = stored_bytes(proto.data_type, proto.dims)
@@ -69,7 +69,7 @@ def _span(proto: TensorProto, reference: dict[str, str], source: Source, subject
         is_pointer = bytes(source.view(0, min(source.size, 23))) == b"version https://git-lfs"
         cause = "is a Git LFS pointer: run `git lfs pull`" if is_pointer else f"is too short: {source.size} bytes"
         raise OnnxFoldError(f'{subject} ends at byte {offset + length}, but "{source.path.name}" {cause}')
-    return Span(source, offset, length)
+    return ByteRange(source, offset, length)
 
 
 def move_out(model: StoredModel, location: str, everything: bool) -> tuple[ModelProto, list[Chunk]]:

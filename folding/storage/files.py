@@ -89,7 +89,7 @@ class Source:
             self.release()
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """The bytes of one tensor in a file."""
 
     source: Source

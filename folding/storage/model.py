@@ -13,7 +13,7 @@ from folding import limits
 from folding.dtypes import NAMES, NUMPY, PACKED_BITS, STRING, stored_bytes
 from folding.errors import OnnxFoldError
 from folding.storage.elements import array_of, encoded, typed_field
-from folding.storage.files import Source, Span, same_file
+from folding.storage.files import ByteRange, Source, same_file
 from folding.storage.tensors import ArrayTensor, RawTensor, Tensor
 from folding.storage.varints import VarintTensor
 from folding.storage.wire import RAW_DATA, VARINT_FIELDS, header
@@ -23,7 +23,7 @@ TOKEN_BYTES = 24
 
 
 class Entry(NamedTuple):
-    payload: Span | Tensor
+    payload: ByteRange | Tensor
     field: int = RAW_DATA  # the field of TensorProto that it came from
     external: bool = False  # whether it belongs in a data file, if the model has one
     reference: int = 0  # bytes that the input took to say where in a data file it is
@@ -37,7 +37,7 @@ class StoredModel:
         self.source: Source | None = None  # the binary file at that path, which is held open
         self.data_files: set[Path] = set()  # resolved; saving must not overwrite these
         self.entries: list[Entry] = []
-        self.tied: set[Span] = set()  # bytes of a data file that several tensors refer to
+        self.tied: set[ByteRange] = set()  # bytes of a data file that several tensors refer to
         self.mark = os.urandom(TOKEN_BYTES - 8)  # opens each token, and cannot occur in a model by design or chance
 
     def set_aside(self, entry: Entry) -> bytes:
@@ -123,8 +123,8 @@ class StoredModel:
                 proto.MergeFromString(header(entry.field, entry.payload.nbytes) + entry.payload.tobytes())
 
 
-def _bytes_or_span(entry: Entry) -> bytes | Span:
-    return entry.payload if isinstance(entry.payload, Span) else entry.payload.tobytes()
+def _bytes_or_span(entry: Entry) -> bytes | ByteRange:
+    return entry.payload if isinstance(entry.payload, ByteRange) else entry.payload.tobytes()
 
 
 def _from_varints(proto: TensorProto, name: str, entry: Entry) -> Tensor:

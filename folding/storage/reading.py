@@ -10,7 +10,7 @@ from folding.dtypes import NUMPY, STRING
 from folding.errors import OnnxFoldError
 from folding.storage import wire
 from folding.storage.external import attach_external_data
-from folding.storage.files import Source, Span
+from folding.storage.files import ByteRange, Source
 from folding.storage.model import SET_ASIDE_FROM, Entry, StoredModel, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.text import parse_text, text_format_of
@@ -63,7 +63,7 @@ def _read_binary(model: StoredModel, source: Source, path: Path) -> bytes:
         chunks: list[wire.Chunk]
         match wire.payload_field(data, at, end):
             case (number, start, content, stop) if stop - content >= SET_ASIDE_FROM:
-                token = model.set_aside(Entry(Span(source, content, stop - content), number))
+                token = model.set_aside(Entry(ByteRange(source, content, stop - content), number))
                 chunks = [data[at:start], wire.header(wire.RAW_DATA, len(token)), token, data[stop:end]]
             case _:
                 chunks = [data[at:end]]

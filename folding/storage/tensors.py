@@ -10,7 +10,7 @@ import numpy as np
 
 from folding.dtypes import CODES, NUMPY, PACKED_BITS, STRING, Array, stored_bytes
 from folding.storage.elements import encoded, from_raw_data, raw_data_of
-from folding.storage.files import BLOCK_BYTES, Source, Span, is_mapped
+from folding.storage.files import BLOCK_BYTES, ByteRange, Source, is_mapped
 
 Index = tuple[slice, ...]  # one for each axis, with positive steps
 Labels = Sequence[Hashable]  # one for each axis, as in an einsum
@@ -89,25 +89,25 @@ class ArrayTensor(Tensor):
 class RawTensor(Tensor):
     """A tensor as a model stores it: its `raw_data`, in memory or in a file."""
 
-    def __init__(self, dtype: int, shape: tuple[int, ...], data: bytes | Span) -> None:
+    def __init__(self, dtype: int, shape: tuple[int, ...], data: bytes | ByteRange) -> None:
         super().__init__(dtype, shape)
         self.data = data
         self.streams = self.at_hand = dtype not in PACKED_BITS
         self.is_weight = self.nbytes >= WEIGHT_BYTES
-        if isinstance(data, Span):
+        if isinstance(data, ByteRange):
             self.sources = (data.source,)
 
     def array(self) -> Array:
         if self.dtype in PACKED_BITS:
             return from_raw_data(self.tobytes(), self.dtype, self.shape)
-        data = self.data.view() if isinstance(self.data, Span) else self.data
+        data = self.data.view() if isinstance(self.data, ByteRange) else self.data
         return np.frombuffer(data, NUMPY[self.dtype]).reshape(self.shape)
 
     def tobytes(self) -> bytes:
-        return self.data.tobytes() if isinstance(self.data, Span) else self.data
+        return self.data.tobytes() if isinstance(self.data, ByteRange) else self.data
 
     def write(self, out: BinaryIO) -> None:
-        if isinstance(self.data, Span):
+        if isinstance(self.data, ByteRange):
             self.data.write(out)
         else:
             out.write(self.data)

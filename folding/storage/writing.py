@@ -23,7 +23,7 @@ Progress = Callable[[str, int, int], None]  # what is being done, how much of it
 Relocation = Callable[[str], list[Chunk]]  # from another name for the data file to a model file that refers to it
 
 
-class Layout(NamedTuple):
+class FilePlan(NamedTuple):
     """The files of a model, ready to be written. The model file is the last."""
 
     files: dict[Path, list[Chunk]]
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
         return sum(map(size_of, self.files.values()))
 
 
-def lay_out(model: StoredModel, path: Path, external_data: bool = False, lossless: bool = False) -> Layout:
+def plan_files(model: StoredModel, path: Path, external_data: bool = False, lossless: bool = False) -> FilePlan:
     """Decide what goes into which file. No large payload is read or computed, except for a text form.
 
     With `lossless`, a text form that cannot hold all of the model is an error.
@@ -58,19 +58,19 @@ def lay_out(model: StoredModel, path: Path, external_data: bool = False, lossles
                 entry.value = location
         return encode(proto)
 
-    def with_data_file(everything: bool) -> Layout:
+    def with_data_file(everything: bool) -> FilePlan:
         data_path = _free_data_path(model, path)
         if data_path.name != data_path.name.encode(errors="replace").decode():
             raise OnnxFoldError(f"cannot write {path}: a model can only refer to a data file whose name is UTF-8")
         proto, data = move_out(model, data_path.name, everything)
         if not data:
-            return Layout({path: encode(proto)})
-        return Layout({data_path: data, path: encode(proto)}, relocated=partial(relocated, proto))
+            return FilePlan({path: encode(proto)})
+        return FilePlan({data_path: data, path: encode(proto)}, relocated=partial(relocated, proto))
 
     has_data_file = external_data or model.data_files
-    layout = with_data_file(external_data) if has_data_file else Layout({path: encode(model.proto)})
-    if form or size_of(layout.files[path]) <= MESSAGE_BYTES:
-        return layout
+    plan = with_data_file(external_data) if has_data_file else FilePlan({path: encode(model.proto)})
+    if form or size_of(plan.files[path]) <= MESSAGE_BYTES:
+        return plan
     return with_data_file(everything=True)._replace(overflowed=True)
 
 

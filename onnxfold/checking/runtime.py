@@ -19,7 +19,7 @@ from folding.errors import OnnxFoldError
 from folding.storage.drafts import write_files
 from folding.storage.elements import from_raw_data, raw_data_of
 from folding.storage.model import StoredModel
-from folding.storage.writing import lay_out
+from folding.storage.writing import plan_files
 
 _SECONDS = 60  # that one run may take, with loading the model
 _BYTES_PER_SECOND = 10**6  # of the model, for each further second
@@ -40,7 +40,7 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
     exposed.CopyFrom(skeleton)
     outputs = {info.name for info in exposed.graph.output}
     exposed.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in outputs)
-    write_files(lay_out(model.with_proto(exposed), path))
+    write_files(plan_files(model.with_proto(exposed), path))
     return path
 
 

@@ -5,14 +5,14 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from folding.errors import OnnxFoldError, nearest
 from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size, parse_values
-from onnxfold.command.peer_flags import add_peer_flags
 from onnxfold.peers.advice import advice_on
+from onnxfold.peers.flags import add_peer_flags
 
 EXAMPLES = """\
 examples:
@@ -26,6 +26,16 @@ exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or
             3 --check could compare nothing"""
 
 _MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|json|ort|bin)")
+
+# For each option that argparse leaves as words, the function that reads them.
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs"), parse_list),
+    "keep": lambda words: [*words, *parse_list(words)],  # a name may hold a comma
+    "input_shape": parse_shapes,
+    "dim": parse_dims,
+    "input_value": parse_values,
+    "max_growth": lambda text: parse_size(text) if text else None,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -158,16 +168,7 @@ def _is_no_shape(word: str) -> bool:
     return Path(word).suffix[1:2].isalpha() and ":" not in os.path.splitdrive(word)[1]
 
 
-def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
-    flags = "exact freeze_initializers fold_quantized inline_functions trust_shapes distinct_dims write_shapes rank"
-    keywords = {name: getattr(args, name) for name in (*flags.split(), "drop_unread_inputs", "trust_dim_names")}
-    for name in ("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs"):
-        if getattr(args, name) is not None:
-            keywords[name] = parse_list(getattr(args, name))
-    keywords["keep"] = [*(args.keep or ()), *parse_list(args.keep or ())]
-    keywords["input_shape"] = parse_shapes(args.input_shape or ())
-    keywords["dim"] = parse_dims(args.dim or ())
-    keywords["input_value"] = parse_values(args.input_value or ())
-    if args.max_growth:
-        keywords["max_growth"] = parse_size(args.max_growth)
-    return keywords
+def keywords_of(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Give the value of each of these options that the command line sets. Its flag has the option's name."""
+    given = {name: value for name in names if (value := getattr(args, name)) is not None}
+    return {name: _PARSERS[name](value) if name in _PARSERS else value for name, value in given.items()}

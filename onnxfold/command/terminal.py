@@ -98,7 +98,7 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
     else:
         lines.append(f"{'check':<13}{verdict.summary}")
         lines += [f"{'':13}{row}" for row in verdict.table().splitlines()] if verdict.outputs else []
-    written = [str(path) for path in reversed(optimization.layout.files)] if optimization.layout else ["nothing"]
+    written = [str(path) for path in reversed(optimization.plan.files)] if optimization.plan else ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")
     return [*map(printable, (*lines, f"{'status':<13}{outcome}"))]
 

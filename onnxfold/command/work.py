@@ -14,6 +14,7 @@ from onnxfold.command.arguments import keywords_of
 from onnxfold.command.parsing import parse_list, parse_shapes
 from onnxfold.command.streams import say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
+from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, load, options_from
 from onnxfold.peers.request import ALL_REWRITES, Request
 
@@ -26,7 +27,7 @@ def work(args: Namespace) -> "Verdict | None":
     model = load(args.input)
     _settle_output(args, model.proto.graph)
     request = _peer_request(args)
-    options = request.prepare(model, options_from(keywords_of(args)))
+    options = request.prepare(model, options_from(keywords_of(args, Keywords.__annotations__)))
     reports = args.report or []
     for path in filter(None, (args.output, *reports)):
         check_target(path, model)
@@ -63,8 +64,8 @@ def work(args: Namespace) -> "Verdict | None":
             print(explanation if args.quiet else f"\n{explanation}")
     for warning in optimization.warnings if args.quiet else optimization.run.interface.warnings:
         say(warning)
-    if optimization.layout and optimization.layout.overflowed:
-        say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.layout.files))}")
+    if optimization.plan and optimization.plan.overflowed:
+        say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.plan.files))}")
     if verdict is not None and not verdict.ok:
         say(f"check {verdict.summary}")
         say(outcome)
@@ -76,7 +77,7 @@ def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path
     if verdict is None or verdict.ok:
         return optimization.status
     if not verdict.differs:
-        return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.layout else "")
+        return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.plan else "")
     run = optimization.run
     may_be_rounding = (
         verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.is_exact)

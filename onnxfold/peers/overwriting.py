@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from onnx import GraphProto
 
-from folding.analysis.numbering import Policy
+from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
 from folding.errors import NotChanged, OnnxFoldError, Reason, require
 from folding.graph.annotations import declared_dims, fixed_size, tensor_type_of
@@ -61,7 +61,7 @@ def _misfits(model: StoredModel, options: Options) -> dict[str, str]:
     """The nodes that cannot run on the shapes that reach them, each with why."""
     indexer = Indexer(model)
     graph = indexer.index().graph
-    sweep = Sweep(indexer, Policy(trust_dim_names=options.trust_dim_names))
+    sweep = Sweep(indexer, SweepSettings(trust_dim_names=options.trust_dim_names))
     with np.errstate(all="ignore"):
         sweep.run()
     misfits = {}

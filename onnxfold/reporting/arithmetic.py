@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from folding.descriptions.work import arithmetic_of
+from folding.analysis.work import arithmetic_of
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import UNSWEPT, Graph, Node
 from folding.shapes.dims import NOMINAL_SIZE, Expr, nominal

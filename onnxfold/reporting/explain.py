@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from operator import or_
 
-from folding.descriptions.arguments import operand
-from folding.descriptions.work import elements_of
+from folding.analysis.arguments import operand
+from folding.analysis.work import elements_of
 from folding.errors import OnnxFoldError, Reason, Stopped, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS

@@ -12,10 +12,10 @@ from folding.analysis.loops import Scan, loop_of
 from folding.errors import NotChanged, Reason
 from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
 from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts
+from folding.ops.traits import figures_of
 from folding.shapes.dims import Atom, Expr, Shape
 from folding.shapes.facts import Fact
 from folding.shapes.registry import SHAPE_RULES
-from folding.shapes.sizing import sizing_positions
 from onnxfold.reporting.causes import (
     Cause,
     axis_cause,
@@ -127,7 +127,7 @@ class Causes:
     def _behind_shape(self, node: Node, value: Value, causes: int) -> int:
         """Why the shape of a result has a size that no earlier value has, or is not known at all."""
         inherited = reduce(or_, (self._of_shape.get(read, 0) for read in node.reads()), 0)
-        positions = sizing_positions(node.kind)
+        positions = figures_of(node.kind).sizing
         arguments = self._controls(node) | self.of_values(v for i, v in enumerate(node.inputs) if i in positions)
         if node.kind == "If":
             results = (result for branch in node.subgraphs.values() for result in branch.sink.inputs if result)

@@ -8,13 +8,15 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from folding import limits
+from folding.analysis.modelled import is_open
 from folding.dtypes import INT64
-from folding.errors import NotChanged, Reason, refusal_from
+from folding.errors import NotChanged
 from folding.graph.ir import Graph, Node, Value
 from folding.shapes.dims import Dim, Expr, Shape
-from passes.engine.driver import accepts, apply
+from passes.engine.committing import Policy, commit, leave_remark, objection
 from passes.engine.pricing import quote
-from passes.engine.proposal import Proposal, is_open
+from passes.engine.proposal import Proposal
 from passes.run import Run
 
 _CANDIDATES = 6  # of the vectors and of the tensors that hold a size, the earliest so many are tried
@@ -57,7 +59,9 @@ def _enter(value: Value, sizes: Shape, whole: ChainMap[Shape, Value], parts: Cha
 
 def shorten(run: Run) -> None:
     for root in run.module.roots():
-        if root.opset >= 7 and any(value and value.fact.symbols for node in root.walk() for value in node.outputs):
+        if root.opset >= limits.OLDEST_OPSET and any(
+            value and value.fact.symbols for node in root.walk() for value in node.outputs
+        ):
             _shorten(run, root, None)
 
 
@@ -82,19 +86,18 @@ def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[
     """Take the cheapest route, if it pays. Gives the new nodes."""
     offers = []
     for route in _routes(value, catalogue, node.graph.opset):
+        proposal = Proposal(run, node)
         try:
-            proposal = Proposal(run, node)
             proposal.replace(value, route(proposal))
-            if accepts(proposal, offer := quote(proposal)):
-                offers.append((offer, proposal))
         except NotChanged as refusal:
-            if refusal.reason == Reason.INTERNAL_ERROR:
-                node.remark = refusal_from(refusal)
-    if not offers:
-        return []
-    offer, proposal = min(offers, key=lambda pair: pair[0].price)
-    apply(proposal, offer, "sources")
-    return offer.nodes
+            leave_remark(node, refusal)
+            continue
+        proposal.finish()
+        offer = quote(proposal)
+        if not objection(proposal, offer, Policy.CHEAPER):
+            offers.append((offer.price, proposal))
+    best = min(offers, key=lambda pair: pair[0])[1] if offers else None
+    return list(best.nodes) if best and commit(best, "sources") is not None else []
 
 
 def _given(source: Value) -> Route:

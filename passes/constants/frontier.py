@@ -10,9 +10,9 @@ from typing import NamedTuple
 from folding.errors import Declined, NotChanged, Reason
 from folding.graph.editing import freed_by
 from folding.graph.ir import Node, Value, computed_constants
-from passes.budget import storage_bytes
 from passes.constants.concealment import kept_from_inference
 from passes.constants.pool import is_tied
+from passes.engine.budget import storage_bytes
 from passes.run import Run
 
 BYTES_PER_NODE = 4096  # the most that a fold may cost for each node that it removes, by default

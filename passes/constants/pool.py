@@ -5,11 +5,11 @@ from onnx import TensorProto
 from folding.graph.editing import Editor
 from folding.graph.ir import Graph, Value
 from folding.shapes.facts import Fact
-from passes.budget import Budget
+from passes.engine.budget import SizeBudget
 
 
 class Pool:
-    def __init__(self, editor: Editor, budget: Budget) -> None:
+    def __init__(self, editor: Editor, budget: SizeBudget) -> None:
         self._editor = editor
         self._budget = budget
         self._holders: dict[tuple[Graph, Fact], Value] = {}  # a function cannot read the main graph's constants

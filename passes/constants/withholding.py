@@ -10,19 +10,15 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from folding.descriptions.last_bits import PERIODIC, LastBits, is_simple, stepped_inputs
+from folding.analysis.last_bits import LastBits, is_simple, stepped_inputs
 from folding.dtypes import FLOATS, Array
 from folding.errors import NotChanged, required
 from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import in_order
+from folding.ops.traits import ALGEBRAIC, PERIODIC
 from folding.storage.tensors import ArrayTensor, Tensor
 from passes.run import Run
 
-# With simple operands and a simple result, every runtime computes these exactly. A Sigmoid that gives 1 is not so.
-_ALGEBRAIC = frozenset(
-    """Add Sub Mul Div Sum Mean Pow MatMul Gemm Einsum Conv ConvTranspose CumSum ReduceSum ReduceMean ReduceProd
-    ReduceL1 ReduceSumSquare Range""".split()  # noqa: SIM905
-)
 _KERNEL_ERROR = 32  # roundings by which a runtime's sum or transcendental function may be off
 _SINE_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # those of the check, by the bytes of a float
 _MOST_NODES = 256  # that are tried for one constant
@@ -77,7 +73,7 @@ def _tensor(value: Value) -> Tensor:
 
 def _is_exact(node: Node) -> bool:
     tensors = (_tensor(value) for value in (*node.inputs, *node.outputs) if value and value.fact.dtype in FLOATS)
-    return node.kind in _ALGEBRAIC and all(is_simple(block).all() for tensor in tensors for block in tensor.blocks())
+    return node.kind in ALGEBRAIC and all(is_simple(block).all() for tensor in tensors for block in tensor.blocks())
 
 
 def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:

@@ -1,60 +1,28 @@
 """What a proposal would change: the work of each run, and the bytes of the file."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from folding.descriptions.work import arithmetic_of, bytes_moved
+from folding.analysis.work import arithmetic_of, bytes_moved
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Node, Value
-from passes.budget import storage_bytes
+from passes.engine.budget import storage_bytes
+from passes.engine.price import Price, Quote
 from passes.engine.proposal import Proposal
 
 _SUFFIX = 6  # bytes that make a new name unique
 
 
-class Price(NamedTuple):
-    """Compared in this order. No sum of these can fall for ever, which is why the driver ends."""
-
-    arithmetic: int = 0
-    bytes_moved: int = 0
-    nodes: int = 0
-    # These two break ties. A node that reads an earlier value lets go of a later one, which goes once all have.
-    depth: int = 0
-    reads: int = 0
-
-
-class Quote(NamedTuple):
-    """A proposal, with its unread nodes left out, against all that would go with it."""
-
-    nodes: list[Node]
-    dying: list[Node]
-    price: Price  # the difference: negative is cheaper
-    growth: int  # bytes
-
-    @property
-    def is_tie(self) -> bool:
-        return self.price[:3] == (0, 0, 0)
-
-
 def quote(proposal: Proposal) -> Quote:
-    replacements, run = proposal.replacements, proposal.run
-    needed = set(replacements.values())
-    nodes = []
-    for node in reversed(proposal.nodes):
-        if not needed.isdisjoint(node.outputs):
-            nodes.append(node)
-            needed.update(filter(None, node.inputs))
-    nodes.reverse()
-    growth = 0
+    """Compare a finished proposal with all that would go with it. Nothing is changed."""
+    run, nodes = proposal.run, list(proposal.nodes)
+    needed = {*proposal.replacements.values(), *(value for node in nodes for value in node.inputs if value)}
+    growth = sum(_naming_bytes(proposal, old, new) for old, new in proposal.replacements.items())
     for fact, value in proposal.constants.items():
         if value in needed and (holder := run.pool.holder(fact, proposal.graph)):
             needed.add(holder)
-            value.name = holder.name
         elif value in needed:
             growth += storage_bytes(value) + _SUFFIX
-    for old, new in replacements.items():
-        growth += _take_place(proposal, old, new)
-    freed = freed_by(replacements, needed)
+    freed = freed_by(proposal.replacements, needed)
     dying = [item for item in freed if isinstance(item, Node)]
     for node in nodes:
         fresh = sum(not value.uses for value in node.inputs + node.outputs if value)
@@ -64,16 +32,10 @@ def quote(proposal: Proposal) -> Quote:
     return Quote(nodes, dying, price, growth)
 
 
-def _take_place(proposal: Proposal, old: Value, new: Value) -> int:
-    """Ready a new value for the place of an old one, and give the bytes that their names add."""
-    node = new.producer
-    if node and node in proposal.nodes:
-        if not new.fact.constant:
-            new.fact = old.fact  # so that a node has one price, whether it comes or goes
-        if old.producer and not node.template and len(old.producer.outputs) == 1:
-            node.inherit(old.producer)
-        new.name = old.name
-        return lengthening(old, new.name) - _SUFFIX
+def _naming_bytes(proposal: Proposal, old: Value, new: Value) -> int:
+    """Give the bytes that names add to the file when the new value takes the place of the old one."""
+    if new.producer in proposal.nodes:
+        return -_SUFFIX  # it has the old name, which is unique already
     if proposal.is_constant(new) and (old.pinned or old.is_output):
         return storage_bytes(new) + len(old.name.encode())
     return lengthening(new, old.name) if old.is_output else lengthening(old, new.name)

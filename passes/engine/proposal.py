@@ -3,38 +3,30 @@
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-from folding.descriptions.arguments import axis_of, constant_of, operand, shape_of
-from folding.descriptions.modelled import READ_BY_RULES
+from folding.analysis.arguments import axis_of, constant_of, operand, shape_of
+from folding.analysis.modelled import HARMLESS, is_open
 from folding.dtypes import INT64, NUMPY, STRING
 from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
 from folding.graph.ir import Node, Value
 from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
-from folding.ops.runtime import runtime_takes
+from folding.ops.traits import figures_of, runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import Tensor
+from passes.engine.price import Quote
 from passes.engine.verifying import require_allowed, require_consistent
 from passes.run import Run
 
-# Reasons for not folding a node that say nothing against its being valid.
-_HARMLESS = (Reason.RUNTIME_INPUT, Reason.GROWTH, Reason.INEXACT, Reason.TOO_LARGE, Reason.NOT_STORABLE, Reason.RANDOM)
-_HARMLESS_IF_NEW = (*_HARMLESS, Reason.QUANTIZED, Reason.TOO_MUCH_WORK, Reason.NO_KERNEL)
-# The opset from which a list is an input instead of an attribute.
-_LIST_AS_INPUT_FROM = {"Squeeze": 13, "Unsqueeze": 13, "Split": 13, "Slice": 10, "Pad": 11}
+_HARMLESS_IF_NEW = (*HARMLESS, Reason.QUANTIZED, Reason.TOO_MUCH_WORK, Reason.NO_KERNEL)
 _CAST_TO_ITSELF = NUMPY.keys() - {STRING}
 _SMALL = 1024  # bytes; a constant result this small is always stored
 
 
-def is_open(node: Node) -> bool:
-    """Whether rules may touch a node: the user allows it, they model all of it, and nothing is wrong with it."""
-    if node.frozen or (node.refusal and node.refusal.reason not in _HARMLESS):
-        return False
-    return node.kind not in READ_BY_RULES or READ_BY_RULES[node.kind].covers(node)
-
-
 class Proposal:
-    def __init__(self, run: Run, root: Node) -> None:
+    """New nodes and constants, and the values of the graph that they would replace."""
+
+    def __init__(self, run: Run, root: Node, visited: set[Value] | None = None, rounds_anew: bool = False) -> None:
         self.run = run
         self.root = root
         self.graph = root.graph
@@ -42,17 +34,12 @@ class Proposal:
         self.nodes: dict[Node, None] = {}  # the new ones, in order
         self.constants: dict[Fact, Value] = {}  # that the new nodes may read
         self.replacements: dict[Value, Value] = {}  # for values of the graph
-        self.conditions: list[Callable[[], None]] = []  # checks that are costly or leave a remark, made if it pays
+        self.conditions: list[Callable[[Quote], None]] = []  # checks that are costly or leave a remark, made if it pays
         self.credits: dict[Node, str] = {}  # for nodes that it removes on behalf of another rule
-        self.rounds_anew = False  # whether it may change the last bits of what it replaces
-        self.scanned: set[Value] = set()  # what its rule has looked at in this round
+        self.rounds_anew = rounds_anew  # whether it may change the last bits of what it replaces
+        self._visited = set() if visited is None else visited  # by its rule, in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether the next rule may have it. Most rules decline at a glance."""
-        return not (self.nodes or self.constants or self.replacements or self.conditions or self.credits)
 
     def source(self, value: Value, *kinds: str) -> Node | None:
         """The producer of a value, if it is of one of these kinds and may be rewritten with the root.
@@ -71,18 +58,21 @@ class Proposal:
         node = next(iter(value.uses)) if len(value.uses) == 1 and not value.pinned else None
         return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
 
-    def looks_first_at(self, value: Value) -> bool:
-        """True once for each rule and round, or each of a thousand readers would look at all the others."""
-        is_first = value not in self.scanned
-        self.scanned.add(value)
+    def visit(self, value: Value) -> bool:
+        """Mark the value as visited by this rule in this round, and return False if it already was.
+
+        This keeps wide fan-outs linear: otherwise each of a thousand readers would look at all the others.
+        """
+        is_first = value not in self._visited
+        self._visited.add(value)
         return is_first
 
-    def readers(self, value: Value, *kinds: str) -> list[Node]:
-        """The readers of these kinds that may be rewritten with the root, for a rule that takes them all at once.
+    def visit_readers(self, value: Value, *kinds: str) -> list[Node]:
+        """Visit the value, and list its readers of these kinds that may be rewritten with the root.
 
-        A rule gets them once in a round.
+        This is for a rule that takes all readers at once. On a second visit the list is empty.
         """
-        if not self.looks_first_at(value):
+        if not self.visit(value):
             return []
         return [node for node in value.uses if node.kind in kinds and node.graph is self.graph and is_open(node)]
 
@@ -106,7 +96,7 @@ class Proposal:
 
     def lists(self, op_type: str, **lists: Sequence[int]) -> tuple[list[Value], dict[str, Any]]:
         """Integer lists for an op, as the inputs or else the attributes that the opset wants."""
-        if self.opset >= _LIST_AS_INPUT_FROM[op_type]:
+        if self.opset >= figures_of(op_type).lists_from:
             return [self.integers(values) for values in lists.values()], {}
         return [], {name: list(values) for name, values in lists.items()}
 
@@ -146,6 +136,25 @@ class Proposal:
                 new = self._copied(new) if old.pinned or old.is_output else new
             self._named.add(new)
         self.replacements[old] = new
+
+    def finish(self) -> None:
+        """Drop the new nodes that no replacement needs, and let each new value pass for the one that it replaces."""
+        needed, kept = set(self.replacements.values()), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                kept.append(node)
+                needed.update(filter(None, node.inputs))
+        self.nodes = dict.fromkeys(reversed(kept))
+        for fact, value in self.constants.items():
+            if value in needed and (holder := self.run.pool.holder(fact, self.graph)):
+                value.name = holder.name
+        for old, new in self.replacements.items():
+            if new.producer in self.nodes:
+                if not new.fact.constant:
+                    new.fact = old.fact  # so that a node has one price, whether it comes or goes
+                if old.producer and not new.producer.template and len(old.producer.outputs) == 1:
+                    new.producer.inherit(old.producer)
+                new.name = old.name
 
     def is_constant(self, value: Value) -> bool:
         """Whether it is one of the proposal's constants."""

@@ -8,13 +8,16 @@ give up at any point, by answering None or raising `NotChanged`. If a user could
 
 from collections.abc import Callable
 from functools import wraps
+from types import ModuleType
 from typing import NamedTuple
 
 from folding.errors import Declined, NotChanged
 from folding.graph.ir import Node, Value
+from passes.engine.committing import Policy
 from passes.engine.proposal import Proposal
 
-RuleFunction = Callable[[Node, Proposal], list[Value] | Value | bool | None]
+Answer = list[Value] | Value | bool | None
+RuleFunction = Callable[[Node, Proposal], Answer]
 
 
 class Rule(NamedTuple):
@@ -22,25 +25,37 @@ class Rule(NamedTuple):
     family: str  # the name by which `--skip-passes` turns it off together with its kin
     roots: tuple[str, ...]
     exact: bool  # whether every bit of every result stays
-    lowers: bool  # whether it removes an op that no rule brings back, and so may raise the price
+    policy: Policy
     function: RuleFunction
 
 
-def rule(family: str, *roots: str, exact: bool = True, lowers: bool = False) -> Callable[[RuleFunction], Rule]:
-    return lambda function: Rule(function.__name__, family, roots, exact, lowers, function)
+def rule(
+    family: str, *roots: str, exact: bool = True, policy: Policy = Policy.CHEAPER
+) -> Callable[[RuleFunction], Rule]:
+    """Declare a rule of this family, which is tried on each node whose op is one of the roots."""
+    return lambda function: Rule(function.__name__, family, roots, exact, policy, function)
 
 
-def lowering_rule(family: str, *roots: str, exact: bool = True) -> Callable[[RuleFunction], Rule]:
-    """A rule for nodes that the next tool lacks, so that whatever keeps one is worth a remark."""
+def lowering(*roots: str, exact: bool = True, family: str = "avoid") -> Callable[[RuleFunction], Rule]:
+    """Declare a rule that spells out an op which the next tool lacks, at any price. Each refusal leaves a remark.
+
+    It must read nothing but the node and the facts of its values. Then it also serves for a node that another rule is
+    about to emit.
+    """
 
     def remarking(function: RuleFunction) -> Rule:
         @wraps(function)
-        def attempt(node: Node, proposal: Proposal) -> list[Value] | Value | bool | None:
+        def attempt(node: Node, proposal: Proposal) -> Answer:
             try:
                 return function(node, proposal)
             except NotChanged as refusal:
                 raise Declined(refusal.reason, refusal.detail) from None
 
-        return rule(family, *roots, exact=exact, lowers=True)(attempt)
+        return rule(family, *roots, exact=exact, policy=Policy.ANY_PRICE)(attempt)
 
     return remarking
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule, ...]:
+    """List the rules of these modules, each from the top down."""
+    return tuple(item for module in modules for item in vars(module).values() if isinstance(item, Rule))

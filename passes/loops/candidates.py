@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
+from folding import limits
 from folding.analysis.loops import Loop, loop_of
 from folding.errors import Reason
 from folding.graph.ir import Node, input_facts
 from passes.run import Run
 
-_OLDEST_OPSET = 7
 _IMPURE = (Reason.RANDOM, Reason.UNKNOWN_OP, Reason.NO_KERNEL)
 
 
 def open_loops(run: Run) -> Iterator[Loop]:
     """Inner ones first, and later ones first: rewriting a loop leaves the facts before it as they were."""
     for node in [node for node in run.module.nodes() if node.subgraphs][::-1]:
-        if node.alive and not node.frozen and node.graph.opset >= _OLDEST_OPSET:
+        if node.alive and not node.frozen and node.graph.opset >= limits.OLDEST_OPSET:
             loop = loop_of(node, input_facts(node))
             # An optional state may be given a plain value, which the body's nodes could not read in its place.
             if loop and not any(info.type.HasField("optional_type") for info in loop.declared.input):

@@ -11,13 +11,11 @@ from folding.graph import bodies
 from folding.graph.annotations import declared_dims, fixed_size
 from folding.graph.editing import lengthening
 from folding.graph.ir import Node, Value
+from folding.ops.traits import BROADCASTING, TOTAL, TOTAL_BY_RANK
 from folding.shapes.dims import Shape
-from folding.shapes.elementwise import BROADCASTING, UNARY
 from passes.loops.candidates import is_repeatable, open_loops
 from passes.run import Change, Run
 
-_TOTAL = UNARY | {"Shape", "Size", "Identity"}  # they take any tensor of their types
-_BY_RANK = ("Transpose", "Unsqueeze", "Flatten")  # likewise, once their shape rule has checked the axes
 _VALID = (Reason.RUNTIME_INPUT, Reason.GROWTH, Reason.INEXACT, Reason.TOO_LARGE, Reason.NOT_STORABLE)
 
 
@@ -90,14 +88,14 @@ def _may_move(node: Node) -> bool:
 def _cannot_fail(node: Node) -> bool:
     """Whether it runs on all that its inputs may be. Before a loop of no steps, it meets values that it never did."""
     inputs = [value for value in node.inputs if value]
-    if node.kind in _TOTAL or all(value.fact.constant for value in node.outputs if value):
+    if node.kind in TOTAL or all(value.fact.constant for value in node.outputs if value):
         return True
     shapes = [value.fact.shape for value in inputs if value.fact.shape is not None]
     if len(shapes) < len(inputs) or not _has_shape(node.outputs[0]):
         return False
     if node.kind == "Cast":
         return inputs[0].fact.dtype not in (0, STRING)
-    if node.kind in _BY_RANK:
+    if node.kind in TOTAL_BY_RANK:
         return all(value.fact.constant for value in inputs[1:])
     if node.kind == "MatMul":
         a, b = shapes

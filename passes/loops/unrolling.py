@@ -11,7 +11,7 @@ from folding.dtypes import BOOL, INT64, NUMPY, STRING
 from folding.errors import Kept, NotChanged, Reason, refusal_from, require
 from folding.graph import bodies
 from folding.graph.ir import Node, Value, label_of
-from folding.ops.runtime import runtime_takes
+from folding.ops.traits import runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal

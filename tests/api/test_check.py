@@ -35,7 +35,7 @@ def test_a_wrong_fold_is_caught_and_named_and_nothing_is_written(wrong_slice, co
 
 
 def test_a_wrong_rule_is_named(monkeypatch):
-    monkeypatch.setattr("passes.rules.algebra.is_all", lambda value, number: value.fact.constant)
+    monkeypatch.setattr("passes.peephole.algebra.is_all", lambda value, number: value.fact.constant)
     model = sketch("float[n] x", "float two = {2}", "[double] a = Mul(x, two); b = Neg(a); y = Abs(b)")
     verdict = onnxfold.check(model, onnxfold.optimize(model))
     assert (bool(verdict), verdict.differs, verdict.first_divergence) == (False, True, "b")

@@ -20,7 +20,6 @@ from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
 from fuzzing.specialising import check_specialised
 from fuzzing.verdicts import assert_same_answers, run_original
-from onnxfold.keywords import Keywords
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"trust_dim_names": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
 _OPTIONS += [{"keep": ["*3", "*7"]}, {"skip_ops": ["Reshape", "Add"]}, {"max_growth": 1 << 20}]
@@ -91,8 +90,6 @@ def prepare(seed):
     if rng.random() < (0.7 if {"Loop", "Scan", "If"} & set(oracle.op_types(model)) else 0.2):
         model = with_inferred_shapes(model, local_names=rng.random() < 0.5)
 
-    # An earlier release can be run too, with the options that it has.
-    options = {key: value for key, value in options.items() if key in Keywords.__annotations__}
     feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
     if options.get("trust_dim_names"):
         feed_sets = [feeds for feeds in feed_sets if names_agree(model, feeds)]
@@ -124,8 +121,7 @@ def check(case):
             onnx.checker.check_model(result.model, full_check=True)
     assert_same_answers(result.model, case.trials, case.tolerance)
     agreeing = [feeds for feeds in clean if names_agree(model, feeds)]
-    # A version without this option trusts names, and its answers above have shown where that matters.
-    assert_sound(model, clean if "trust_dim_names" in Keywords.__annotations__ else agreeing)
+    assert_sound(model, clean)
     if case.seed % 20 == 4:
         check_specialised(model, agreeing, np.random.default_rng(case.seed))
     return {remark.rule for remark in result.report.remarks if remark.rule}

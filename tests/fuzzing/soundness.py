@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import oracle
-from folding.analysis.numbering import Policy
+from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
 from folding.graph.indexing import Indexer
 from folding.kernels.checks import KernelSettings
@@ -70,7 +70,7 @@ def assert_sound(model, feed_sets):
     indexer = Indexer(adopt_model(model))
     graph = indexer.index().graph
     with np.errstate(all="ignore"):  # only exact constants: the pass `last_bits` decides which others may be believed
-        Sweep(indexer, Policy(KernelSettings(exact=True))).run()
+        Sweep(indexer, SweepSettings(KernelSettings(exact=True))).run()
     values = [value for node in graph for value in node.outputs if value]
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from folding.analysis.numbering import Policy
+from folding.analysis.axis_maps import axis_map
+from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
-from folding.descriptions.axes import STRETCHING, axis_map
 from folding.graph.indexing import Indexer
+from folding.ops.traits import STRETCHING
 from folding.storage.reading import adopt_model
 from oracle import assert_same, random_feeds, run, sketch
 
@@ -63,7 +64,7 @@ def test_picking_commutes(inputs, constants, call, passing, opset):
     model = sketch(inputs, constants, f"y = {call}", opset)
     indexer = Indexer(adopt_model(model))
     (node,) = indexer.index().graph
-    Sweep(indexer, Policy()).run()
+    Sweep(indexer, SweepSettings()).run()
     axes, feeds = axis_map(node), random_feeds(model, 2)
     assert "".join(map(str, axes)) == passing
     (whole,) = run(model, feeds)

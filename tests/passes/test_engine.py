@@ -4,10 +4,11 @@ import pytest
 
 import onnxfold
 from folding import limits
-from folding.descriptions.arguments import operand
+from folding.analysis.arguments import operand
 from folding.errors import Declined, NotChanged
 from onnxfold import Reason, Status
 from oracle import keeps_promises, op_types, optimized, parse, reasons, sketch
+from passes.engine.committing import Policy
 from passes.engine.rule import rule
 
 
@@ -143,7 +144,7 @@ def test_equal_outputs_of_one_call_get_no_identity():
     ],
 )
 def test_a_proposal_that_contradicts_what_it_replaces_is_refused(wrong, problem, with_rules):
-    with_rules(rule("algebra", "Neg", lowers=True)(lambda node, proposal: wrong(proposal, operand(node))))
+    with_rules(rule("algebra", "Neg", policy=Policy.ANY_PRICE)(lambda node, proposal: wrong(proposal, operand(node))))
     result = onnxfold.optimize(sketch("float[n,2] x", "", "y = Neg(x)"))
     [remark] = result.report.remarks
     assert (result.status, remark.reason, problem in remark.detail) == (Status.NOT_CHANGED, Reason.INTERNAL_ERROR, True)
@@ -160,6 +161,8 @@ def test_a_proposal_that_contradicts_what_it_replaces_is_refused(wrong, problem,
     ],
 )
 def test_no_rule_emits_what_the_opset_forbids(opset, forbidden, with_rules):
-    with_rules(rule("algebra", "Neg", lowers=True)(lambda node, proposal: forbidden(proposal, operand(node))))
+    with_rules(
+        rule("algebra", "Neg", policy=Policy.ANY_PRICE)(lambda node, proposal: forbidden(proposal, operand(node)))
+    )
     statuses = [optimized(sketch("float[n,2] x", "", "y = Neg(x)", each)).status for each in (opset, opset + 1)]
     assert statuses == [Status.NOT_CHANGED, Status.SUCCESS]

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxfold
-from folding.descriptions import pieces
+from folding.kernels.slicing import pieces
 from oracle import keeps_promises, op_types, optimized, reasons, run, sketch
 
 INTS = "int64 n0 = {0}, int64 n1 = {1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"  # fmt: skip

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from folding.descriptions.modelled import READ_BY_RULES
+from folding.analysis.modelled import READ_BY_RULES
 from folding.ops import schemas
 from manual import RULES
 from onnxfold import Status

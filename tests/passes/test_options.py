@@ -1,4 +1,5 @@
 import fnmatch
+from typing import get_type_hints
 
 import numpy as np
 import onnx
@@ -6,7 +7,10 @@ import pytest
 
 import onnxfold
 from onnxfold import OnnxFoldError, Status
+from onnxfold.command.arguments import make_parser
+from onnxfold.keywords import Keywords
 from oracle import keeps_promises, op_types, optimized, parse, reasons, run, sketch
+from passes.options import Options
 
 CHAIN = ("float[2] x", "float[2] w = {1, 2}", "[first] a = Neg(w); [second] b = Abs(a); y = Add(x, b)")
 GLUE = ("float[batch,length] x, float[batch,?] z", "", "a = Shape(x); b = Shape(z); y = Add(a, b)")
@@ -128,3 +132,10 @@ def test_a_new_node_gets_no_name_that_a_second_run_would_keep(pattern):
     model = sketch("float[n,50] x", "int64[1] first = {0}, int64[1] one = {1}", body)
     names = [node.name or node.output[0] for node in keeps_promises(model, keep=[pattern]).model.graph.node]
     assert not fnmatch.filter(names, pattern)
+
+
+def test_the_keywords_and_the_flags_are_the_fields_of_the_options():
+    """Type checkers need the keywords spelled out, and the command needs its flags before NumPy is loaded."""
+    assert get_type_hints(Keywords) == get_type_hints(Options)
+    flags = {f"--{name.replace('_', '-')}": name for name in get_type_hints(Options)}
+    assert flags.items() <= {flag: action.dest for flag, action in make_parser()._option_string_actions.items()}.items()

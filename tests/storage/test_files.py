@@ -203,7 +203,7 @@ def test_an_interrupt_leaves_no_partial_file(name, root, tmp_path):
     program = (
         "import cli, signal, folding.storage.files as f; signal.signal(signal.SIGINT, signal.default_int_handler); "
     )
-    program += f"f.Span.write = lambda *_: signal.raise_signal(signal.{name}); cli.run()"
+    program += f"f.ByteRange.write = lambda *_: signal.raise_signal(signal.{name}); cli.run()"
     done = subprocess.run(
         [sys.executable, "-c", program, tmp_path / "in.onnx", tmp_path / "out.onnx"], cwd=root, capture_output=True
     )

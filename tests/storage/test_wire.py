@@ -12,7 +12,7 @@ import onnxfold
 from folding.errors import OnnxFoldError
 from folding.storage.drafts import write_files
 from folding.storage.reading import adopt_model, read_model
-from folding.storage.writing import lay_out
+from folding.storage.writing import plan_files
 from oracle import sketch
 
 # Fields that no version of ONNX has: a varint, fixed 64 and 32 bits, a group that holds what looks like a graph, bytes.
@@ -78,7 +78,7 @@ def test_reading_and_writing_agree_with_protobuf(tmp_path_factory, graph, node, 
     want = onnx.load(source).SerializeToString()
     for stored in (read_model(source), adopt_model(onnx.load(source))):
         assert stored.whole().SerializeToString() == want
-        write_files(lay_out(stored, target))
+        write_files(plan_files(stored, target))
         assert target.read_bytes() == want
 
 

@@ -7,7 +7,7 @@ from onnx import AttributeProto
 from folding.dtypes import CODES, INT64_MAX, Array
 from folding.errors import Reason, require
 from folding.kernels.checks import integers
-from folding.kernels.frameworks.conventions import DATA, Selection, Sizes, indices, signature, slice_convention
+from folding.kernels.frameworks.conventions import DATA, Extent, Sizes, indices, signature, slice_convention
 from folding.kernels.padding import embed
 from folding.kernels.registry import kernel
 from folding.kernels.slicing import Cut
@@ -20,7 +20,7 @@ _GRADIENT = signature([DATA, Parameter("an input", "", frozenset())], range(2, 5
 
 
 @slice_convention("onnxfold.caffe2", _SLICE)
-def slice_(sizes: Sizes | None, *inputs: Array | None, **attributes: Sequence[int]) -> Selection:
+def slice_(sizes: Sizes | None, *inputs: Array | None, **attributes: Sequence[int]) -> Extent:
     given = [bound for bound in inputs if bound is not None]
     one_form = sorted((len(given), len(attributes))) == [0, 2]
     require(one_form, Reason.BAD_ARITY, "starts and ends must be either two inputs or two attributes")
@@ -42,7 +42,7 @@ def slice_(sizes: Sizes | None, *inputs: Array | None, **attributes: Sequence[in
             require(not end < start < 0, Reason.BAD_ARGUMENT, "the end lies before the start on axis {}", axis)
         cuts[axis] = Cut(*(bound if bound >= 0 else bound + 1 or INT64_MAX for bound in (start, end)))
     require(len(narrowed) <= 1, Reason.BAD_ARGUMENT, "Caffe2 cuts only one axis, not the axes {}", narrowed)
-    return Selection(cuts)
+    return Extent(cuts)
 
 
 def check_gradient(dtypes: Sequence[int], sizes: Sizes | None, window: Sizes | None) -> None:

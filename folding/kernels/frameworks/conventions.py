@@ -12,7 +12,7 @@ from folding.dtypes import INT32, INT64, NUMPY, Array
 from folding.errors import Reason, require
 from folding.kernels.padding import embed
 from folding.kernels.registry import kernel
-from folding.kernels.slicing import Cut, Window, take
+from folding.kernels.slicing import Cut, Ranges, take
 from folding.ops.operations import Operation
 from folding.ops.schemas import Attribute, Parameter, Signature
 
@@ -21,15 +21,15 @@ Sizes = Sequence[int | None]  # None is a dynamic axis
 DATA = Parameter("x", "T", frozenset(NUMPY))
 
 
-class Selection(NamedTuple):
+class Extent(NamedTuple):
     cuts: Mapping[int, Cut]  # by axis; the others are taken whole
     margins: Mapping[int, tuple[int, int]] = MappingProxyType({})  # zeros before and after what is taken
 
-    def window(self, shape: Sequence[int]) -> Window:
+    def window(self, shape: Sequence[int]) -> Ranges:
         return [range(n)[slice(*self.cuts[axis])] if axis in self.cuts else range(n) for axis, n in enumerate(shape)]
 
 
-Convention = Callable[..., Selection]
+Convention = Callable[..., Extent]
 
 CONVENTIONS: dict[str, Convention] = {}  # by the kind of operation
 
@@ -61,11 +61,11 @@ def slice_convention(domain: str, own: Signature) -> Callable[[Convention], Conv
     def register(convention: Convention) -> Convention:
         @kernel("Slice", domain=domain, until=1, view=True, signature=own)
         def slice_(x: Array, *bounds: Array | None, operation: Operation) -> Array:
-            selection = convention(x.shape, *bounds, **operation.attributes)
-            part = take(x, selection.window(x.shape))
-            if not selection.margins:
+            extent = convention(x.shape, *bounds, **operation.attributes)
+            part = take(x, extent.window(x.shape))
+            if not extent.margins:
                 return part
-            margins = [selection.margins.get(axis, (0, 0)) for axis in range(x.ndim)]
+            margins = [extent.margins.get(axis, (0, 0)) for axis in range(x.ndim)]
             shape = [before + size + after for size, (before, after) in zip(part.shape, margins)]
             return embed(part, shape, [range(before, before + size) for size, (before, _) in zip(part.shape, margins)])
 

@@ -5,7 +5,7 @@ from folding.errors import Reason, require
 from folding.kernels.checks import integers
 from folding.kernels.frameworks.conventions import (
     DATA,
-    Selection,
+    Extent,
     Sizes,
     indices,
     of_rank,
@@ -17,7 +17,7 @@ from folding.kernels.slicing import Cut
 
 
 @slice_convention("onnxfold.ge", signature([DATA, indices("begin"), indices("size")], range(3, 4), {}))
-def slice_(sizes: Sizes | None, begin: Array, size: Array) -> Selection:
+def slice_(sizes: Sizes | None, begin: Array, size: Array) -> Extent:
     starts, lengths = integers(begin, "begin"), integers(size, "size")
     require(len(starts) == len(lengths), Reason.SHAPE_MISMATCH, "begin and size differ in length")
     cuts = {}
@@ -25,4 +25,4 @@ def slice_(sizes: Sizes | None, begin: Array, size: Array) -> Selection:
         within(start, start + max(length, 0), whole, axis)
         require(length and start != whole, Reason.BAD_ARGUMENT, "GE makes no empty slice, as this is on axis {}", axis)
         cuts[axis] = Cut(start, INT64_MAX if length < 0 else min(start + length, INT64_MAX))
-    return Selection(cuts)
+    return Extent(cuts)

@@ -11,7 +11,7 @@ from folding.errors import Reason, require
 from folding.kernels.checks import reserve
 from folding.kernels.frameworks.conventions import (
     DATA,
-    Selection,
+    Extent,
     Sizes,
     indices,
     of_rank,
@@ -49,7 +49,7 @@ def slice_(
     mesh: Sequence[int] = (),
     x_sbp: Sequence[str] = (),
     y_sbp: Sequence[str] = (),
-) -> Selection:
+) -> Extent:
     require(len(start) == len(stop) == len(step), Reason.SHAPE_MISMATCH, "start, stop and step differ in length")
     sizes, cuts, margins = of_rank(sizes, len(start)), dict(enumerate(map(Cut, start, stop, step))), {}
     for axis, cut in cuts.items():
@@ -62,7 +62,7 @@ def slice_(
         cuts[axis] = Cut(own[0], own[-1] + 1, own.step if len(own) > 1 else 1) if own else Cut(0, 0)
         if len(own) < len(taken):
             margins[axis] = (first, len(taken) - last)
-    return Selection(cuts, margins)
+    return Extent(cuts, margins)
 
 
 def check_scatter(data: Sizes, index: Sizes, src: Sizes, *, dim: int, reduction: str, like: int) -> None:

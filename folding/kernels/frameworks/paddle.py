@@ -6,7 +6,7 @@ from onnx import AttributeProto
 
 from folding.errors import Reason, require
 from folding.kernels.checks import checked_axis
-from folding.kernels.frameworks.conventions import DATA, Selection, Sizes, signature, slice_convention, within
+from folding.kernels.frameworks.conventions import DATA, Extent, Sizes, signature, slice_convention, within
 from folding.kernels.slicing import Cut
 from folding.ops.schemas import Attribute
 
@@ -14,7 +14,7 @@ _ATTRIBUTES = dict.fromkeys(("axes", "starts", "ends"), Attribute(AttributeProto
 
 
 @slice_convention("onnxfold.paddle", signature([DATA], range(1, 2), _ATTRIBUTES))
-def slice_(sizes: Sizes | None, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int]) -> Selection:
+def slice_(sizes: Sizes | None, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int]) -> Extent:
     require(len(axes) == len(starts) == len(ends), Reason.SHAPE_MISMATCH, "axes, starts and ends differ in length")
     require(sizes is None or sizes, Reason.RANK_MISMATCH, "x has rank 0")
     cuts = {}
@@ -26,4 +26,4 @@ def slice_(sizes: Sizes | None, *, axes: Sequence[int], starts: Sequence[int], e
         )  # a repeated axis keeps its last entry
     for axis, cut in cuts.items():
         within(cut.start, cut.end, sizes[axis] if sizes else None, axis)
-    return Selection(cuts)
+    return Extent(cuts)

@@ -1,0 +1,86 @@
+"""How the axes of a Reshape or a Transpose lie in its input: which it merges, parts, adds or moves."""
+
+from folding.analysis.arguments import operand, perm_of, result, shape_of
+from folding.errors import Reason, require
+from folding.graph.ir import Node
+from folding.shapes.calculus import exact_quotient
+from folding.shapes.dims import Dim, Shape, low, product
+
+Axes = tuple[int | None, ...]  # for each axis of a view, that of its source; None for a new one of size 1
+
+
+def axes_of(node: Node) -> Axes:
+    """For a Transpose, or a reshape that only adds and drops axes of size 1."""
+    if node.kind == "Transpose":
+        return tuple(perm_of(node))
+    before, after = shape_of(operand(node)), shape_of(result(node))
+    kept = [axis for axis, size in enumerate(before) if size != 1]
+    keeps_axes = [before[axis] for axis in kept] == [size for size in after if size != 1]
+    require(keeps_axes, Reason.SHAPE_MISMATCH, "it merges or parts axes")
+    return tuple(None if size == 1 else kept.pop(0) for size in after)
+
+
+def view_of_view(outer: Axes, inner: Axes) -> Axes:
+    """Of a view of a view."""
+    return tuple(None if axis is None else inner[axis] for axis in outer)
+
+
+def inverted(axes: Axes, rank: int) -> Axes:
+    """The source, of this rank, as a view of the view."""
+    return tuple(axes.index(axis) if axis in axes else None for axis in range(rank))
+
+
+def factor_in(shape: Shape, size: Dim, stride: Dim) -> tuple[int, Dim] | None:
+    """Where a shape has an axis of this size and stride, perhaps merged with others: the axis, and its stride there."""
+    for axis in reversed(range(len(shape))):
+        inner = exact_quotient(stride, product(shape[axis + 1 :]))
+        if inner is not None and size != 1 and exact_quotient(shape[axis], size * inner) is not None:
+            return axis, inner
+    return None
+
+
+def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of size 1 without which one shape is the other."""
+    axes, rest = [], list(shorter)
+    for axis, size in enumerate(longer):
+        if rest and size == rest[0]:
+            del rest[0]
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return None if rest else axes
+
+
+def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
+    """For each axis of the coarse shape, the consecutive axes of the fine one that it merges."""
+    runs, axis = [], 0
+    for size in coarse:
+        start = axis
+        merged: Dim = 1
+        while merged != size and axis < len(fine):
+            merged, axis = merged * fine[axis], axis + 1
+        if merged != size:
+            return None
+        runs.append(range(start, axis))
+    if not runs or 0 in fine or any(size != 1 for size in fine[axis:]):
+        return None
+    runs[-1] = range(runs[-1].start, len(fine))
+    return runs
+
+
+def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
+    """A target for Reshape without `allowzero` that turns the source into this shape at every size, 0 included."""
+    target, others = [], []
+    for axis, size in enumerate(shape):
+        if isinstance(size, int) and size > 0:
+            target.append(size)
+        elif source is not None and axis < len(source) and source[axis] == size:
+            target.append(0)
+            others.append(size)
+        else:
+            target.append(-1)
+    # Beside an axis of size 0, -1 could be anything.
+    if target.count(-1) > 1 or (-1 in target and not all(low(size) > 0 for size in others)):
+        return None
+    return target

@@ -1,1 +1,0 @@
-"""What a node does, in the few forms that all rules read."""

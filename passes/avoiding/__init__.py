@@ -1,1 +1,0 @@
-"""`--avoid-ops`: spell the ops that the next tool lacks in others."""

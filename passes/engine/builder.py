@@ -1,0 +1,103 @@
+"""The builder: the nodes that many rules emit, each in the form that suits the opset and the next tool.
+
+Each function takes the proposal to emit into, and emits nothing where nothing needs doing. `sizes.py` has those that
+compute with symbolic sizes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import FunctionProto
+
+from folding.analysis.arguments import shape_of
+from folding.analysis.views import constant_target, extra_ones
+from folding.analysis.windows import Spans
+from folding.dtypes import FLOAT, FLOAT16, NUMPY
+from folding.errors import NotChanged, Reason, require
+from folding.graph.ir import Value
+from folding.kernels.slicing import Cut
+from folding.shapes.dims import Shape, low
+from folding.storage.tensors import ArrayTensor
+from passes.engine.proposal import Proposal
+from passes.engine.sizes import Locator, constant_cuts, locator, size_vector, slice_bounds_of
+from passes.next_tools import quirks
+
+
+def dtype_of(value: Value) -> int:
+    require(value.fact.dtype in NUMPY, Reason.UNKNOWN_SHAPE, 'the dtype of "{}" is not known', value.name)
+    return value.fact.dtype
+
+
+def number(proposal: Proposal, value: float, like: Value) -> Value:
+    return proposal.constant(ArrayTensor(np.array(value, NUMPY[dtype_of(like)])))
+
+
+def cast(proposal: Proposal, value: Value, dtype: int) -> Value:
+    return value if value.fact.dtype == dtype else proposal.emit("Cast", value, to=dtype)
+
+
+def widened(proposal: Proposal, value: Value) -> Value:
+    """Kernels keep their sums in float32. Between two nodes, one in float16 would overflow."""
+    return cast(proposal, value, FLOAT) if value.fact.dtype == FLOAT16 else value
+
+
+def known_shape(value: Value) -> Shape:
+    flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
+    detail = 'the rank of "{}" is not known ({} may tell it)'
+    require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
+    return shape_of(value)
+
+
+def reduced(proposal: Proposal, op_type: str, data: Value, axes: list[int]) -> Value:
+    """Emit a reduction that keeps its axes."""
+    return proposal.emit_with_lists(op_type, data, axes=axes)
+
+
+def sliced(proposal: Proposal, data: Value, cuts: dict[int, Cut]) -> Value:
+    if not cuts:
+        return data
+    axes = sorted(cuts)
+    starts, ends, steps = zip(*(cuts[axis] for axis in axes))
+    lists = {"starts": starts, "ends": ends, "axes": axes} | ({"steps": steps} if set(steps) != {1} else {})
+    return proposal.emit_with_lists("Slice", data, **lists)
+
+
+def transposed(proposal: Proposal, data: Value, perm: Sequence[int]) -> Value:
+    return data if list(perm) == sorted(perm) else proposal.emit("Transpose", data, perm=list(perm))
+
+
+def reshaped(proposal: Proposal, data: Value, shape: Shape) -> Value | None:
+    """The data in this shape by nodes with constant arguments, if that can be done for every size."""
+    source = data.fact.shape
+    if source == shape:
+        return data
+    added = extra_ones(shape, source) if source is not None else None
+    if source is not None and (dropped := extra_ones(source, shape)):
+        return proposal.emit_with_lists("Squeeze", data, axes=dropped)
+    target = constant_target(source, shape)
+    if added and (len(added) == 1 or target is None):
+        for axes in quirks.unsqueeze_steps(added):
+            data = proposal.emit_with_lists("Unsqueeze", data, axes=axes)
+        return data
+    return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
+
+
+def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | None = None) -> Value:
+    """Reshape the data, with a computed target if no constant one will do and `locate` can find the sizes for that."""
+    if direct := reshaped(proposal, data, shape):
+        return direct
+    if locate is None:
+        raise NotChanged(Reason.DYNAMIC_AXIS, "too many of its axes are dynamic for a Reshape with a constant target")
+    zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
+    return proposal.emit("Reshape", data, size_vector(proposal, shape, locate), **zeros)
+
+
+def windowed(proposal: Proposal, data: Value, shape: Shape, spans: Spans) -> Value:
+    """Take these spans, whose steps are positive, from data that has this shape. The bounds may be symbolic."""
+    if (cuts := constant_cuts(spans, shape)) is not None:
+        return sliced(proposal, data, cuts)
+    axes = [axis for axis, span in enumerate(spans) if not span.covers(shape[axis])]
+    starts, ends = zip(*(slice_bounds_of(spans[axis], shape[axis]) for axis in axes))
+    bounds = [size_vector(proposal, sizes, locator(proposal, data, shape)) for sizes in (starts, ends)]
+    steps = proposal.integers([spans[axis].step for axis in axes])
+    return proposal.emit("Slice", data, *bounds, proposal.integers(axes), steps)

@@ -1,0 +1,150 @@
+"""From a proposal to an edit: price it, ask whether a policy accepts that, check its conditions, and apply it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+from folding.analysis.last_bits import may_round
+from folding.errors import Declined, NotChanged, Reason, refusal_from
+from folding.graph.ir import Node, Value
+from passes.engine.price import Price, Quote
+from passes.engine.pricing import quote
+from passes.engine.proposal import Proposal
+from passes.run import HELD, Change, Run
+
+_TIE_BYTES = 256  # that the readers of one value may spend together on letting go of it
+_UNPROFITABLE = NotChanged(Reason.SLOWER, "it would not pay")
+
+
+class Policy(Enum):
+    """What a proposal must achieve to be applied."""
+
+    CHEAPER = auto()  # It lowers the price, and takes away no node of a pattern that is held.
+    ANY_PRICE = auto()  # It fits the size budget. Only for a form that no rule undoes, or the driver would never end.
+    AVOIDING = auto()  # Its root, an avoided op, goes. It grows the file from an allowance of its own.
+
+
+def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> list[Node] | None:
+    """Apply a proposal in the name of a rule, and list the nodes where a rule may apply now.
+
+    If it is refused, nothing changes but the root's remark, and the answer is None.
+    """
+    try:
+        proposal.finish()
+        offer = quote(proposal)
+        if refusal := objection(proposal, offer, policy) or _shown_rounding(proposal, offer):
+            leave_remark(proposal.root, refusal)
+            return None
+        for condition in proposal.conditions:
+            condition(offer)
+        if policy is Policy.AVOIDING:
+            proposal.run.budget.grant(offer.growth)
+    except Exception as error:
+        leave_remark(proposal.root, error)
+        return None
+    return _apply(proposal, offer, name)
+
+
+def leave_remark(node: Node, error: Exception) -> None:
+    """Note on the node why a rule gave up, if a user could act on that or it was a bug."""
+    if isinstance(error, Declined) or not isinstance(error, NotChanged):
+        node.remark = refusal_from(error)
+
+
+def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | None:
+    """Give the reason why the policy does not accept this offer, or None if it does."""
+    run = proposal.run
+    if policy is Policy.AVOIDING:
+        return None if proposal.root in offer.dying else _UNPROFITABLE
+    if policy is Policy.CHEAPER:
+        if offer.price >= Price():
+            return _UNPROFITABLE
+        held = Counter(node.kind for node in offer.dying if node in run.held)
+        if held and held - Counter(node.kind for node in offer.nodes):
+            return Declined(HELD.reason, HELD.detail)
+        if offer.is_tie:
+            return None if _affords_tie(proposal, offer.growth) else _UNPROFITABLE
+    if run.budget.affords(offer.growth):
+        return None
+    detail = f"rewriting it would add {offer.growth:,} bytes, and {run.budget.left():,} are left of the allowance"
+    return Declined(Reason.GROWTH, detail)
+
+
+def _affords_tie(proposal: Proposal, growth: int) -> bool:
+    """Tell whether a tie is paid from savings, or is nearly free. It gains nothing yet, so it has no other claim."""
+    budget = proposal.run.budget
+    readers = max((len(value.uses) for value in proposal.root.inputs if value and value.producer), default=1)
+    return (growth <= _TIE_BYTES // readers and budget.affords(growth)) or budget.has_saved(growth)
+
+
+def _shown_rounding(proposal: Proposal, offer: Quote) -> Declined | None:
+    """Give the reason why the proposal may not round anew, if it does and a step would show that."""
+    if not (proposal.rounds_anew and any(map(may_round, (*offer.nodes, *offer.dying)))):
+        return None
+    refusal = next(filter(None, map(proposal.run.needs_bits, proposal.replacements)), None)
+    return Declined(refusal.reason, refusal.detail) if refusal else None
+
+
+def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
+    """Make the graph read the values of a proposal, and list the nodes where a rule may apply now."""
+    run, root = proposal.run, proposal.root
+    editor = run.editor
+    editor.lost_readers.clear()
+    readers = [reader for old in proposal.replacements for reader in old.uses]
+    if not run.held.isdisjoint(offer.dying):
+        run.held.update(offer.nodes)
+    places = _places(proposal, offer.nodes)
+    for node in offer.nodes:
+        node.inputs = [_stored(proposal, value) if value else None for value in node.inputs]
+        editor.insert(node, places[node])
+    moved: dict[Value, Value] = {}  # new values that now go by an old one
+    for old, new in proposal.replacements.items():
+        while new in moved:
+            new = moved[new]
+        if old.producer:
+            run.credit(old.producer, name)
+        if proposal.is_constant(new):
+            old.fact = new.fact
+            run.pool.place(old)
+        elif new.producer in proposal.nodes and new.graph is old.graph and new not in proposal.replacements:
+            old.fact = new.fact
+            editor.redefine(old, new)
+            moved[new] = old
+        else:
+            editor.forward(old, new, lambda name, value: True)  # the quote holds the names
+            moved[old] = new
+    run.is_exact = run.is_exact and not (proposal.rounds_anew or any(map(may_round, offer.nodes)))
+    if run.last_bits:
+        run.last_bits.follow(offer.nodes, proposal.replacements)
+    for node, other in proposal.credits.items():
+        run.credit(node, other)
+    run.collect(name)
+    if root.alive:
+        run.changes.append(Change(root, name))
+    lone = [next(iter(value.uses)) for value in editor.lost_readers if len(value.uses) == 1]
+    return [*offer.nodes, *readers, *_spread_constants(run, readers), *lone]
+
+
+def _places(proposal: Proposal, nodes: Sequence[Node]) -> dict[Node, Node]:
+    """For each new node, the one that it goes before: that which it replaces, or else the place of its first reader."""
+    pairs = reversed(proposal.replacements.items())
+    places = {new.producer: old.producer or proposal.root for old, new in pairs if new.producer}
+    for node in reversed(nodes):
+        places.update((value.producer, places[node]) for value in node.inputs if value and value.producer)
+    return places
+
+
+def _stored(proposal: Proposal, value: Value) -> Value:
+    return proposal.run.pool.get(value.fact, proposal.graph, value.name) if proposal.is_constant(value) else value
+
+
+def _spread_constants(run: Run, nodes: Iterable[Node]) -> list[Node]:
+    """Evaluate the nodes whose inputs have all become constant, and so on down. Gives the readers of their results."""
+    pending, reached = list(nodes), []
+    while pending:
+        node = pending.pop()
+        if node.alive and run.sweep.evaluate_again(node):
+            readers = [reader for value in node.outputs if value for reader in value.uses]
+            pending += readers
+            reached += readers
+    return reached

@@ -1,0 +1,216 @@
+"""Linear layers in a row become one. That changes rounding, so `exact` turns these rules off."""
+
+from contextlib import suppress
+
+import ml_dtypes
+import numpy as np
+
+from folding.analysis.arguments import operand, perm_of, result
+from folding.dtypes import NUMPY
+from folding.errors import NotChanged, required
+from folding.graph.ir import Node, Value
+from folding.ops.traits import VIEWS
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.linear.decoding import AFFINE, LAYERS, affine_of, data_of, layer_of, weights_position
+from passes.linear.layer import Layer, composed, diagonal
+from passes.linear.picks import PICKS, pick_of
+from passes.linear.placing import bias_of, check_input, check_scale, placed
+from passes.linear.weights import applied, peaks, swapped
+
+_RULE_OF = {
+    "BatchNormalization": "batch_norm_into_weights",
+    **dict.fromkeys(("Mul", "Div"), "scale_into_weights"),
+    **dict.fromkeys(("Add", "Sub"), "bias_into_weights"),
+}
+
+
+def _biased(layer: Layer, add: Node | None) -> tuple[Layer, Node | None]:
+    """A MatMul's layer with the Add after it, if that is a bias."""
+    if add and required(layer.node).kind == "MatMul":
+        with suppress(NotChanged):
+            return composed(layer, affine_of(add, layer, layer.outputs, layer.axis, (layer.outputs,))), add
+    return layer, None
+
+
+def _layer_at(proposal: Proposal, node: Node) -> tuple[Layer, Node | None]:
+    return _biased(layer_of(node), proposal.sole_reader(result(node), "Add"))
+
+
+def _layer_giving(proposal: Proposal, value: Value) -> tuple[Layer, Node | None]:
+    """The layer that gives this value to nothing but one reader."""
+    if add := proposal.sole_source(value, "Add"):
+        layer, add = _biased(layer_of(required(proposal.sole_source(required(data_of(add)), "MatMul"))), add)
+        return layer, required(add)
+    return layer_of(required(proposal.sole_source(value, *LAYERS))), None
+
+
+def _input_of(layer: Layer) -> Value:
+    return required(data_of(required(layer.node)))
+
+
+def _copies_weights(layer: Layer) -> bool:
+    """Whether the node's old weights would stay beside new ones."""
+    node = required(layer.node)
+    weights = operand(node, weights_position(node))
+    return not layer.is_stored and (len(weights.uses) > 1 or weights.pinned)
+
+
+def _axis_across(move: Node, axis: int | None, forward: bool) -> int | None:
+    if axis is None or move.kind != "Transpose" or -axis > len(perm := perm_of(move)):
+        return None
+    return (perm.index(len(perm) + axis) if forward else perm[axis]) - len(perm)
+
+
+def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
+    for move in reversed(moves):
+        value = proposal.copy(move, value, *move.inputs[1:])
+    return value
+
+
+def _absorb(node: Node, proposal: Proposal) -> bool:
+    """Into the layer before it. A scale takes along all that follows it, so that the weights are gone through once."""
+    value, moves = required(data_of(node)), []
+    while move := proposal.sole_source(value, *VIEWS):
+        moves.append(move)
+        value = operand(move)
+    layer, add = _layer_giving(proposal, value)
+    axis: int | None = layer.axis
+    for move in reversed(moves):
+        axis = _axis_across(move, axis, forward=True)
+    least = () if moves else (layer.outputs,)
+    after, last = affine_of(node, layer, layer.outputs, axis, least), node
+    if _RULE_OF[node.kind] != "bias_into_weights":
+        kinds = [kind for kind, name in _RULE_OF.items() if name not in proposal.run.skipped]
+        with suppress(NotChanged):
+            while reader := proposal.sole_reader(result(last), *kinds):
+                after, last = composed(after, affine_of(reader, layer, layer.outputs, axis, least)), reader
+                proposal.credits[reader] = _RULE_OF[reader.kind]
+    elif (required(layer.node).kind == "MatMul" and not add) or (after.scale() != 1).any():
+        return False
+    layer = composed(layer, after)
+    if _copies_weights(layer):
+        return False
+    proposal.conditions.append(lambda _: check_scale(proposal, after))
+    proposal.credits[node] = _RULE_OF[node.kind]
+    proposal.replace(result(last), _moved(proposal, placed(proposal, layer, _input_of(layer), add), moves))
+    return True
+
+
+@rule("weights", "BatchNormalization", exact=False)
+def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
+    """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
+    return _absorb(node, proposal)
+
+
+@rule("weights", "Mul", "Div", exact=False)
+def scale_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
+
+    A MatMul's bias and transposes may lie in between, and for a scalar so may reshapes.
+    """
+    return _absorb(node, proposal)
+
+
+@rule("weights", "Add", "Sub", exact=False)
+def bias_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
+    return _absorb(node, proposal)
+
+
+def ends_fused_pattern(value: Value) -> bool:
+    """Whether a scale of this value is the gain of a normalisation or the half of a Gelu, which runtimes fuse."""
+    while (node := value.producer) and node.kind in ("Cast", "Reshape"):
+        value = operand(node)
+    if node is None or node.kind not in ("Mul", "Div"):
+        return bool(node and node.kind.endswith("Normalization") and node.kind != "BatchNormalization")
+    inner = [value.producer for value in node.inputs if value and value.producer]
+    between = [each for each in inner if each.kind in ("Add", "Mul", "Div", "Reciprocal", "Cast")]
+    inner += [value.producer for each in between for value in each.inputs if value and value.producer]
+    return any(each.kind in ("Sqrt", "Pow", "Erf", "Tanh") for each in inner)
+
+
+@rule("weights", *LAYERS, exact=False)
+def input_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Conv(x * c + d, w, b) -> Conv(x, w', b'), and so for BatchNormalization, reordered channels and joined Slices
+
+    Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
+    """
+    value = required(data_of(node))
+    while move := proposal.sole_source(value, *VIEWS):
+        value = operand(move)
+    first = proposal.sole_source(value, *AFFINE, *PICKS)
+    if first is None or (first.kind in AFFINE and data_of(first) is None):
+        return False
+    layer, add = _layer_at(proposal, node)
+    front, data, moves = required(_front(proposal, layer))
+    dtype, data = result(node).fact.dtype, _moved(proposal, data, moves)
+    if front.shifts and layer.is_padded:
+        data, front = required(_shifted_first(proposal, front, data, dtype)), front._replace(bias=None)
+    layer = composed(front, layer)
+    if _copies_weights(layer):
+        return False
+    proposal.conditions.append(lambda _: check_input(proposal, front, dtype))
+    proposal.replace(result(add or node), placed(proposal, layer, data, add))
+    return True
+
+
+def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
+    """x + d / c, for x * c + d with the channels in any order, unless that could overflow or lose digits."""
+    scale, info = peaks(front.weights, front.groups)[0], ml_dtypes.finfo(NUMPY[dtype])
+    shift = applied(swapped(front.weights, front.groups), required(front.bias) / scale / scale)
+    sizes = np.abs(shift[shift != 0])
+    fits = (sizes >= float(info.tiny)) & (sizes < float(info.max) * float(info.eps) / 8)
+    if (front.is_diagonal and (front.scale() == 1).all()) or not fits.all():
+        return None
+    shift = shift.reshape(-1, *[1] * len(front.slides)) if np.ptp(shift) else np.array(shift[0])
+    return proposal.emit("Add", data, bias_of(proposal, shift, dtype))
+
+
+def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] | None:
+    """All before a layer that has no weights of its own: as one layer, what that reads, and the moves in between."""
+    value, found = _input_of(layer), None
+    front, moves = diagonal(1, None, layer.inputs, layer), list[Node]()
+    axis: int | None = layer.axis
+    before_scales = found
+    with suppress(NotChanged):
+        while node := proposal.sole_source(value, *AFFINE, *PICKS, *VIEWS):
+            if node.kind in AFFINE:
+                step, value = affine_of(node, layer, front.inputs, axis), required(data_of(node))
+            elif node.kind in PICKS and axis and (pick := _pick(proposal, node, layer, axis, bool(moves))):
+                step, value = pick
+            elif node.kind in VIEWS:
+                value, axis, before_scales = operand(node), _axis_across(node, axis, forward=False), found
+                moves.append(node)
+                continue
+            else:
+                break
+            front = composed(step, front)
+            if front.shifts and layer.is_padded and not (front.is_pointwise and front.inputs == front.outputs):
+                break
+            found = front, value, moves.copy()
+            if node.kind not in AFFINE:
+                before_scales = found
+            elif ends_fused_pattern(value):
+                return before_scales
+    return found
+
+
+def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: bool) -> tuple[Layer, Value] | None:
+    with suppress(NotChanged):
+        pick, step = pick_of(node, layer, axis, is_moved)
+        if all(proposal.source(required(each.outputs[0]), each.kind) for each in pick.nodes):
+            return step, pick.data
+    return None
+
+
+@rule("weights", *LAYERS, exact=False)
+def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
+    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv"""
+    first, first_add = _layer_giving(proposal, required(data_of(node)))
+    second, add = _layer_at(proposal, node)
+    layer = composed(first, second)
+    if _copies_weights(layer) or _copies_weights(layer._replace(node=first.node)):
+        return False
+    proposal.replace(result(add or node), placed(proposal, layer, _input_of(first), add or first_add))
+    return True

@@ -1,0 +1,68 @@
+"""Rules that make a Gemm, or give one more to do. A runtime may then add in another order, so they are not exact."""
+
+from folding.analysis.arguments import operand, perm_of, result, shape_of
+from folding.errors import required
+from folding.graph.ir import Node, Value
+from folding.ops.traits import RESHAPES
+from folding.shapes.dims import product
+from passes.engine.builder import reshaped
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.linear.decoding import is_quantized
+from passes.next_tools import quirks
+
+
+def _with_constant(add: Node) -> tuple[Value, Value] | None:
+    """The run-time operand and the constant one."""
+    a, b = operand(add), operand(add, 1)
+    return (a, b) if b.fact.tensor else (b, a) if a.fact.tensor else None
+
+
+@rule("weights", "Add", exact=False)
+def matmul_add_to_gemm(node: Node, proposal: Proposal) -> Value | None:
+    """MatMul(a, b) + constant -> Gemm(a, b, constant), for matrices"""
+    pair = _with_constant(node)
+    inner = pair and proposal.sole_source(pair[0], "MatMul")
+    if not pair or not inner:
+        return None
+    factors = [operand(inner), operand(inner, 1)]
+    if any(len(f.fact.shape or ()) != 2 or is_quantized(f) for f in factors):
+        return None
+    # Gemm only stretches C. An axis of the product that may be 1 could itself be stretched by the Add.
+    sizes, own = required(pair[0].fact.shape), required(pair[1].fact.shape)
+    if len(own) > 2 or any(size not in (1, whole) for size, whole in zip(own[::-1], sizes[::-1])):
+        return None
+    return proposal.inheriting(inner, proposal.emit("Gemm", *factors, pair[1]))
+
+
+@rule("weights", "MatMul", exact=False)
+def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
+    """Reshape(MatMul(Reshape(x), w) + b) -> Reshape(Gemm(Reshape(x), w, b)), with x made a matrix on the way"""
+    batched = operand(node)
+    shape = batched.fact.shape or ()
+    matmuls = proposal.visit_readers(batched, "MatMul") if len(shape) > 2 and not batched.pinned else []
+    inner = proposal.source(batched, *RESHAPES)
+    data = operand(inner) if inner else batched
+    # A lone MatMul would only trade its Add for a Reshape, and be the rarer form for it.
+    if len(matmuls) < len(batched.uses) or is_quantized(data) or not (inner or len(matmuls) > 1):
+        return False
+    for matmul in matmuls:
+        weights, add = required(operand(matmul, 1).tensor), required(proposal.sole_reader(result(matmul), "Add"))
+        bias, last = required(_with_constant(add))[1], required(proposal.sole_reader(result(add), *RESHAPES))
+        if len(weights.shape) != 2 or bias.fact.shape != weights.shape[1:]:
+            return False
+        matrix = required(reshaped(proposal, data, (product(shape[:-1]), shape[-1])))
+        gemm = proposal.inheriting(matmul, proposal.emit("Gemm", matrix, operand(matmul, 1), bias))
+        proposal.replace(result(last), required(reshaped(proposal, gemm, shape_of(result(last)))))
+    return True
+
+
+@rule("weights", "Gemm", exact=False)
+def transpose_into_gemm(node: Node, proposal: Proposal) -> Value | None:
+    """Gemm(a, Transpose(b)) -> Gemm(a, b) with transB; a Transpose of a only cancels a transA"""
+    for position, flag in enumerate(("transA", "transB")):
+        inner = proposal.sole_source(operand(node, position), "Transpose")
+        if inner and perm_of(inner) == [1, 0] and quirks.takes_flipped(node, flag):
+            inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
+            return proposal.copy(node, *inputs, **{flag: int(not node.operation.attributes[flag])})
+    return None

@@ -1,0 +1,70 @@
+"""A Pad with zeros goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
+
+from folding.analysis.arguments import list_of, operand, optional, result, shape_of
+from folding.analysis.fills import is_all
+from folding.errors import Declined, Reason, required
+from folding.graph.ir import Node, Value
+from folding.kernels.padding import margins
+from folding.kernels.sliding import slides
+from folding.shapes.dims import low
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.linear.decoding import is_quantized, windows_fit
+from passes.next_tools import quirks
+
+_RULE_OF = {"Conv": "pad_into_conv", "AveragePool": "pad_into_pool"}
+
+
+def _absorb(node: Node, proposal: Proposal) -> bool:
+    """Into all readers of the Pad, or none."""
+    padded = operand(node)
+    pad = required(proposal.source(padded, "Pad"))
+    fill, attributes = optional(pad, 2), pad.operation.attributes
+    adds_zeros = attributes["mode"] == "constant" and (is_all(fill, 0) if fill else not attributes.get("value"))
+    readers = proposal.visit_readers(
+        padded, *(kind for kind, name in _RULE_OF.items() if name not in proposal.run.skipped)
+    )
+    if not adds_zeros or padded.pinned or len(readers) < len(padded.uses) or is_quantized(operand(pad)):
+        return False
+    widths = margins(required(list_of(pad, 1, "pads")), list_of(pad, 3, "axes"), len(shape_of(result(node))))
+    if widths[:2] != [(0, 0), (0, 0)] or min(map(min, widths)) < 0:
+        return False
+    added = [width[side] for side in (0, 1) for width in widths[2:]]
+    for reader in readers:
+        if padded.uses[reader] != [0]:
+            return False
+        proposal.replace(result(reader), required(_padding_more(proposal, reader, operand(pad), added)))
+    return True
+
+
+def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int]) -> Value | None:
+    attributes = node.operation.attributes
+    own = attributes.get("pads") or [0] * len(added)
+    if attributes["auto_pad"] not in ("NOTSET", "VALID") or len(own) != len(added):
+        return None
+    pads = [a + b for a, b in zip(own, added)]
+    if not quirks.takes_padding(own, pads):
+        return None
+    if node.kind == "Conv":
+        return proposal.copy(node, data, *node.inputs[1:], pads=pads, auto_pad=None)
+    windows = slides({**attributes, "pads": pads, "auto_pad": "NOTSET"}, attributes["kernel_shape"])
+    stays_inside = not any(own) and windows_fit(windows, shape_of(data))
+    counts_all = (attributes["count_include_pad"] or stays_inside) and not attributes.get("ceil_mode")
+    if counts_all and not all(low(size) > 0 for size in shape_of(data)[1:]):
+        raise Declined(Reason.DYNAMIC_AXIS, "its input may be empty, which onnxruntime pools only after a Pad")
+    if counts_all:
+        quirks.require_pool_may_count_padding(proposal.run.options.avoid_ops)
+    runs = all(pad < taps for pad, taps in zip(pads, 2 * tuple(attributes["kernel_shape"])))  # in onnxruntime
+    return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
+
+
+@rule("weights", "Conv", exact=False)
+def pad_into_conv(node: Node, proposal: Proposal) -> bool:
+    """Conv(Pad(x) with zeros) -> Conv(x) with more padding"""
+    return _absorb(node, proposal)
+
+
+@rule("weights", "AveragePool", exact=False)
+def pad_into_pool(node: Node, proposal: Proposal) -> bool:
+    """AveragePool(Pad(x) with zeros) -> AveragePool(x) with more padding, which it counts, if Pad is avoided"""
+    return _absorb(node, proposal)

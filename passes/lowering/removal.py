@@ -1,0 +1,62 @@
+"""The pass that removes avoided ops, and leaves a remark on each that stays."""
+
+from folding import limits
+from folding.errors import NotChanged, Reason
+from folding.graph.ir import Node, callee_of
+from passes.engine.committing import Policy
+from passes.engine.driver import apply_rules
+from passes.engine.rule import Rule, rules_in
+from passes.lowering import attention, bodies, formulas, movement, products
+from passes.rules import RULES
+from passes.run import Run
+
+LOWERINGS = rules_in(movement, products, bodies, formulas, attention)
+_BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}
+
+
+def offer_lowerings(run: Run) -> None:
+    """Let proposals spell out an avoided op that a rule asks for."""
+    run.lowerings = {kind: (rule.function, rule.exact) for kind, rule in _BY_KIND.items() if not _obstacle(run, rule)}
+
+
+def remark_unremoved(run: Run) -> None:
+    """For a run without the pass."""
+    for node in run.module.nodes() if run.options.avoid_ops and "avoid" in run.skipped else ():
+        if run.avoids(node):
+            node.remark = NotChanged(Reason.EXCLUDED, "the pass that removes avoided ops does not run")
+
+
+def remove_avoided(run: Run) -> None:
+    """Where an op has no lowering that applies, any rule that removes it will do, even one that does not pay."""
+    if not run.options.avoid_ops:
+        return
+    nodes = [node for node in run.module.nodes() if run.avoids(node)]
+    for node in nodes:
+        node.remark = _why_it_stays(run, node)
+    kinds = {node.kind for node in nodes}
+    rules = [
+        rule._replace(roots=tuple(kinds.intersection(rule.roots)), policy=Policy.ANY_PRICE)
+        for rule in (*LOWERINGS, *RULES)
+    ]
+    apply_rules(run, rules)
+
+
+def _obstacle(run: Run, rule: Rule) -> NotChanged | None:
+    if rule.name in run.skipped:
+        return NotChanged(Reason.EXCLUDED, f"the rule {rule.name}, which would remove it, is in --skip-passes")
+    if run.options.exact and not rule.exact:
+        return NotChanged(Reason.INEXACT, "spelled in other ops, it may round differently")
+    return None
+
+
+def _why_it_stays(run: Run, node: Node) -> NotChanged:
+    """Unless a rule that tries has more to say."""
+    if 0 < node.graph.opset < limits.OLDEST_OPSET:
+        return NotChanged(Reason.UNSUPPORTED_OPSET, f"nothing is rewritten before opset {limits.OLDEST_OPSET}")
+    if callee_of(node) in run.module.functions:
+        return NotChanged(Reason.NO_LOWERING, "it calls a local function, which --inline-functions would spell out")
+    if node.kind in ("If", "Loop", "Scan"):
+        what = "condition" if node.kind == "If" else "number of steps"
+        return NotChanged(Reason.RUNTIME_INPUT, f"its {what} is known only at run time")
+    obstacle = _obstacle(run, _BY_KIND[node.kind]) if node.kind in _BY_KIND else None
+    return obstacle or NotChanged(Reason.NO_LOWERING, f"onnxfold knows no sound way to do without this {node.kind}")

@@ -1,0 +1,1 @@
+"""What runtimes and converters need of a result, beyond the right answers."""

@@ -1,0 +1,1 @@
+"""Small rules, each of which looks at a node and its neighbours."""

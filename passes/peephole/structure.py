@@ -1,0 +1,103 @@
+"""Rules for joins, casts, broadcasts and Dropout."""
+
+from functools import reduce
+from itertools import accumulate
+
+from folding.analysis.arguments import (
+    operand,
+    optional,
+    result,
+    shape_of,
+)
+from folding.analysis.loops import flag_of
+from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
+from folding.errors import required
+from folding.graph.ir import Node, Value
+from folding.kernels.checks import checked_axis
+from folding.ops.traits import BROADCASTING
+from folding.shapes.calculus import broadcast_shapes
+from folding.shapes.dims import Shape
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.engine.verifying import check_signed_zeros
+
+_PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
+
+
+def _axis(node: Node) -> int:
+    axis: int = node.operation.attributes["axis"]
+    return axis if axis >= 0 else checked_axis(axis, len(shape_of(result(node))))
+
+
+@rule("movement", "Concat")
+def concat_chain(node: Node, proposal: Proposal) -> Value | None:
+    """Concat(a, Concat(b, c), empty) -> Concat(a, b, c)"""
+    axis = _axis(node)
+
+    def joins(outer: Node, part: Value) -> Node | None:
+        inner = proposal.sole_source(part, "Concat")
+        return inner if inner and _axis(inner) == _axis(outer) and len(part.uses[outer]) == 1 else None
+
+    if (outer := proposal.sole_reader(result(node), "Concat")) and joins(outer, result(node)):
+        return None  # the last of a chain takes it all at once
+    parts, pending = [], [(node, part) for part in reversed(node.inputs) if part]
+    while pending:
+        reader, part = pending.pop()
+        if inner := joins(reader, part):
+            pending += ((inner, each) for each in reversed(inner.inputs) if each)
+        elif (part.fact.shape or ())[axis : axis + 1] != (0,):
+            parts.append(part)
+    return None if parts == node.inputs or not parts else proposal.copy(node, *parts)
+
+
+@rule("movement", "Concat")
+def concat_of_split(node: Node, proposal: Proposal) -> Value | None:
+    """Concat(all of Split(x), in order) -> x"""
+    inner = proposal.source(operand(node), "Split")
+    return operand(inner) if inner and inner.outputs == node.inputs and _axis(inner) == _axis(node) else None
+
+
+@rule("movement", "Cast")
+def cast_chain(node: Node, proposal: Proposal) -> Value | None:
+    """Cast(lossless Cast(x)) -> Cast(x)"""
+    inner, to = proposal.source(operand(node), "Cast"), node.operation.attributes["to"]
+    if inner is None:
+        return None
+    data = operand(inner)
+    if not is_lossless(data.fact.dtype, result(inner).fact.dtype):
+        return None
+    if data.fact.dtype == to:
+        return data
+    # A float that is out of range does not wrap as the integer that it came from would.
+    wraps = data.fact.dtype in INTEGERS and result(inner).fact.dtype not in INTEGERS and to in INTEGERS
+    return proposal.emit("Cast", data, to=to) if to in _PLAIN_DTYPES and not wraps else None
+
+
+@rule("movement", *sorted(BROADCASTING))
+def needless_expand(node: Node, proposal: Proposal) -> Value | None:
+    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
+    if not any(value and proposal.source(value, "Expand") for value in node.inputs):
+        return None
+    inputs = [required(value) for value in node.inputs]
+    earlier: Shape = ()
+    later = list(accumulate(map(shape_of, reversed(inputs)), broadcast_shapes, initial=earlier))[-2::-1]
+    for position, given in enumerate(inputs):
+        # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
+        inner = None if node.kind == "Pow" and position else proposal.source(given, "Expand")
+        if (
+            inner
+            and reduce(broadcast_shapes, (earlier, shape_of(operand(inner)), later[position]))
+            == result(node).fact.shape
+        ):
+            check_signed_zeros(node, proposal.run.options.exact)
+            inputs[position] = operand(inner)
+        earlier = broadcast_shapes(earlier, shape_of(inputs[position]))
+    return None if inputs == node.inputs else proposal.copy(node, *inputs)
+
+
+@rule("movement", "Dropout")
+def inference_dropout(node: Node, proposal: Proposal) -> Value | None:
+    """Dropout(x) outside training, with its mask unread -> x"""
+    training = optional(node, 2)
+    mask_is_read = any(mask and (mask.uses or mask.pinned) for mask in node.outputs[1:])
+    return None if mask_is_read or (training and flag_of(training.fact) is not False) else operand(node)

@@ -1,0 +1,83 @@
+"""Rules that turn a computed shape argument into a constant one, which frees the glue behind it."""
+
+from folding.analysis.arguments import (
+    list_of,
+    operand,
+    result,
+    shape_of,
+)
+from folding.analysis.views import constant_target
+from folding.dtypes import FLOAT8E8M0, INT64, INT64_MAX, NUMPY
+from folding.errors import required
+from folding.graph.ir import Node, Value
+from folding.kernels.slicing import slice_arguments
+from folding.shapes.calculus import at_most
+from folding.shapes.dims import Dim, low
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+
+
+@rule("shapes", "Reshape")
+def reshape_target(node: Node, proposal: Proposal) -> Value | None:
+    """Reshape(x, computed) -> Reshape(x, constant with 0 and -1)"""
+    data, given = operand(node), operand(node, 1)
+    if given.fact.tensor:
+        return None
+    source, shape = data.fact.shape, shape_of(result(node))
+    target = constant_target(source, shape)
+    if target is None and given.fact.symbols and source is not None and not node.operation.attributes.get("allowzero"):
+        # An entry that equals the input's size on its axis means the same as 0, whatever the other entries are.
+        entries = [0 if e in source[axis : axis + 1] else e for axis, e in enumerate(given.fact.symbols)]
+        target = [entry for entry in entries if isinstance(entry, int)]
+        target = target if len(target) == len(entries) else None
+    return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
+
+
+@rule("shapes", "Expand")
+def expand_target(node: Node, proposal: Proposal) -> Value | None:
+    """Expand(x, computed) -> Expand(x, constant with 1 where x has the size already)"""
+    data = operand(node)
+    if operand(node, 1).fact.tensor:
+        return None
+    source, shape = shape_of(data), shape_of(result(node))
+    padded = (1,) * (len(shape) - len(source)) + source
+    target = [1 if size == had else size for size, had in zip(shape, padded)]
+    sizes = [size for size in target if isinstance(size, int)]
+    return proposal.emit("Expand", data, proposal.integers(sizes)) if len(sizes) == len(target) else None
+
+
+def _constant_bound(bound: Dim, size: Dim) -> int | None:
+    if isinstance(bound, int):
+        return bound
+    if at_most(size, bound):
+        return INT64_MAX
+    from_end = bound - size
+    return from_end if isinstance(from_end, int) and at_most(0, bound) else None
+
+
+@rule("shapes", "Slice")
+def slice_bounds(node: Node, proposal: Proposal) -> Value | None:
+    """Slice(x, computed bounds) -> Slice(x, bounds counted from the end of the axis)"""
+    inputs = list(node.inputs)
+    if not any(bound and bound.fact.symbols and bound.fact.dtype == INT64 for bound in inputs[1:3]):
+        return None
+    shape, elements = shape_of(operand(node)), proposal.run.sweep.facts.elements
+    starts, ends = (required(elements(operand(node, position).fact)) for position in (1, 2))
+    cuts = slice_arguments(len(shape), starts, ends, list_of(node, 3, "axes"), list_of(node, 4, "steps"))
+    if not all(low(step) > 0 for _, _, step in cuts.values()):
+        return None
+    for side in (0, 1):
+        bounds = [_constant_bound(cut[side], shape[axis]) for axis, cut in cuts.items()]
+        if operand(node, 1 + side).fact.symbols and None not in bounds:
+            inputs[1 + side] = proposal.integers([required(bound) for bound in bounds])
+    return None if inputs == node.inputs else proposal.copy(node, *inputs)
+
+
+@rule("shapes", "CastLike")
+def cast_like(node: Node, proposal: Proposal) -> Value | None:
+    """CastLike(x, y) -> Cast(x)"""
+    dtype = operand(node, 1).fact.dtype
+    given = node.operation.given()
+    if dtype != FLOAT8E8M0:  # the attribute means nothing for other types, and onnxruntime's Cast rejects it there
+        given.pop("round_mode", None)
+    return proposal.emit("Cast", operand(node), **given, to=dtype) if dtype in NUMPY else None

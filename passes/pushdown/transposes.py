@@ -1,0 +1,184 @@
+"""Transposes cancel across the nodes between them, when those can work with their axes in another order."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from folding.analysis.arguments import axis_of, list_of, operand, perm_of, result, shape_of
+from folding.analysis.axis_maps import axis_map, has_one_scale, reduced_by
+from folding.analysis.modelled import is_open
+from folding.analysis.windows import cuts_of
+from folding.errors import NotChanged, Reason, require, required
+from folding.graph.ir import Node, Value
+from folding.graph.ordering import in_order
+from folding.kernels.padding import margins
+from folding.ops.traits import ALONG_AXIS, ELEMENTWISE, QUANTIZATION, REDUCTIONS
+from passes.engine.builder import reshaped, sliced, transposed
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.next_tools.idioms import must_stay_adjacent
+
+Order = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
+
+_PERMUTABLE = ELEMENTWISE | ALONG_AXIS | REDUCTIONS | {"Slice", "Pad"}  # those that `_permuted` can rebuild
+
+
+@rule("axes", "Transpose")
+def transposes_cancel(node: Node, proposal: Proposal) -> bool:
+    """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
+    is_read = any(reader.kind in _PERMUTABLE for reader in result(node).uses)
+    return is_read and _Web(proposal, result(node), _inverse(perm_of(node))).propose()
+
+
+@rule("axes", "Transpose")
+def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
+    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
+    producer = operand(node).producer
+    return bool(producer and producer.kind in _PERMUTABLE) and _Web(proposal, operand(node), perm_of(node)).propose()
+
+
+def _inverse(order: Order) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _data_of(node: Node) -> list[Value]:
+    """The inputs whose axes follow the node's."""
+    many = node.kind == "Concat" or (node.kind in ELEMENTWISE and node.kind != "Clip")
+    return [value for value in (node.inputs if many else node.inputs[:1]) if value]
+
+
+def _rank(node: Node) -> int:
+    return len(shape_of(result(node) if node.kind in ELEMENTWISE else operand(node)))
+
+
+class _Web:
+    """All the nodes that are connected to one value through ops that can take another order of axes."""
+
+    def __init__(self, proposal: Proposal, start: Value, order: Order) -> None:
+        self.proposal = proposal
+        self.nodes: dict[Node, Order] = {}
+        self.orders: dict[Value, Order] = {start: order}
+        self.forms: dict[Value, Value] = {}  # for the results of its nodes, the new value
+        pending = [start]
+        while pending and proposal.visit(value := pending.pop()):
+            producer, order = value.producer, self.orders[value]
+            if producer and self._admits(producer, len(order)):
+                pending += self._add(producer, order)
+            if producer in self.nodes or proposal.source(value, "Transpose"):
+                for reader in value.uses:
+                    if self._admits(reader, len(order)) and self._carries(reader, value):
+                        pending += self._add(reader, order)
+
+    def _admits(self, node: Node, rank: int) -> bool:
+        run = self.proposal.run
+        if (
+            node in self.nodes
+            or node.kind not in _PERMUTABLE
+            or node.graph is not self.proposal.graph
+            or node in run.held
+        ):
+            return False
+        is_weight = not node.frozen and node.refusal is not None and node.refusal.reason == Reason.QUANTIZED
+        if not (is_open(node) or is_weight) or not all(node.outputs) or run.needs_shape(node):
+            return False
+        if node.kind == "ReduceMean" and any(reader.kind == "Sub" for reader in result(node).uses):
+            return False  # a spelled-out normalisation, which runtimes fuse only on the last axis
+        if node.kind in ("Softmax", "LogSoftmax") and node.operation.version < 13:
+            return False
+        with suppress(NotChanged):
+            is_plain = not node.operation.attributes.get("block_size") and len(shape_of(result(node))) <= rank
+            return is_plain and _rank(node) == rank and bool(axis_map(node)) and not result(node).fact.constant
+        return False
+
+    def _carries(self, node: Node, value: Value) -> bool:
+        return node.kind in ELEMENTWISE or node.kind == "Concat" or value.uses[node] == [0]
+
+    def _add(self, node: Node, order: Order) -> list[Value]:
+        self.nodes[node] = order
+        found = {v: order for v in _data_of(node) if len(shape_of(v)) == len(order) and not v.fact.constant}
+        if len(shape_of(result(node))) < len(order):  # the axes that are left stay in that order
+            axes = axis_map(node)
+            order = sorted(axes, key=lambda axis: order.index(axes[axis][0]))
+        found |= dict.fromkeys(filter(None, node.outputs), order)
+        new = [value for value in found if value not in self.orders]
+        self.orders |= {value: order for value, order in found.items() if value in new or value.producer is node}
+        return new
+
+    def _outside(self, value: Value) -> list[Node]:
+        return [reader for reader in value.uses if reader not in self.nodes or not self._carries(reader, value)]
+
+    def propose(self) -> bool:
+        proposal = self.proposal
+        exits: dict[Value, tuple[Value, Order]] = {}  # what is read from outside, as a Transpose of a result
+        before = after = 0  # Transposes at the edge of the web
+        for value, order in self.orders.items():
+            readers = self._outside(value)
+            if value.producer not in self.nodes:
+                source = proposal.source(value, "Transpose")
+                before += bool(source and not readers)
+                after += not source or list(order) != _inverse(perm_of(source))
+                continue
+            for reader in readers:
+                if reader.kind == "Transpose" and reader.graph is proposal.graph and is_open(reader):
+                    before += 1
+                    exits[result(reader)] = value, perm_of(reader)
+                else:
+                    exits[value] = value, sorted(order)
+            if value.pinned:
+                exits[value] = value, sorted(order)
+        after += sum(list(self.orders[value]) != list(order) for value, order in exits.values())
+        if not self.nodes or after >= before:  # one that only moves would make a rarer form of the same work
+            return False
+        for node in in_order(list(dict.fromkeys((*self.nodes, *(required(value.producer) for value in exits))))):
+            if node in self.nodes:
+                self.forms.update(zip(map(required, node.outputs), self._permuted(node, self.nodes[node])))
+        for old, (value, order) in exits.items():
+            if self._outside(old) or old.pinned:
+                new = self._form(value, order)
+                self._check_adjacent(old, new, self._outside(old))
+                proposal.replace(old, new)
+        return True
+
+    def _check_adjacent(self, old: Value, new: Value, readers: list[Node]) -> None:
+        is_parted = new.producer in self.proposal.nodes and new is not self.forms.get(old)
+        if is_parted and not self.proposal.source(old, "Transpose"):
+            is_bound = any(must_stay_adjacent(old, reader) for reader in readers)
+            require(not is_bound, Reason.QUANTIZED, "it would part a node from its quantization nodes")
+
+    def _form(self, value: Value, order: Order) -> Value:
+        """The value with its axes in this order."""
+        if value in self.forms:
+            return transposed(self.proposal, self.forms[value], [self.orders[value].index(axis) for axis in order])
+        if source := self.proposal.source(value, "Transpose"):
+            inner, perm = operand(source), [perm_of(source)[axis] for axis in order]
+            return self._form(inner, perm) if inner in self.forms else transposed(self.proposal, inner, perm)
+        return transposed(self.proposal, value, order)
+
+    def _input(self, value: Value, order: Order) -> Value:
+        shape = shape_of(value)
+        if len(shape) == len(order):
+            return self._form(value, order)
+        if all(size == 1 for size in shape):
+            return value
+        padded = (1,) * (len(order) - len(shape)) + shape
+        return transposed(self.proposal, required(reshaped(self.proposal, value, padded)), order)
+
+    def _permuted(self, node: Node, order: Order) -> list[Value]:
+        proposal, count = self.proposal, len(_data_of(node))
+        inputs = [*(self._input(value, order) for value in _data_of(node)), *node.inputs[count:]]
+        for old, new in zip(_data_of(node), inputs):
+            self._check_adjacent(old, required(new), [node])
+        if node.kind == "Slice":
+            return [sliced(proposal, required(inputs[0]), {order.index(a): cut for a, cut in cuts_of(node).items()})]
+        if node.kind == "Pad":
+            widths = margins(required(list_of(node, 1, "pads")), list_of(node, 3, "axes"), len(order))
+            return self._with_list(node, inputs[:3], "pads", [widths[a][side] for side in (0, 1) for a in order])
+        if node.kind in REDUCTIONS and list_of(node, 1, "axes"):
+            return self._with_list(node, inputs, "axes", sorted(order.index(axis) for axis in reduced_by(node)))
+        if node.kind in ALONG_AXIS and not (node.kind in QUANTIZATION and has_one_scale(node)):
+            return proposal.copy_all(node, inputs, axis=order.index(axis_of(node)))
+        return proposal.copy_all(node, inputs)
+
+    def _with_list(self, node: Node, inputs: list[Value | None], name: str, values: list[int]) -> list[Value]:
+        if name in node.operation.attributes:
+            return self.proposal.copy_all(node, inputs, **{name: values})
+        return self.proposal.copy_all(node, [inputs[0], self.proposal.integers(values), *inputs[2:]])

@@ -1,0 +1,185 @@
+"""Propose each planned region anew, working on parts. It pays only at its far end, so it is one proposal."""
+
+from collections.abc import Iterator, Sequence
+
+from folding import limits
+from folding.analysis.arguments import axis_of, operand, optional, result, shape_of
+from folding.analysis.axis_maps import axis_map
+from folding.errors import NotChanged, Reason, Stopped, required
+from folding.graph.ir import Graph, Node, Value, label_of
+from folding.graph.ordering import restore_order
+from folding.kernels.slicing import Cut
+from folding.ops.traits import RESHAPES
+from folding.shapes.calculus import exact_quotient
+from folding.shapes.dims import Dim, Shape
+from passes.engine.builder import in_shape, sliced
+from passes.engine.committing import commit, leave_remark
+from passes.engine.proposal import Proposal
+from passes.engine.sizes import size_vector
+from passes.next_tools.idioms import fused_with
+from passes.pushdown.parts import PICKERS, Window, picks_of, taken
+from passes.pushdown.planning import Step, is_data, obstacle, reads_shape, steps_of, unprofitable
+from passes.run import Run
+
+_MOST_PLANS = 6  # for one graph in one round; each gives up the nodes that the one before could not use
+
+
+def drop_unread(run: Run) -> None:
+    for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= limits.OLDEST_OPSET]:
+        pickers = [node for node in graph if node.kind in PICKERS and is_data(node.inputs[0])]
+        if pickers:
+            _narrow(run, graph)
+        for node in pickers:
+            if node.alive and not node.remark:
+                node.remark = _why_it_stops(run, node)
+
+
+def _narrow(run: Run, graph: Graph) -> None:
+    stopped: set[Node] = set()
+    for _ in range(_MOST_PLANS):
+        nodes = list(graph)
+        steps = steps_of(run, nodes, stopped)
+        failed = unprofitable(steps)
+        if len(failed) == len(steps):
+            return
+        if not failed:
+            for region in _regions(nodes, steps):
+                failed |= _Region(Proposal(run, region[-1]), steps).propose(region)
+            restore_order(graph)
+        if not failed:
+            return
+        stopped |= failed
+
+
+def _regions(nodes: Sequence[Node], steps: dict[Node, Step]) -> Iterator[list[Node]]:
+    """The sets of steps that hand parts to each other, with the nodes that read their shapes, each in order."""
+    position = {node: i for i, node in enumerate(nodes)}
+    left = dict(steps)
+    while left:
+        region, pending = set(), [left.popitem()[0]]
+        while pending:
+            region.add(node := pending.pop())
+            step = steps.get(node, Step({}, {}))
+            sources = (operand(node, i) for i in step.needs)
+            neighbours = [v.producer for v in sources if v.producer in steps and steps[v.producer].makes.get(v)]
+            neighbours += (reader for value, window in step.makes.items() if window for reader in value.uses)
+            for neighbour in filter(None, neighbours):
+                if neighbour in left or neighbour not in steps:
+                    left.pop(neighbour, None)
+                    pending.append(neighbour)
+        yield sorted(region, key=position.__getitem__)
+
+
+class _Region:
+    def __init__(self, proposal: Proposal, steps: dict[Node, Step]) -> None:
+        self.proposal = proposal
+        self.steps = steps
+        self.parts: dict[Value, tuple[Value, Window]] = {}  # for an old value, the new one and what that holds of it
+        self.axes: dict[Dim, tuple[Value, int]] = {}  # for a size, an axis that will still have it
+
+    def propose(self, nodes: Sequence[Node]) -> set[Node]:
+        """Apply it if it pays. The answer holds the node that could not be rebuilt, if any."""
+        proposal = self.proposal
+        for node in nodes:
+            try:
+                self._rebuild(node)
+            except NotChanged as refusal:
+                if refusal.reason == Reason.INTERNAL_ERROR:
+                    leave_remark(node, refusal)
+                return {node if node in self.steps else required(operand(node).producer)}
+        commit(proposal, "unread")
+        return set()
+
+    def _rebuild(self, node: Node) -> None:
+        proposal, step = self.proposal, self.steps.get(node)
+        if step is None:
+            proposal.replace(result(node), self._vector(required(result(node).fact.symbols)))
+            return
+        if step.picks and node.kind == "Gather" and not shape_of(operand(node, 1)):
+            made = {result(node): self._gathered(node, step.picks[result(node)])}
+        elif step.picks:
+            made = {value: self._take(operand(node), window) for value, window in step.picks.items()}
+        else:
+            inputs = [value and self._take(value, step.needs.get(i, {})) for i, value in enumerate(node.inputs)]
+            made = {result(node): self._applied(node, step, inputs)}
+        for old, new in made.items():
+            if step.makes[old]:
+                self.parts[old] = new, step.makes[old]
+                self._note(new)
+            else:
+                proposal.replace(old, new)
+
+    def _gathered(self, node: Node, window: Window) -> Value:
+        """One position of an axis. The axis stays all the way down, and goes only here."""
+        data, axis = operand(node), axis_of(node)
+        if data in self.parts and axis in self.parts[data][1]:
+            return self.proposal.emit_with_lists("Squeeze", self._take(data, window), axes=[axis])
+        others = {own: part for own, part in window.items() if own != axis}
+        return self.proposal.copy(node, self._take(data, others), operand(node, 1))
+
+    def _take(self, value: Value, window: Window) -> Value:
+        source, held = self.parts.get(value, (value, {}))
+        part = taken(self.proposal, source, held, window)
+        if window:
+            self._note(source)
+            self._note(part)
+        return part
+
+    def _note(self, value: Value) -> None:
+        for axis, size in enumerate(value.fact.shape or ()):
+            self.axes.setdefault(size, (value, axis))
+
+    def _applied(self, node: Node, step: Step, inputs: list[Value | None]) -> Value:
+        proposal, data, made = self.proposal, required(inputs[0]), step.makes[result(node)]
+        if node.kind in RESHAPES:
+            return proposal.inheriting(node, self._reshaped(node, step, data))
+        if node.kind in ("Conv", "ConvTranspose") and 1 in made and node.operation.attributes["group"] != 1:
+            return proposal.copy(node, *inputs, group=shape_of(required(inputs[1]))[0])
+        if node.kind == "Resize" and (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
+            shape = shape_of(data)
+            entries = [
+                self._vector((shape[axis],))
+                if axis % len(shape) in made
+                else sliced(proposal, sizes, {0: Cut(i, i + 1)})
+                for i, axis in enumerate(node.operation.attributes.get("axes") or range(len(shape)))
+            ]
+            inputs[3] = proposal.emit("Concat", *entries, axis=0)
+        return proposal.copy(node, *inputs)
+
+    def _reshaped(self, node: Node, step: Step, data: Value) -> Value:
+        proposal, before, sizes = self.proposal, shape_of(operand(node)), list(shape_of(result(node)))
+        for (axis, part), own in zip(step.makes[result(node)].items(), step.needs[0]):
+            length = exact_quotient(shape_of(data)[own], required(exact_quotient(before[own], part.size)))
+            sizes[axis] = required(exact_quotient(sizes[axis], part.size)) * required(length)
+        return in_shape(proposal, data, tuple(sizes), self.axes.get)
+
+    def _vector(self, sizes: Shape) -> Value:
+        return size_vector(self.proposal, sizes, self.axes.get)
+
+
+def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
+    data = operand(picker)
+    node = data.producer
+    try:
+        windows = list(picks_of(picker).values())
+    except NotChanged:
+        return None
+    if (
+        node is None
+        or node.graph is not picker.graph
+        or (picker.kind == "Split" and len(windows) == len(picker.outputs))
+    ):
+        return None
+    reason, passing = Reason.RUNTIME_INPUT, axis_map(node)
+    other = next((reader for reader in data.uses if reader is not picker and not reads_shape(reader, data)), None)
+    if refusal := obstacle(run, node):
+        reason, why = refusal.reason, refusal.detail
+    elif mixed := [axis for window in windows[:1] for axis in window if axis not in passing]:
+        why = f"axis {mixed[0]} does not pass through it"
+    elif (first := fused_with(node)) and any(window.keys() - axis_map(first).keys() for window in windows):
+        why = f'runtimes fuse it with {first.operation.op_type} "{label_of(first)}", which the axis does not pass'
+    elif other:
+        why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
+    else:
+        why = "that would not pay"
+    return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -1,1 +1,0 @@
-"""Compute only what is read: Slices, and what works like one, move up the graph."""
