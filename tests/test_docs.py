@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
         (list(onnxfold.Reason), PAGES["reasons.md"]),
         (list(make_parser()._option_string_actions.keys() - {"-h"}), PAGES["command-line.md"] + PAGES["switching.md"]),
         ([field.name for field in fields(Options)], PAGES["library.md"]),
-        ([*FOLDING_PASSES, *REWRITING_PASSES], PAGES["architecture.md"]),
+        ([*FOLDING_PASSES, *REWRITING_PASSES], PAGES["rewrites.md"]),
         ([name for name in PAGES if name != "README.md"], PAGES["README.md"].replace("(docs/", "`")),
     ],
     ids=["reasons", "flags", "keywords", "passes", "pages"],

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from manual import RULES
+
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("folding", "passes", "onnxfold")
 
@@ -63,3 +65,9 @@ def test_imports_have_the_form_that_the_wheel_rewrites(package):
                 assert node.level == 0, module
             elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
                 assert "__package__" in ast.unparse(node), module
+
+
+def test_no_module_of_rules_imports_another():
+    with_rules = {rule.function.__module__ for rule in RULES}
+    assert len(with_rules) > 10
+    assert [(module, used) for module in with_rules for used in IMPORTS[module] & with_rules] == []

@@ -20,7 +20,7 @@ _ADVICE = {
     "providers|cuda": "leave it out, as onnxfold folds with NumPy and checks on the CPU",
     "enable_onnxruntime_optimization": "let onnxruntime save the result, by its optimized_model_filepath",
     "enable_optimization|extra_optimizers|list_(default|other)_optimizers|gemm_fusion_backend|range_opt": (
-        "leave it out, as all of onnxfold's rules are on (docs/architecture.md lists them)"
+        "leave it out, as all of onnxfold's rules are on (docs/rewrites.md lists them)"
     ),
     "custom_rewriter|function_rewrite_rules": "apply your rewrites to the model before or after onnxfold",
     "initializers_as_(non_)?constants": (

@@ -1,4 +1,17 @@
-"""Propose each planned region anew, working on parts. It pays only at its far end, so it is one proposal."""
+"""The pass `unread` moves Slices up, so that only what is read is computed. For x of shape [n, 128, 64]:
+
+    h = MatMul(x, w)                          t = Slice(x, 0:1, axis 1)
+    r = Relu(h)                       ->      h = MatMul(t, w)
+    y = Slice(r, 0:1, axis 1)                 y = Relu(h)
+
+1. `parts.py` says what a *picker* (a Slice, Split or Gather) reads: here the window {axis 1: position 0} of r.
+2. `planning.steps_of` walks backwards. The axis map of Relu says that axis 1 of r is axis 1 of h, and that of MatMul
+   says that it is axis 1 of x and no axis of w. So each node gets a *step*: the window that it would make, and the
+   window that it would need of each input. A value with several readers keeps the union of their windows.
+3. `planning.unprofitable` walks forwards, and gives up each step for which cutting the result is cheaper.
+4. This module rebuilds each connected *region* of steps on the smaller values. A region pays only as a whole, so it is
+   one proposal. A Slice is emitted wherever a value holds more than is needed, as x does here.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,17 @@
-"""A run of writes into one tensor, with the views and the reads between them."""
+"""A run of writes into one tensor becomes one Concat. For x of shape [n, 4] and v of shape [n, 3], `x[:, 1:] = v` is:
+
+    i = (a dozen nodes that list each pair [row, column])         a = Slice(x, 0:1, axis 1)
+    y = ScatterND(x, i, v)                                 ->     y = Concat(a, v, axis 1)
+
+1. `grid.py` finds that the indices count evenly: the row is 0, 1, ..., and the column is 1, 2, 3.
+2. `selection.py` turns that into a window of x: all n rows, and 3 columns from column 1.
+3. `pieces.py` describes a tensor as a *layout*: windows of other values, joined along axes. x starts as one piece, and
+   writing v into the window leaves two, `x[:, 0:1]` and `v`. No node is made yet.
+4. This module follows the readers of y. A further write, a read or a Transpose only changes the layout again.
+5. `assembly.py` emits Slice, Concat and Pad for each result that something outside the run still reads.
+
+The rule `scatter_to_concat` in `rules.py` starts this, and the driver applies it if it pays.
+"""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,7 +37,7 @@ _REDUCTIONS = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
 
 
 class _View(NamedTuple):
-    """A Transpose only changes the axes, so that it takes no longer for many pieces."""
+    """A layout with a pending permutation. A Transpose updates the permutation and leaves the pieces alone."""
 
     layout: Layout
     axes: Axes

@@ -324,3 +324,9 @@ def test_work_does_not_move_into_a_loop():
     loop = f"y = Loop<body = g(int64 i, bool going) => (bool go, float[?,?,?] turned) {{ {body} }}>(count, yes)"
     model = sketch("float[2,3,4] x", "int64 count = {2}, bool yes = {1}", f"outer = Transpose<perm=[1,0,2]>(x); {loop}")
     assert op_types(keeps_promises(model, skip_passes=["unroll"]).model).count("Transpose") == 2
+
+
+def test_the_parts_of_a_sequence_that_nothing_reads_stay_together():
+    model = sketch("float[100] x", "int64 k = {40}", "s = SplitToSequence(x); y = SequenceAt(s, k)")
+    [split] = keeps_promises(model, skip_passes=["unread"]).model.graph.node
+    assert (split.op_type, len(split.output)) == ("Split", 3)

@@ -1,6 +1,6 @@
 """The `onnxfold.*` operators. onnxruntime lacks them, so each is compared with standard ops that say the same.
 
-Only members that their convention allows are listed. tests/kernels/test_frameworks.py has the others.
+Only members that their convention allows are listed. tests/folding/kernels/test_frameworks.py has the others.
 """
 
 from itertools import combinations_with_replacement, product

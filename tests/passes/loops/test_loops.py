@@ -98,7 +98,11 @@ CHAIN = ["Shape", "Concat", "ConstantOfShape"]
 
 @pytest.mark.parametrize(
     ("direction", "also", "left"),
-    [("bidirectional", "", []), ("bidirectional", "y2 = Neg(b)", [*CHAIN, "Neg"]), ("forward", "", ["Shape", "Gather", "ConstantOfShape"])],
+    [
+        ("bidirectional", "", []),
+        ("bidirectional", "y2 = Neg(b)", [*CHAIN, "Neg"]),
+        ("forward", "", ["Shape", "Gather", "ConstantOfShape"]),
+    ],
 )
 def test_a_dynamic_state_of_zeros_stays_where_tract_needs_it(direction, also, left):
     ways = 2 if direction == "bidirectional" else 1

@@ -1,12 +1,14 @@
-"""What programs written against 0.1.0 use. Names may be added to the product, but none of these may go."""
+"""What the manual shows, and so what programs use. Names may be added, but one goes only with a step in the changelog."""
 
 import inspect
 import json
+import re
 
 import numpy as np
 import onnx
 import pytest
 
+import manual
 import onnxfold
 from onnxfold.ir import FoldPass
 from oracle import op_types, sketch
@@ -28,16 +30,6 @@ REASONS = """runtime_input dynamic_axis overridable_initializer blocked_input ex
     out_of_bounds bad_argument duplicate_indices undefined_result runtimes_disagree inexact growth too_large
     too_much_work not_storable needs_rank partial_sum internal_error"""
 
-PASSES_AND_RULES = """prune branches share fold sources functions
-    merge repeat no_op
-    algebra times_one plus_zero constant_logic constant_where where_not
-    shapes reshape_target expand_target slice_bounds cast_like
-    movement reshape_chain transpose_chain transpose_of_ones transpose_between_reshapes slice_chain slice_of_concat
-    slices_to_split scatter_of_nothing scatter_of_everything concat_chain concat_of_split cast_chain needless_expand
-    sequence_to_split sequence_to_concat inference_dropout
-    weights batch_norm_into_weights scale_into_weights bias_into_weights pad_into_conv matmul_add_to_gemm
-    gemm_between_reshapes transpose_into_gemm
-    lower lower_slice lower_slice_gradient lower_dim_scatter"""
 
 SWITCHES = "exact freeze_initializers fold_quantized trust_shapes distinct_dims write_shapes inline_functions"
 KEYWORDS = {
@@ -89,9 +81,10 @@ def test_keywords(model):
     assert FoldPass(**KEYWORDS).report is None
 
 
-@pytest.mark.parametrize("name", PASSES_AND_RULES.split())
-def test_a_pass_or_rule_can_be_skipped(name, model):
-    assert op_types(onnxfold.optimize(model, skip_passes=[name]).model) == ["Shape", "Neg"]
+def test_each_pass_or_rule_that_the_manual_says_to_skip_can_be_skipped(model):
+    names = {name for page in manual.PAGES for name in re.findall(r"--skip-passes ([a-z_]+)", page.read_text("utf-8"))}
+    assert len(names) > 2
+    assert op_types(onnxfold.optimize(model, skip_passes=names).model) == ["Shape", "Neg"]
 
 
 @pytest.mark.parametrize("flags", [flags.strip() for flags in FLAGS.replace("\n", ";").split(";")])
