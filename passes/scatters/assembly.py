@@ -21,22 +21,29 @@ from passes.engine.sizes import locator
 from passes.next_tools import quirks
 from passes.scatters.pieces import Join, Layout, Piece, pieces_in, viewed
 
-_PAD_VALUE_FROM = 11  # the opset
+_PAD_VALUE_FROM = 11  # the first opset in which Pad takes its value as an input
 
 
 class Assembly:
+    """An emitter of the nodes that compute layouts, for one proposal."""
+
     def __init__(self, proposal: Proposal) -> None:
         self.proposal = proposal
         self._fills: dict[Value, Fact | None] = {}
         self._pads = True
 
     def value_of(self, layout: Layout, pads: bool = True) -> Value:
+        """Emit the nodes that compute a layout, and give their result. Use no Pad unless `pads` is set."""
         self._pads = pads and "Pad" not in self.proposal.run.options.avoid_ops
         order = self.order_of(layout)
         return self._arranged(self._built(viewed(layout, order)), inverted(order, len(order)))
 
     def order_of(self, layout: Layout) -> Axes:
-        """The order of axes to build it in. If each piece would need a Transpose, the whole gets one instead."""
+        """Choose the order of axes to build a layout in.
+
+        If each piece that is neither a constant nor a fill would need a Transpose, take the order of the first one's
+        source, so that the whole gets one Transpose instead.
+        """
         order = range(len(layout.shape))
         moving = (piece for piece in pieces_in(layout) if not (piece.value.fact.constant or self._fill(piece)))
         earliest = [[*self._sources(piece)][-1] for piece in moving]
@@ -45,6 +52,7 @@ class Assembly:
         return tuple(sorted(order, key=lambda axis: earliest[0].axes[axis] or 0))
 
     def _built(self, layout: Layout) -> Value:
+        """Emit a Slice for a piece, and a Pad or a Concat of its parts for a join."""
         if isinstance(layout, Piece):
             piece = self._nearest(layout)
             return self._arranged(windowed(self.proposal, piece.value, piece.sizes, piece.spans), piece.axes)
@@ -56,6 +64,7 @@ class Assembly:
         return self.proposal.emit("Concat", *parts, axis=axis)
 
     def _woven(self, join: Join) -> Value:
+        """Emit an interleaved join: stack its parts on a new axis, and merge that into the joined axis."""
         axis, parts = join.axis, [self._built(part) for _, part in join.parts]
         stack = self._concat([self.proposal.emit_with_lists("Unsqueeze", p, axes=[axis + 1]) for p in parts], axis + 1)
         sizes = shape_of(stack)
@@ -65,6 +74,7 @@ class Assembly:
         return in_shape(self.proposal, data, shape, locator(self.proposal, data, shape_of(data)))
 
     def _arranged(self, data: Value, axes: Axes) -> Value:
+        """Emit a view of the data: a Transpose if axes change order, and a reshape for axes of size 1."""
         sizes = shape_of(data)
         shape = tuple(1 if axis is None else sizes[axis] for axis in axes)
         kept = [axis for axis in axes if axis is not None and sizes[axis] != 1]
@@ -74,10 +84,11 @@ class Assembly:
         return self._reshaped(data, shape)
 
     def _nearest(self, piece: Piece) -> Piece:
-        """The same piece of the earliest value from which it needs no Transpose, if there is one."""
+        """Give the same piece of the earliest value from which it needs no Transpose, or else the piece itself."""
         return [piece, *filter(_is_in_order, self._sources(piece))][-1]
 
     def _sources(self, piece: Piece) -> Iterator[Piece]:
+        """Yield the piece, and then the same elements as a piece of each earlier value that its value is a view of."""
         yield piece
         with suppress(NotChanged):
             while node := self.proposal.source(piece.value, *VIEWS):
@@ -91,7 +102,10 @@ class Assembly:
                 yield piece
 
     def _padded(self, join: Join) -> Value | None:
-        """Pad, if all parts but one hold one number. Margins further in that hold it too go into the same Pad."""
+        """Emit a join as a Pad if all its parts but one hold one number, or give None.
+
+        Margins of nested joins that hold the same number go into the same Pad.
+        """
         proposal, rank = self.proposal, len(join.shape)
         fill = self._fill(join.parts[0][1]) or self._fill(join.parts[-1][1])
         is_possible = fill and proposal.opset >= _PAD_VALUE_FROM and runtime_takes("Pad", proposal.opset, fill.dtype)
@@ -116,7 +130,7 @@ class Assembly:
         )
 
     def _fill(self, layout: Layout) -> Fact | None:
-        """The scalar that all its elements are."""
+        """Give the scalar that all elements of a layout equal, if there is one and Pad takes its dtype."""
         fills = set()
         for piece in pieces_in(layout):
             if piece.value not in self._fills:
@@ -132,5 +146,6 @@ class Assembly:
 
 
 def _is_in_order(piece: Piece) -> bool:
+    """Tell whether a piece needs no Transpose, since its axes that are not of size 1 keep their order."""
     kept = [axis for axis, size in zip(piece.axes, piece.shape) if axis is not None and size != 1]
     return kept == sorted(kept)

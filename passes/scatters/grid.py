@@ -27,7 +27,7 @@ _MAKER = Modelled("value to saturate axis starts ends axes perm allowzero", inpu
 
 
 def grid_of(value: Value, reach: int = limits.GRID_NODES) -> Grid:
-    """Empty if it is none."""
+    """Give the grid of a value, or an empty tuple if it is no grid. Look at most `reach` nodes back."""
     fact, node = value.fact, value.producer
     if fact.grid is None:
         grid = None
@@ -44,7 +44,7 @@ def grid_of(value: Value, reach: int = limits.GRID_NODES) -> Grid:
 
 
 def columns(grid: Grid, shape: Shape) -> Grid | None:
-    """One ramp for each position on the last axis, as for the tuples of ScatterND."""
+    """Give one ramp for each position on the last axis, as the index tuples of ScatterND need."""
     if not grid or not shape or not isinstance(shape[-1], int) or shape[-1] > limits.RANK:
         return None
     if len(grid) > 1:
@@ -66,7 +66,10 @@ def _simplest(grid: Grid, shape: Shape) -> Grid:
 
 
 def _stored(tensor: Tensor) -> Grid | None:
-    """The first two positions on each axis say which grid it would be, and one pass says whether it is."""
+    """Give the grid that a stored tensor is, or None.
+
+    The first two positions on each axis say which grid it would be, and one pass says whether it is.
+    """
     shape = tensor.shape
     if 0 in shape or (tensor.nbytes > limits.RESULT_BYTES and not tensor.at_hand):
         return None
@@ -94,6 +97,8 @@ def _stored(tensor: Tensor) -> Grid | None:
 
 
 def _made_by(node: Node, reach: int) -> Grid | None:
+    """Work out the grid of a node's result from the grids of its inputs."""
+
     def given(place: int = 0) -> Grid:
         return required(grid_of(operand(node, place), reach) or None)
 
@@ -135,7 +140,11 @@ def _made_by(node: Node, reach: int) -> Grid | None:
 
 
 def _broadcast(grid: Grid, source: Shape, shape: Shape) -> Grid:
-    """A dynamic axis may turn out to be 1 and be repeated, so that of a ramp must provably keep its size."""
+    """Broadcast a grid to a shape.
+
+    Refuse unless the axis of each ramp provably keeps its size, since a dynamic axis may turn out to be 1 and be
+    repeated.
+    """
     lead = len(shape) - len(source)
     ramps = tuple(ramp if ramp.axis is None else ramp._replace(axis=ramp.axis + lead) for ramp in grid)
     keeps_sizes = all(ramp.axis is None or same(source[ramp.axis - lead], shape[ramp.axis]) for ramp in ramps)
@@ -154,6 +163,9 @@ def _combined(kind: str, a: Ramp, b: Ramp) -> Ramp | None:
 
 
 def _fits_int32(ramp: Ramp, shape: Shape) -> bool:
-    """Sums and products wrap alike in any order, so a grid that ends up within its axis is right. A Cast does not."""
+    """Tell whether all elements of a ramp provably fit int32.
+
+    Only a Cast needs this. Sums and products wrap alike in any order, so a grid that ends up within its axis is right.
+    """
     last: Dim = ramp.start if ramp.axis is None else ramp.start + ramp.step * (shape[ramp.axis] - 1)
     return all(low(end) >= -INT32_MAX and high(end) <= INT32_MAX for end in (ramp.start, last))

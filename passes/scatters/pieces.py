@@ -1,6 +1,7 @@
 """A tensor as pieces of other tensors. Windows of it are read and written without moving any data.
 
-Where the order of two bounds depends on the size of a dynamic axis, the answer is a refusal.
+A *layout* is a tree whose leaves are pieces and whose other nodes are joins. Where the order of two bounds depends on
+the size of a dynamic axis, these functions raise `Declined`.
 """
 
 from __future__ import annotations
@@ -23,8 +24,8 @@ class Piece(NamedTuple):
 
     value: Value
     sizes: Shape  # of the value; a scatter's indices may say more of its updates' shape than their own fact does
-    spans: Spans
-    axes: Axes
+    spans: Spans  # the window, by axis of the value
+    axes: Axes  # for each axis of the piece, the axis of the value, or None for a new one of size 1
     shape: Shape
     pieces: int = 1
 
@@ -35,8 +36,8 @@ class Join(NamedTuple):
     axis: int
     parts: tuple[tuple[Dim, Layout], ...]  # each with its first position
     shape: Shape
-    pieces: int
-    interleaved: bool = False
+    pieces: int  # how many it holds, at any depth
+    interleaved: bool = False  # if set, position i of the axis lies in part i % len(parts)
 
 
 Layout = Piece | Join
@@ -55,6 +56,7 @@ def pieces_in(layout: Layout) -> Iterator[Piece]:
 
 
 def viewed(layout: Layout, axes: Axes) -> Layout:
+    """Give the layout with its axes rearranged: axis i is the old `axes[i]`, or a new one of size 1 for None."""
     if axes == tuple(range(len(layout.shape))):
         return layout
     shape = tuple(1 if axis is None else layout.shape[axis] for axis in axes)
@@ -66,7 +68,7 @@ def viewed(layout: Layout, axes: Axes) -> Layout:
 
 
 def read(layout: Layout, spans: Spans) -> Layout:
-    """A window that is not empty, with positive steps."""
+    """Give the layout of a window. The window must not be empty, and its steps must be positive."""
     joined = layout.axis if isinstance(layout, Join) else None  # first, so that the other cuts pass over fewer parts
     for axis in sorted(range(len(spans)), key=lambda axis: axis != joined):
         layout = _cut(layout, axis, spans[axis])
@@ -74,7 +76,7 @@ def read(layout: Layout, spans: Spans) -> Layout:
 
 
 def written(layout: Layout, spans: Spans, patch: Layout) -> Layout:
-    """With the patch in the place of such a window."""
+    """Give the layout with a window replaced by the patch. The window must be one that `read` takes."""
     partial = [axis for axis, span in enumerate(spans) if not span.covers(layout.shape[axis])]
     if not partial:
         return patch
@@ -91,10 +93,16 @@ def written(layout: Layout, spans: Spans, patch: Layout) -> Layout:
 
 
 def _written_in_steps(layout: Layout, axis: int, spans: Spans, patch: Layout) -> Layout:
+    """Write the patch into a window whose step on this axis is above 1, as in `x[1::2] = v`.
+
+    A region of `step * length` positions around the window is dealt out into `step` parts, here `x[0::2]` and
+    `x[1::2]`. The patch is written into the part that holds the window, and an interleaved join of the parts replaces
+    the region.
+    """
     start, length, step = spans[axis]
     first = minimum(start - (start % step if isinstance(start, int) else 0), layout.shape[axis] - step * length)
     if isinstance(length, int) and (length < step or length == 2 or not at_most(0, first)):
-        # A few positions are written one by one, and so is the last if no whole turn is left for it.
+        # Write a few positions one by one. Write the last by itself if the region would not fit the axis with it.
         counts = [1] * length if length < step else [length - 1, 1]
         done = 0
         for count in counts:
@@ -102,7 +110,7 @@ def _written_in_steps(layout: Layout, axis: int, spans: Spans, patch: Layout) ->
             layout = written(layout, _with_span(spans, axis, own.within(spans[axis])), _cut(patch, axis, own))
             done += count
         return layout
-    turn = start - first
+    turn = start - first  # the index of the part that holds the window
     _ordered(at_most(0, first) and isinstance(turn, int))
     assert isinstance(turn, int)
     region = Span(first, step * length)
@@ -118,22 +126,29 @@ def _with_span(spans: Spans, axis: int, span: Span) -> Spans:
 
 
 def _ordered(condition: bool) -> None:
+    """Decline the rewrite unless the condition holds, and blame a dynamic axis."""
     if not condition:
         raise Declined(Reason.DYNAMIC_AXIS, "how its window lies among the rest depends on the size of an axis")
 
 
 def _parts(layout: Layout, axis: int) -> tuple[tuple[Dim, Layout], ...]:
+    """List the parts that follow each other on an axis, with their starts. Any other layout is its own one part."""
     if isinstance(layout, Join) and layout.axis == axis and not layout.interleaved:
         return layout.parts
     return ((0, layout),)
 
 
 def _shifted(layout: Layout, axis: int, offset: Dim) -> list[tuple[Dim, Layout]]:
+    """List the layout's parts on an axis, with the offset added to their starts."""
     return [(offset + start, part) for start, part in _parts(layout, axis)]
 
 
 def _overlap(parts: Sequence[tuple[Dim, Layout]], start: Dim, end: Dim) -> range:
-    """The parts that are not provably outside these bounds."""
+    """Give the indices of the parts that may overlap the positions from `start` up to, but not including, `end`.
+
+    The parts are in order, so bisection finds the last that provably starts at or before `start`, and then the first
+    that provably starts at or after `end`.
+    """
     first = bisect_left(parts, True, 1, key=lambda part: not at_most(part[0], start)) - 1
     return range(first, bisect_left(parts, True, first + 1, key=lambda part: at_most(end, part[0])))
 
@@ -143,6 +158,11 @@ def _joined(axis: int, parts: Sequence[tuple[Dim, Layout]], shape: Shape, pieces
 
 
 def _replaced(layout: Layout, axis: int, span: Span, patch: Layout) -> Layout:
+    """Give the layout with the patch in place of a span of step 1 on one axis. The patch covers the other axes.
+
+    The parts that the span overlaps are taken out, and what they hold before and after the span is put back around the
+    patch.
+    """
     parts, end = _parts(layout, axis), span.start + span.length
     hit = _overlap(parts, span.start, end)
     left, right = parts[hit.start][0], parts[hit.stop][0] if hit.stop < len(parts) else layout.shape[axis]
@@ -156,6 +176,7 @@ def _replaced(layout: Layout, axis: int, span: Span, patch: Layout) -> Layout:
 
 
 def _cut(layout: Layout, axis: int, span: Span) -> Layout:
+    """Give the layout of a span of one axis, with the other axes whole."""
     if span.covers(layout.shape[axis]):
         return layout
     shape = with_size(layout.shape, axis, span.length)
@@ -185,7 +206,7 @@ def _cut(layout: Layout, axis: int, span: Span) -> Layout:
 
 
 def _taken_before(span: Span, edge: Dim) -> Dim:
-    """How many of its positions lie before an edge."""
+    """Count the positions of a span that lie before an edge."""
     count = ceil_div(edge - span.start, span.step)
     if at_most(count, 0):
         return 0

@@ -24,9 +24,11 @@ _INDEXING = Modelled("axis batch_dims reduction mode", inputs=3)
 
 
 class Selection(NamedTuple):
+    """The window of its data that a node addresses, and how its updates or its result lie in that window."""
+
     spans: Spans  # of the data
     shape: Shape  # of the updates, or of what is gathered
-    axes: Axes  # of the window, as a view of that
+    axes: Axes  # for each axis of the window, the axis of `shape` that runs along it, or None
 
 
 def updates_of(node: Node) -> Value:
@@ -38,7 +40,7 @@ def reduction_of(node: Node) -> str:
 
 
 def selection_of(node: Node) -> Selection:
-    """Indices that are known but name no window are `Declined`."""
+    """Give the window that a scatter or gather addresses. Raise `Declined` if known indices name no window."""
     _INDEXING.require(node)
     sizes, (ramps, shape) = shape_of(operand(node)), _coordinates(node)
     require(len(ramps) == len(sizes) and 0 not in shape, Reason.SHAPE_MISMATCH, "the indices are empty or do not fit")
@@ -53,7 +55,10 @@ def selection_of(node: Node) -> Selection:
 
 
 def _coordinates(node: Node) -> tuple[list[Ramp], Shape]:
-    """For each axis of the data, the position on it of each element that is selected. And the shape of those."""
+    """Give a ramp for each axis of the data, and the shape of the selected elements.
+
+    The ramp says where on that axis each selected element lies.
+    """
     sizes = shape_of(operand(node))
 
     def along(start: int, stop: int) -> list[Ramp]:
@@ -87,7 +92,10 @@ def _coordinates(node: Node) -> tuple[list[Ramp], Shape]:
 
 
 def _placed(span: Span, size: Dim, axis: int) -> Span:
-    """Counted from the front. It must fit at every size: where an index fails, a Slice would quietly take less."""
+    """Give the span with its start counted from the front of the axis.
+
+    Refuse one that does not fit at every size: where an index fails, a Slice would quietly take less.
+    """
     if span.step == 1 and span.start == 0 and same(span.length, size):
         return Span(0, size)
     first, last = (span.start, span.start + span.step * (span.length - 1))[:: 1 if span.step > 0 else -1]
@@ -105,7 +113,7 @@ def _placed(span: Span, size: Dim, axis: int) -> Span:
 
 
 def flat_positions(node: Node) -> Array:
-    """For a scatter with constant indices, the row-major positions that they name among the axes that they address."""
+    """Give the row-major positions that a scatter's constant indices name among the axes that they address."""
     indices, sizes = required(constant_of(operand(node, 1))), shape_of(operand(node))
     require(indices.shape and indices.nbytes <= limits.RESULT_BYTES, Reason.TOO_LARGE, "the indices are too many")
     addressed = required(static_shape(sizes[: indices.shape[-1]] if node.kind == "ScatterND" else sizes))
@@ -124,7 +132,7 @@ def _repeats(node: Node) -> Declined:
 
 
 def _no_grid(node: Node) -> NotChanged:
-    """Indices that are not known need no remark."""
+    """Give the reason why a node's indices are no grid. If they are not known, refuse without a remark."""
     indices = operand(node, 1)
     while indices.producer and indices.producer.kind in ("Expand", "Tile", *VIEWS):
         indices = operand(indices.producer)

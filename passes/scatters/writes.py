@@ -43,17 +43,20 @@ class _View(NamedTuple):
     axes: Axes
 
     def spans(self, spans: Spans) -> Spans:
-        """A window of the view, as one of the layout."""
+        """Translate a window of the view into one of the layout. Refuse one that may be empty or runs backward."""
         keeps_ones = all(axis is not None or span.length == 1 for axis, span in zip(self.axes, spans, strict=True))
         require(keeps_ones and 0 not in lengths(spans), Reason.SHAPE_MISMATCH, "the window may be empty")
         require(all(span.step > 0 for span in spans), Reason.BAD_ARGUMENT, "the window runs backward")
         return tuple(Span(0, 1) if axis is None else spans[axis] for axis in self.back())
 
     def back(self) -> Axes:
+        """Give the axes that turn the view back into the layout."""
         return inverted(self.axes, len(self.layout.shape))
 
 
 class Writes:
+    """A run of scatters into one tensor, with the reads and views between them, and the layout of each result."""
+
     def __init__(self, proposal: Proposal) -> None:
         self.proposal = proposal
         self.assembly = Assembly(proposal)
@@ -62,12 +65,12 @@ class Writes:
         self._given: set[Value] = set()  # what the run reads from outside
 
     def follow(self, root: Node) -> None:
-        """Take in a scatter, and all that can be followed from it."""
+        """Add a scatter to the run, and then each write, read or view that can be followed from it."""
         reads: list[Node] = []
-        writes: list[Node] = []  # they wait, since a read may lead to their updates
+        writes: list[Node] = []  # taken after the reads, since a read may lead to their updates
 
         def take(node: Node) -> int:
-            """Gives the pieces that must be joined for readers outside the run."""
+            """Add a node and queue its readers. Count the pieces that must be joined for readers outside the run."""
             self._take(node)
             readers = self.proposal.visit_readers(result(node), *SCATTERS, *GATHERS, *VIEWS, "Slice")
             for reader in readers:
@@ -89,12 +92,14 @@ class Writes:
                 self.proposal.replace(value, self.assembly.value_of(viewed(*view), quirks.takes_pad_before(value)))
 
     def _view(self, value: Value, shape: Shape) -> _View:
+        """Give the view of a value. One from outside the run is a single piece, and is noted as given."""
         if value in self.views:
             return self.views[value]
         self._given.add(value)
         return _View(piece_of(value, shape), tuple(range(len(shape))))
 
     def _take(self, node: Node) -> None:
+        """Work out the view of a node's result and add the node to the run, or raise `NotChanged`."""
         data = operand(node)
         require(not result(node).fact.constant, Reason.GROWTH, "a constant is left to the size rule")
         view = self._view(data, shape_of(data))
@@ -112,6 +117,7 @@ class Writes:
         self.nodes.add(node)
 
     def _written(self, node: Node, view: _View) -> _View:
+        """Give the view of a scatter's result, from the view of its data."""
         updates, selection = self._forward(updates_of(node), selection_of(node))
         require(len(shape_of(updates)) == len(selection.shape), Reason.RANK_MISMATCH, "the updates do not fit")
         spans, given = view.spans(selection.spans), self._view(updates, selection.shape)
@@ -122,13 +128,14 @@ class Writes:
         return view._replace(layout=written(view.layout, spans, viewed(patch, view.back())))
 
     def _combined(self, op_type: str, old: Layout, patch: Layout) -> Layout:
+        """Emit a scatter's reduction of the old window and the patch, and give the result as one piece."""
         order = self.assembly.order_of(patch)
         old, patch = viewed(old, order), viewed(patch, order)
         value = self.proposal.emit(op_type, self.assembly.value_of(old), self.assembly.value_of(patch))
         return viewed(piece_of(value, patch.shape), inverted(order, len(order)))
 
     def _forward(self, updates: Value, selection: Selection) -> tuple[Value, Selection]:
-        """A window that runs backward takes the reversed updates."""
+        """Make a selection run forward, and reverse the updates on each axis where it ran backward."""
         spans, cuts = list(selection.spans), {}
         for place, ((start, length, step), axis) in enumerate(zip(selection.spans, selection.axes)):
             if step < 0 and axis is not None:
@@ -139,7 +146,10 @@ class Writes:
 
 
 def _check_reduction(reduction: str, dtype: int) -> None:
-    """A scatter's minimum may pass over a NaN that Min keeps, and runtimes round a half-precision Add later."""
+    """Refuse a scatter's reduction unless an elementwise op computes the same bits for this dtype.
+
+    A scatter's minimum may pass over a NaN that Min keeps, and runtimes round a half-precision Add later.
+    """
     is_sure = dtype in INTEGERS or (dtype in (FLOAT, DOUBLE) and reduction in ("add", "mul"))
     if reduction not in _REDUCTIONS or not is_sure:
         raise Declined(Reason.RUNTIMES_DISAGREE, f"no op computes its {reduction} on this dtype just as it does")
