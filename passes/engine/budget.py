@@ -18,15 +18,15 @@ class SizeBudget:
         self._editor = editor
         self._model = editor.module.model
         self._counted = 0
-        # For aligning external tensors, and for longer references to them.
+        # Some bytes are kept back for aligning external tensors, and for longer references to them.
         reserved = size // 200 + 1024 if self._model.data_files else 0
         self.allowance = max(size // 100, 4096) - reserved - _SLACK if max_growth is None else max_growth
         self._for_avoiding = limits.AVOIDING_BYTES if max_growth is None else None
 
     def growth(self, enough: float = -inf) -> int:
-        """By how many bytes the edits so far have grown the model, or a little more.
+        """Count the bytes by which the edits so far have grown the model, or a little more.
 
-        Measuring all that has gone takes time, so it stops once the answer is down to `enough`.
+        Measuring all that has gone takes time, so the count stops once it is down to `enough`.
         """
         editor = self._editor
         while editor.came:
@@ -36,14 +36,17 @@ class SizeBudget:
         return self._counted + editor.name_growth
 
     def affords(self, growth: int) -> bool:
-        """Whether the result may be this many bytes larger than it is now. What was saved so far counts."""
+        """Tell whether the result may be this many bytes larger than it is now. What was saved so far counts."""
         return growth <= 0 or self.has_saved(growth - self.allowance)
 
     def has_saved(self, count: int) -> bool:
         return self.growth(-count) <= -count
 
     def grant(self, growth: int) -> None:
-        """Make room for removing an avoided op. That is asked for, so it leaves the default allowance to the rest."""
+        """Make room for removing an avoided op, or raise `Declined`.
+
+        The user asked for the removal, so it has its own allowance and leaves the default one to other edits.
+        """
         left = self.left() if self._for_avoiding is None else self._for_avoiding
         if growth > left:
             detail = f"removing it would add {growth:,} bytes, and {left:,} are left of the allowance"
@@ -56,12 +59,15 @@ class SizeBudget:
         return max(self.allowance - self.growth(), 0)
 
     def affords_name(self, name: str, value: Value) -> bool:
-        """Whether the readers of a value may read it by this name. Twice the old name goes with its producer."""
+        """Tell whether the budget lets the readers of a value read it by this name.
+
+        Twice the length of the old name is free, since that much goes with its producer.
+        """
         growth = lengthening(value, name)
         return growth <= 2 * len(value.name) or self.affords(growth)
 
     def bytes_of(self, item: Node | Value) -> int:
-        """What a node or a stored value takes in the file, subgraphs apart."""
+        """Count the bytes that a node or a stored value takes in the file, without subgraphs."""
         if isinstance(item, Value):
             if item.proto is None:
                 return storage_bytes(item)
@@ -76,7 +82,7 @@ class SizeBudget:
 
 
 def storage_bytes(value: Value) -> int:
-    """At most what it takes to store a constant value."""
+    """Give an upper bound on the bytes that it takes to store a constant value."""
     tensor = value.fact.tensor
     assert tensor
     in_function = not hasattr(value.graph.root.proto, "initializer")

@@ -29,6 +29,7 @@ def dtype_of(value: Value) -> int:
 
 
 def number(proposal: Proposal, value: float, like: Value) -> Value:
+    """Give a scalar constant that has the dtype of `like`."""
     return proposal.constant(ArrayTensor(np.array(value, NUMPY[dtype_of(like)])))
 
 
@@ -37,11 +38,12 @@ def cast(proposal: Proposal, value: Value, dtype: int) -> Value:
 
 
 def widened(proposal: Proposal, value: Value) -> Value:
-    """Kernels keep their sums in float32. Between two nodes, one in float16 would overflow."""
+    """Cast float16 to float32. Kernels keep their sums in float32, and a float16 sum between nodes would overflow."""
     return cast(proposal, value, FLOAT) if value.fact.dtype == FLOAT16 else value
 
 
 def known_shape(value: Value) -> Shape:
+    """Give the shape of a value, or refuse and name the flag that may tell its rank."""
     flag = "--inline-functions" if isinstance(value.graph.root.proto, FunctionProto) else "--trust-shapes"
     detail = 'the rank of "{}" is not known ({} may tell it)'
     require(value.fact.shape is not None, Reason.DYNAMIC_AXIS, detail, value.name, flag)
@@ -67,7 +69,7 @@ def transposed(proposal: Proposal, data: Value, perm: Sequence[int]) -> Value:
 
 
 def reshaped(proposal: Proposal, data: Value, shape: Shape) -> Value | None:
-    """The data in this shape by nodes with constant arguments, if that can be done for every size."""
+    """Reshape the data by nodes with constant arguments, or give None if none would do for every size."""
     source = data.fact.shape
     if source == shape:
         return data

@@ -32,29 +32,32 @@ class Proposal:
         self.graph = root.graph
         self.opset = root.graph.opset
         self.nodes: dict[Node, None] = {}  # the new ones, in order
-        self.constants: dict[Fact, Value] = {}  # that the new nodes may read
-        self.replacements: dict[Value, Value] = {}  # for values of the graph
-        self.conditions: list[Callable[[Quote], None]] = []  # checks that are costly or leave a remark, made if it pays
-        self.credits: dict[Node, str] = {}  # for nodes that it removes on behalf of another rule
+        self.constants: dict[Fact, Value] = {}  # the constants that the new nodes may read
+        self.replacements: dict[Value, Value] = {}  # for a value of the graph, the one that replaces it
+        self.conditions: list[Callable[[Quote], None]] = []  # costly or remarking checks, run only if it pays
+        self.credits: dict[Node, str] = {}  # for a node that it removes on behalf of another rule, that rule's name
         self.rounds_anew = rounds_anew  # whether it may change the last bits of what it replaces
-        self._visited = set() if visited is None else visited  # by its rule, in this round
+        self._visited = set() if visited is None else visited  # what its rule has visited in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace
 
     def source(self, value: Value, *kinds: str) -> Node | None:
-        """The producer of a value, if it is of one of these kinds and may be rewritten with the root.
+        """Give the producer of a value, if it is of one of these kinds and may be rewritten with the root.
 
-        One in an outer scope does not count: its work must not move into a loop.
+        A producer in an outer scope does not count: its work must not move into a loop.
         """
         node = value.producer
         return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
 
     def sole_source(self, value: Value, *kinds: str) -> Node | None:
-        """Likewise, if it would also go once its one reader no longer needs it."""
+        """Give the producer as `source` does, but only if the value has one reader and is not pinned.
+
+        Such a producer goes once that reader no longer needs it.
+        """
         return self.source(value, *kinds) if len(value.uses) == 1 and not value.pinned else None
 
     def sole_reader(self, value: Value, *kinds: str) -> Node | None:
-        """The one reader of a value, if it is of one of these kinds and may be rewritten with the root."""
+        """Give the one reader of a value, if it is of one of these kinds and may be rewritten with the root."""
         node = next(iter(value.uses)) if len(value.uses) == 1 and not value.pinned else None
         return node if node and node.kind in kinds and node.graph is self.graph and is_open(node) else None
 
@@ -77,10 +80,11 @@ class Proposal:
         return [node for node in value.uses if node.kind in kinds and node.graph is self.graph and is_open(node)]
 
     def emit(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
-        """The result of a standard op, with its fact. It is a constant if that can be stored in the node's place."""
+        """Emit a standard op and give its result, with its fact. That is a constant if one can replace the node."""
         return self.emit_all(op_type, inputs, 1, **attributes)[0]
 
     def emit_all(self, op_type: str, inputs: Sequence[Value | None], count: int, **attributes: Any) -> list[Value]:
+        """Emit a standard op with `count` results. Refuse a dtype that runtimes lack for it."""
         data = inputs[1 if op_type == "Where" else 0] if inputs else None
         if data and not runtime_takes(op_type, self.opset, data.fact.dtype):
             is_proven = op_type == self.root.kind and any(
@@ -91,17 +95,21 @@ class Proposal:
         return self._add(self.graph.operations.standard(op_type, attributes, count), inputs)
 
     def emit_with_lists(self, op_type: str, data: Value, **lists: Sequence[int]) -> Value:
+        """Emit an op whose integer lists, such as `axes`, are attributes in old opsets and inputs in new ones."""
         inputs, attributes = self.lists(op_type, **lists)
         return self.emit(op_type, data, *inputs, **attributes)
 
     def lists(self, op_type: str, **lists: Sequence[int]) -> tuple[list[Value], dict[str, Any]]:
-        """Integer lists for an op, as the inputs or else the attributes that the opset wants."""
+        """Give an op's integer lists as a pair of inputs and attributes. The opset decides which holds them."""
         if self.opset >= figures_of(op_type).lists_from:
             return [self.integers(values) for values in lists.values()], {}
         return [], {name: list(values) for name, values in lists.items()}
 
     def copy(self, node: Node, *inputs: Value | None, **changes: Any) -> Value:
-        """The first result of a node's op on other inputs of the same dtypes, with some attributes changed."""
+        """Emit a node's op on other inputs of the same dtypes, with `changes` to its attributes.
+
+        Give its first result.
+        """
         return self.copy_all(node, inputs, **changes)[0]
 
     def copy_all(self, node: Node, inputs: Sequence[Value | None], **changes: Any) -> list[Value]:
@@ -109,7 +117,10 @@ class Proposal:
         return self._add(operation, inputs, node)
 
     def inheriting(self, original: Node, value: Value) -> Value:
-        """Give the node emitted for this value the name and notes of another node than the one that it replaces."""
+        """Make the new node that produces a value take the name and notes of `original`, and give the value.
+
+        Otherwise it would take those of the node that it replaces.
+        """
         if value.producer in self.nodes:
             value.producer.inherit(original)
         return value
@@ -124,7 +135,7 @@ class Proposal:
         return self._constant(self.run.sweep.facts.symbolic(INT64, shape, elements), "ints")
 
     def replace(self, old: Value, new: Value) -> None:
-        """Propose that a value of the root's graph be the equal value `new`, which must not be computed from it."""
+        """Propose to replace a value of the root's graph by the equal value `new`, which must not depend on it."""
         new = new if new.producer in self.nodes else self.replacements.get(new, new)
         if new is old:
             return
@@ -138,7 +149,7 @@ class Proposal:
         self.replacements[old] = new
 
     def finish(self) -> None:
-        """Drop the new nodes that no replacement needs, and let each new value pass for the one that it replaces."""
+        """Drop the new nodes that no replacement needs, and give each new value the name and fact of the old one."""
         needed, kept = set(self.replacements.values()), []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
@@ -157,10 +168,11 @@ class Proposal:
                 new.name = old.name
 
     def is_constant(self, value: Value) -> bool:
-        """Whether it is one of the proposal's constants."""
+        """Tell whether a value is one of the proposal's constants."""
         return self.constants.get(value.fact) is value
 
     def _copied(self, value: Value) -> Value:
+        """Emit a copy of a value that can take another name: an Identity, or a Cast if Identity is avoided."""
         require(can_copy(value, self.graph), Reason.DTYPE_MISMATCH, "no Identity can copy it")
         node = Node(self.graph.operations.standard("Identity", {}), self.graph)
         if self.run.avoids(node):
@@ -180,6 +192,11 @@ class Proposal:
         return self.constants[fact]
 
     def _add(self, operation: Operation, inputs: Sequence[Value | None], original: Node | None = None) -> list[Value]:
+        """Check a new node, infer its facts and give its results.
+
+        A node that folds gives constants, and one of an avoided op is lowered. A result that equals an input or an
+        earlier result is given as that value.
+        """
         if operation.fault:
             raise operation.fault.with_traceback(None)
         node = Node(operation, self.graph)
@@ -209,7 +226,7 @@ class Proposal:
         return [given.get(value.fact) or self._results.setdefault(value.fact, value) for value in outputs]
 
     def _lowered(self, node: Node) -> list[Value]:
-        """The results of a node that may not be emitted. No lowering leads back to its own op."""
+        """Emit the lowering of an avoided node in its place, and give the results. No lowering leads back to its op."""
         detail = f"rewriting it needs {node.operation.op_type}, which is in --avoid-ops too"
         require(node.kind in self.run.lowerings, Reason.NO_LOWERING, "{}", detail)
         try:
@@ -222,7 +239,11 @@ class Proposal:
         return values[: len(node.outputs)]
 
     def _folds(self, node: Node) -> bool:
-        """Whether its results are constants no larger than those that go with it. Others are left to the size rule."""
+        """Tell whether to store a new node's results as constants at once.
+
+        They must be small, or no larger than the constants that go with the node, unless its op is avoided. Others are
+        left to the size rule.
+        """
         tensors = [constant_of(value) for value in node.outputs]
         if not all(tensors) or "fold" in self.run.skipped or not self.run.options.allows(node.operation.op_type):
             return False

@@ -21,7 +21,7 @@ Locator = Callable[[Dim], tuple[Value, int] | None]  # from a size to a value an
 
 
 def locator(proposal: Proposal, holder: Value, shape: Shape) -> Locator:
-    """Look for sizes in a value that has this shape, and then in the inputs of the graph."""
+    """Make a `Locator` that looks for a size in a value of this shape, and then in the inputs of the graph."""
     holders = [(holder, shape), *((value, value.fact.shape or ()) for value in proposal.graph.root.inputs)]
     return lambda size: next(((value, own.index(size)) for value, own in holders if size in own), None)
 
@@ -55,7 +55,7 @@ def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
 
 
 def _bound(place: Dim, size: Dim) -> Dim:
-    """A number that Slice takes for this place at every size, or else the place itself."""
+    """Give a constant bound that Slice takes for this place at every size, or else the place itself."""
     if at_most(size, place):
         return INT64_MAX
     for number in (high(place), nominal(place) - nominal(size)):
@@ -70,6 +70,7 @@ def slice_bounds_of(span: Span, size: Dim) -> tuple[Dim, Dim]:
 
 
 def constant_cuts(spans: Spans, shape: Shape) -> dict[int, Cut] | None:
+    """Give the cut of each axis that the spans do not cover, or None if a bound would be symbolic."""
     cuts = {}
     for axis, (span, size) in enumerate(zip(spans, shape)):
         if not span.covers(size):

@@ -46,7 +46,10 @@ def _contradict(a: Shape | None, b: Shape | None) -> bool:
 
 
 def check_signed_zeros(node: Node, exact: bool) -> None:
-    """onnxruntime's Where turns -0.0 into 0.0 from one side, and not from the other."""
+    """Refuse to rewrite a Where that may hold floats, if every bit must stay.
+
+    onnxruntime's Where turns -0.0 into 0.0 from one side, and not from the other.
+    """
     dtype = result(node).fact.dtype
     if exact and node.kind == "Where" and (dtype in FLOATS or not dtype):
         raise Declined(Reason.INEXACT, "rewriting it could change the sign of a zero")
