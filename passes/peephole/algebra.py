@@ -11,7 +11,7 @@ from passes.engine.verifying import check_signed_zeros
 
 
 def _if_same_shape(node: Node, value: Value) -> Value | None:
-    """The input that the node's result equals, unless the other inputs broadcast it."""
+    """Give this input of the node if the result has its shape, or None if the other inputs may broadcast it."""
     if value.fact.shape is None:
         return value if all(other is value or (other and other.fact.shape == ()) for other in node.inputs) else None
     return value if value.fact.shape == result(node).fact.shape else None

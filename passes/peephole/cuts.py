@@ -19,6 +19,7 @@ from passes.engine.proposal import Proposal
 
 
 def cut_from_slice(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> Value | None:
+    """Emit cuts of a Slice's result as one Slice of its input, or give None."""
     inner = proposal.sole_source(value, "Slice")
     if inner is None:
         return None
@@ -32,6 +33,7 @@ def cut_from_slice(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> V
 
 
 def _composed(first: Cut, second: Cut, size: Dim) -> Cut | None:
+    """Give the one cut that equals two cuts in turn on an axis of this size, or None."""
     if min(first.step, second.step) < 1 or max(first.step, second.step) > limits.AXIS_SIZE:
         return None
     if isinstance(size, int):
@@ -51,6 +53,7 @@ def _composed(first: Cut, second: Cut, size: Dim) -> Cut | None:
 
 
 def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> Value | None:
+    """Emit cuts of a Concat's result as a Slice of one input or a Concat of several whole ones, or give None."""
     inner = proposal.source(value, "Concat")
     if inner is None:
         return None
@@ -76,7 +79,7 @@ def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> 
 
 
 def _edges(concat: Node, axis: int) -> list[Dim] | None:
-    """Where each part starts, and the last one ends."""
+    """List where each input of a Concat starts on its axis, and where the last one ends."""
     shapes = [shape_of(required(part)) for part in concat.inputs]
     others = {with_size(shape, axis, 1) for shape in (*shapes, shape_of(result(concat)))}
     if len(others) > 1 and not all(low(size) > 0 for shape in shapes for size in shape):

@@ -19,6 +19,7 @@ _LENGTHS, _STATES = 4, (5, 6, 7)  # among the inputs of a recurrent op; the last
 
 
 def _without(node: Node, positions: list[int], proposal: Proposal) -> bool:
+    """Replace a node by a copy without the inputs at these positions, and tell whether there were any."""
     if not positions:
         return False
     inputs = [None if position in positions else value for position, value in enumerate(node.inputs)]
@@ -35,7 +36,7 @@ def _zeros(node: Node, *positions: int) -> list[int]:
 
 
 def _measures_only_for_defaults(state: Value) -> bool:
-    """Whether the Shape nodes behind a state serve nothing but inputs that recurrent ops may do without."""
+    """Tell whether the Shape nodes behind a state serve only inputs that recurrent ops may do without."""
     seen, pending = set[Node](), [state.producer]
     while pending and len(seen) <= _MOST_VISITED:
         node = pending.pop()

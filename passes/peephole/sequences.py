@@ -84,7 +84,7 @@ def split_of_known_count(node: Node, proposal: Proposal) -> Value | None:
 
 
 def _is_only_taken_apart(sequence: Value) -> bool:
-    """Whether all that reads it, and the sequences made from it, can do with plain values."""
+    """Tell whether all readers of a sequence, and of the sequences made from it, can do with plain values."""
     pending = [sequence]
     while pending:
         value = pending.pop()
@@ -111,7 +111,7 @@ def sequence_to_concat(node: Node, proposal: Proposal) -> Value | None:
 
 
 def _items(sequence: Value) -> list[Value] | None:
-    """The values that were put into a sequence, in its order."""
+    """List the values that were put into a sequence, in its order, or give None if they are not known."""
     edits, node = [], sequence.producer
     while node and node.kind in _EDITS and is_open(node):
         edits.append(node)

@@ -29,7 +29,7 @@ def slice_of_concat(node: Node, proposal: Proposal) -> Value | None:
 
 
 def _may_split(slices: list[Node]) -> bool:
-    """Tell whether the next tool takes a Split for these Slices, or that would be joined again and not stay."""
+    """Tell whether these Slices may become a Split: the next tool takes one, or a Concat would remove it again."""
     parts = list(map(result, slices))
     return quirks.takes_split_for(slices) or any(
         node.kind == "Concat" and node.inputs == parts for node in parts[0].uses
