@@ -88,12 +88,12 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 
 def stored_bytes(dtype: int, shape: Sequence[int]) -> int:
-    """The length of `raw_data` for a numeric tensor."""
+    """Give the length of `raw_data` for a numeric tensor."""
     return (prod(shape) * PACKED_BITS.get(dtype, 8 * NUMPY[dtype].itemsize) + 7) // 8
 
 
 def is_lossless(source: int, target: int) -> bool:
-    """Whether a Cast keeps every value of the source type. Only the types that all runtimes cast alike count."""
+    """Tell whether a Cast keeps every value of the source type. Only types that all runtimes cast alike count."""
     if source == target:
         return source != 0
     if not all(code in NUMPY and (NUMPY[code].kind in "biu" or code in _IEEE) for code in (source, target)):

@@ -17,7 +17,7 @@ class OnnxFoldError(Exception):
 
 
 class Reason(StrEnum):
-    """Why a node stayed. The codes are part of the report's format: add, but never rename."""
+    """The reason why a node stayed. The codes are part of the report's format: add, but never rename."""
 
     RUNTIME_INPUT = "runtime_input"
     DYNAMIC_AXIS = "dynamic_axis"
@@ -80,7 +80,7 @@ class Declined(NotChanged):
 
 
 class Stopped(NotChanged):
-    """Why a Slice stays where it is, and does not move further up."""
+    """The reason why a Slice stays where it is, and does not move further up."""
 
 
 def require(condition: object, reason: Reason, detail: str, *arguments: object) -> None:
@@ -90,14 +90,14 @@ def require(condition: object, reason: Reason, detail: str, *arguments: object) 
 
 
 def required(something: Known | None) -> Known:
-    """Refuse unless this is known."""
+    """Give the argument back, or refuse if it is None."""
     if something is None:
         raise NotChanged(Reason.RUNTIME_INPUT, "a shape or an argument is known only at run time")
     return something
 
 
 def refusal_from(error: Exception) -> NotChanged:
-    """The refusal to record for an exception, without the frames that would keep large arrays alive."""
+    """Give the refusal to record for an exception, without the frames that would keep large arrays alive."""
     if isinstance(error, NotChanged):
         return NotChanged(error.reason, error.detail)
     if isinstance(error, MemoryError):
@@ -106,7 +106,7 @@ def refusal_from(error: Exception) -> NotChanged:
 
 
 def remembered(answers: dict[Key, Known | NotChanged], key: Key, compute: Callable[[], Known]) -> Known:
-    """The answer for a key, computed once. A refusal is remembered too, and raised anew each time."""
+    """Give the answer for a key, and compute it only once. A refusal is remembered too, and raised anew each time."""
     answer = answers.get(key)
     if answer is None:
         try:
@@ -121,7 +121,10 @@ def remembered(answers: dict[Key, Known | NotChanged], key: Key, compute: Callab
 
 @contextmanager
 def utf8_names() -> Iterator[None]:
-    """A name that is not UTF-8 passes through where it can. Where protobuf must be given it anew, it cannot."""
+    """Turn a Unicode error in this context into an `OnnxFoldError` that shows the name at fault.
+
+    A name that is not UTF-8 passes through, except where protobuf must be given it anew.
+    """
     try:
         yield
     except (UnicodeDecodeError, UnicodeEncodeError) as error:
@@ -130,7 +133,7 @@ def utf8_names() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that a name cannot steer a terminal or add a line."""
+    """Spell out the control characters of a text, so that a name cannot steer a terminal or add a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -141,7 +144,7 @@ def listing(names: Iterable[str], most: int = 12) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice to a mistyped word, or nothing."""
+    """Give a phrase that offers the closest choice to a mistyped word, or an empty string."""
     from difflib import get_close_matches
 
     by_lower = {choice.lower(): choice for choice in choices}
