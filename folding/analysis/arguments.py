@@ -1,4 +1,4 @@
-"""A node's operands and arguments, whichever way its opset spells them. What is not known is a refusal."""
+"""Readers of a node's operands and arguments, however its opset spells them. They refuse what is not known."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from folding.storage.tensors import Tensor
 
 
 def operand(node: Node, position: int = 0) -> Value:
-    """An input that the schema requires."""
+    """Give an input that the schema requires."""
     value = node.inputs[position]
     assert value
     return value
@@ -37,7 +37,10 @@ def constant_of(value: Value | None) -> Tensor | None:
 
 
 def list_of(node: Node, position: int, name: str) -> list[int] | None:
-    """A constant list, from an input or from the attribute that older opsets have instead. None if it is omitted."""
+    """Give a constant list from an input, or from the attribute that older opsets have instead.
+
+    Give None if it is omitted, and refuse if it is not constant.
+    """
     if value := optional(node, position):
         return required(value.fact.integers())
     attributes = node.operation.attributes
@@ -45,7 +48,7 @@ def list_of(node: Node, position: int, name: str) -> list[int] | None:
 
 
 def axis_of(node: Node) -> int:
-    """The attribute `axis`, counted from the front of the first input."""
+    """Give the attribute `axis`, counted from the front of the first input."""
     axis: int = node.operation.attributes["axis"]
     return axis if axis >= 0 else checked_axis(axis, len(shape_of(operand(node))))
 

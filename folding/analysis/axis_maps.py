@@ -28,6 +28,7 @@ _MAPPERS: dict[str, tuple[Mapper, Modelled]] = {}
 
 
 def axis_map(node: Node) -> AxisMap:
+    """Give the axis map of a node. It is empty if the op has no mapper, or if the mapper refuses the node."""
     if node.kind not in _MAPPERS or not node.outputs[0]:
         return {}
     mapper, modelled = _MAPPERS[node.kind]
@@ -53,13 +54,13 @@ def _rank(node: Node) -> int:
 
 
 def _same_but(node: Node, mixed: Iterable[int]) -> AxisMap:
-    """For a result that is laid out like the first input."""
+    """Map each axis of the result to the same axis of the first input, except those that the op mixes."""
     return {axis: {0: axis} for axis in sorted(set(range(_rank(node))).difference(mixed))}
 
 
 @_maps(*ELEMENTWISE, attributes=f"{_PER_ELEMENT} to saturate round_mode", inputs=ANY_NUMBER)
 def _aligned(node: Node) -> AxisMap:
-    """The axes of all inputs line up from the last one."""
+    """Map the axes of an elementwise op, whose inputs line up from the last axis."""
     rank = _rank(node)
     inputs = node.inputs[:1] if node.kind == "Clip" else node.inputs
     missing = {position: rank - len(shape_of(value)) for position, value in enumerate(inputs) if value}
@@ -99,6 +100,7 @@ def _reshape(node: Node) -> AxisMap:
 
 @_maps("MatMul", inputs=2)
 def _matmul(node: Node) -> AxisMap:
+    """Map the batch axes to the operands that have them, the rows to the first and the columns to the second."""
     a, b = (len(shape_of(operand(node, position))) for position in (0, 1))
     batch = max(a, b, 2) - 2
     axes = [{i: rank - 2 - back for i, rank in enumerate((a, b)) if rank - 2 >= back} for back in range(batch, 0, -1)]
@@ -134,7 +136,7 @@ def _einsum(node: Node) -> AxisMap:
 
 
 def reduced_by(node: Node) -> tuple[int, ...]:
-    """The axes of its input that a reduction, ArgMax or ArgMin works along."""
+    """Give the axes of its input that a reduction, ArgMax or ArgMin works along."""
     if node.kind in ("ArgMax", "ArgMin"):
         return (axis_of(node),)
     noop = node.operation.attributes.get("noop_with_empty_axes", 0)
@@ -198,7 +200,10 @@ def _pool(node: Node) -> AxisMap:
 
 @_maps("Conv", "ConvTranspose", attributes=f"{WINDOW} group output_padding", inputs=3)
 def _convolution(node: Node) -> AxisMap:
-    """With one group for each channel, `group` has to follow the channels."""
+    """Map the batch axis, and the channels if there is one group or one for each channel.
+
+    In the second case, whoever cuts the channels must change `group` too.
+    """
     group, weights = node.operation.attributes["group"], shape_of(operand(node, 1))
     bias = {2: 0} if optional(node, 2) else {}
     if group == 1:
@@ -214,7 +219,7 @@ def _pad(node: Node) -> AxisMap:
 
 @_maps("Resize", "Upsample", attributes=f"{_INTERPOLATION} axes scales", inputs=4)
 def _resize(node: Node) -> AxisMap:
-    """Where it is given `sizes`, these have to follow the input's."""
+    """Map the axes that are neither resized nor interpolated. Whoever cuts one must change `sizes` too, if given."""
     get, rank = node.operation.attributes.get, _rank(node)
     if get("coordinate_transformation_mode", "").startswith("tf_"):
         return {}  # these shift an axis that seems to be left alone

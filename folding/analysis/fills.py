@@ -1,4 +1,4 @@
-"""Whether a value is one number throughout, even if its shape is not known."""
+"""Fills: values that are one number throughout, even if their shape is not known."""
 
 from itertools import chain
 

@@ -8,7 +8,10 @@ from folding.storage.tensors import Tensor
 
 
 def skipped_cast(source: Tensor, exact: bool) -> NotChanged | None:
-    """Why a constant that is rounded to float16 may not stand in for the one that such a runtime goes on with."""
+    """Give the reason why a Cast of this constant to float16 may not be folded, or None if it may.
+
+    A runtime that skips the Cast goes on with the unrounded values.
+    """
     if source.dtype == STRING or is_lossless(source.dtype, FLOAT16):
         return None
     for before in source.blocks():
@@ -23,7 +26,7 @@ def skipped_cast(source: Tensor, exact: bool) -> NotChanged | None:
 
 
 def _vanishes(before: Array, after: Array) -> bool:
-    """Whether a whole channel turns 0, along any axis. Beside larger weights, a tiny one is only rounded."""
+    """Tell whether a whole channel turns 0, along any axis. Beside larger weights, a tiny one is only rounded."""
     if np.array_equal(before, after):
         return False
     axes = range(before.ndim)

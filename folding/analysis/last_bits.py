@@ -36,7 +36,7 @@ _DISTINCT = 10  # magnitudes that trained weights have at least; a blur or a cha
 
 
 def rounds_by_shape(node: Node) -> bool:
-    """Whether a runtime may give an element other last bits in a tensor of another shape, as it sums or vectorises."""
+    """Tell whether the last bits of a node's result may depend on the shape, as a runtime sums or vectorises."""
     dtypes = {value.fact.dtype for value in (*node.inputs, *node.outputs) if value} & {0, *FLOATS}
     return bool(dtypes) and node.kind not in MOVING and not (node.kind in ROUNDED_ONCE and dtypes <= {FLOAT, DOUBLE})
 
@@ -88,7 +88,7 @@ def _is_threshold(node: Node) -> bool:
 
 
 class LastBits:
-    """For each value whose last bits matter, a step that reads them."""
+    """A table that gives, for each value whose last bits matter, a step that reads them."""
 
     def __init__(self, module: Module, trained: dict[Tensor, bool]) -> None:
         self._module = module

@@ -23,7 +23,7 @@ from folding.storage.tensors import ArrayTensor
 
 
 def flag_of(fact: Fact) -> bool | None:
-    """The value of a condition, if it is known."""
+    """Give the value of a condition, or None if it is not known."""
     values = fact.integers() if fact.dtype == BOOL else None
     return bool(values[0]) if values and len(values) == 1 else None
 
@@ -42,28 +42,31 @@ class Loop(ABC):
 
     @abstractmethod
     def any_step(self, state: Sequence[Fact]) -> list[Fact]:
-        """The body's inputs in a step of which nothing else is known."""
+        """Give the facts of the body's inputs in a step of which nothing else is known."""
 
     @abstractmethod
     def next_step(self, step: int, state: list[Fact], last: Sequence[Fact], facts: FactTable) -> list[Fact] | None:
-        """The body's inputs in this step of a constant loop, after one that gave `last`. None if it is over."""
+        """Give the body's inputs in this step of a constant loop, or None if the loop is over.
+
+        `last` has the outputs of the step before.
+        """
 
     @abstractmethod
     def steps(self) -> Dim | None:
-        """How often the body runs, if that does not depend on what it computes."""
+        """Count how often the body runs, or give None if that depends on what it computes."""
 
     def surely_runs(self) -> bool:
         return low(self.steps() or 0) > 0
 
     def stacking(self, position: int) -> tuple[int, bool]:
-        """The axis along which a scan output holds its rows, and whether the last step's comes first."""
+        """Give the axis along which a scan output holds its rows, and whether the last step's row comes first."""
         return 0, False
 
     def state_after(self, outputs: Sequence[Fact]) -> list[Fact]:
         return list(outputs[self.skipped : self.skipped + len(self.state)])
 
     def results(self, state: list[Fact], outputs: list[Fact], algebra: Algebra) -> list[Fact]:
-        """The node's outputs. A size that changes from step to step is another unknown after the last one."""
+        """Give the facts of the node's outputs. A size that changes from step to step ends as a new unknown."""
         finals = []
         for first, during in zip(self.state, state):
             pairs = zip(first.shape or (), during.shape or ())
@@ -74,7 +77,7 @@ class Loop(ABC):
         return finals + [Fact(row.dtype, self._scan_shape(i, row, outer, algebra)) for i, row in enumerate(rows)]
 
     def declared_row(self, position: int) -> list[int | None] | None:
-        """The sizes that the body declares for a scan output. With no step at all, onnxruntime goes by them."""
+        """Give the sizes that the body declares for a scan output. With no step at all, onnxruntime goes by them."""
         dims = declared_dims(self.declared.output[self.skipped + len(self.state) + position])
         return None if dims is None else list(map(fixed_size, dims))
 
@@ -126,7 +129,7 @@ class While(Loop):
         return [facts.symbolic(INT64, self.counter, (step,)), flag, *state] if goes_on else None
 
     def never_breaks(self) -> bool:
-        """Whether the body's condition is always true."""
+        """Tell whether the body's condition is always true."""
         given, result = self.body.inputs[1], self.body.sink.inputs[0]
         return result is not None and (result.fact is given.fact or flag_of(result.fact) is True)
 
@@ -149,14 +152,14 @@ class Scan(Loop):
         return int(values[position]) if position < len(values) else 0
 
     def scanning(self, position: int) -> tuple[int, bool]:
-        """The axis along which a scanned input is read, and whether from its end."""
+        """Give the axis along which a scanned input is read, and whether it is read from its end."""
         return self._setting("scan_input_axes", position), bool(self._setting("scan_input_directions", position))
 
     def stacking(self, position: int) -> tuple[int, bool]:
         return self._setting("scan_output_axes", position), bool(self._setting("scan_output_directions", position))
 
     def _parted(self) -> Iterator[tuple[Dim | None, Fact]]:
-        """For each scanned input, its length and what is known of a row."""
+        """Yield the length of each scanned input, and the fact of one of its rows."""
         for position, fact in enumerate(self.scanned):
             axis, shape = self.scanning(position)[0], list(fact.shape or ())
             length = shape.pop(axis) if -len(shape) <= axis < len(shape) else None
@@ -183,7 +186,7 @@ class Scan(Loop):
 
 
 def loop_of(node: Node, inputs: Sequence[Fact | None]) -> Loop | None:
-    """The node as a loop, if it is a well-formed one."""
+    """Describe a node as a loop, or give None if it is not a well-formed one."""
     body = node.subgraphs.get("body")
     if body is None or len(body.inputs) != len(inputs):
         return None
@@ -205,7 +208,7 @@ def _values(fact: Fact) -> Array:
 
 
 def obstacle(body: Graph) -> NotChanged:
-    """Why the last sweep of a body gave no constants."""
+    """Give the reason why the last sweep of a body gave no constants."""
     for node in body.walk():
         if node.refusal and all(value.fact.constant for value in node.reads()):
             return NotChanged(node.refusal.reason, f'"{label_of(node)}" in its body stays: {node.refusal.detail}')
@@ -213,7 +216,7 @@ def obstacle(body: Graph) -> NotChanged:
 
 
 def run(loop: Loop, facts: FactTable, sweep_body: Callable[[Graph, Sequence[Fact]], list[Fact]]) -> list[Fact]:
-    """The outputs of a loop whose inputs are constant."""
+    """Run a loop whose inputs are constant, and give the facts of its outputs."""
     state, outputs = loop.state, list[Fact]()
     rows: list[list[Fact]] = []
     for step in count():

@@ -69,14 +69,14 @@ class Numbering:
         return True
 
     def key(self, node: Node) -> tuple[Operation, *tuple[Fact | None, ...]]:
-        """What numbers a node's results."""
+        """Give the key under which a node's results are remembered. Nodes with equal keys have equal results."""
         operation, inputs = node.operation, input_facts(node)
         if node.kind == "CastLike" and len(inputs) == 2 and inputs[1] and inputs[1].dtype in NUMPY:
             return node.graph.operations.standard("Cast", operation.given() | {"to": inputs[1].dtype}), inputs[0]
         return operation, *inputs
 
     def results(self, node: Node) -> Results:
-        """The facts of a known node's outputs, and why it could not be evaluated if that was tried."""
+        """Give the facts of a known node's outputs, and why it could not be evaluated if that was tried."""
         operation, key = node.operation, self.key(node)
         if node.frozen or not operation.pure:
             facts = infer(key[0], key[1:], self.facts, self.certain)[0]
@@ -123,7 +123,10 @@ class Numbering:
         return facts, fault
 
     def _inferred(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
-        """Each layer of a model asks the same of other floats. Where only their shapes matter, it is answered once."""
+        """Infer the facts of an operation's results, and reuse the answer where only the shapes of floats matter.
+
+        Each layer of a model asks the same of other floats.
+        """
         if operation.kind not in _BY_SHAPE_ALONE:
             return infer(operation, inputs, self.facts, self.certain)
         algebra = self.facts.algebra

@@ -116,7 +116,7 @@ class Sweep(Numbering):
         return self.numbers.setdefault((fact, dtype, shape), ([Fact(dtype, shape)], None))[0][0]
 
     def _nested(self, node: Node) -> Results:
-        """Of a node with subgraphs, a call, or an unknown op."""
+        """Give the results of a node with subgraphs, of a call, or of an unknown op."""
         inputs = input_facts(node)
         outer, self.impure = self.impure, None
         facts: Sequence[Fact]
@@ -174,7 +174,7 @@ class Sweep(Numbering):
         return self._numbered(("If", condition, *then, *otherwise), facts)
 
     def _common(self, a: Fact, b: Fact) -> Fact:
-        """What holds of a value that has either fact."""
+        """Give what holds of a value that has one of these two facts."""
         dtype = a.dtype if a.dtype == b.dtype else 0
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
             return Fact(dtype)
@@ -221,7 +221,7 @@ class Sweep(Numbering):
         return self.graph(body, inputs)
 
     def _call(self, node: Node, inputs: Sequence[Fact | None]) -> Results | None:
-        """The facts that a function's body gives for these arguments."""
+        """Give the facts that a function's body gives for these arguments, or None if it cannot be swept."""
         function = self.indexer.module.functions.get(callee_of(node))
         attributes = node.operation.protos
         if not function or function in self._active or len(self._active) >= limits.CALL_DEPTH:
@@ -252,7 +252,10 @@ class Sweep(Numbering):
 
 
 def _variable(value: Value) -> Fact:
-    """A stored value that is no constant: sparse, trained, or a default whose input then gives the fact."""
+    """Give the fact of a stored value that is no constant: a sparse one, a trained one, or a default.
+
+    A default then gets the fact of its input.
+    """
     proto = value.proto
     if isinstance(proto, SparseTensorProto):
         return Fact(proto.values.data_type, tuple(proto.dims))
@@ -260,7 +263,10 @@ def _variable(value: Value) -> Fact:
 
 
 def _needs_missing_copy(node: Node) -> bool:
-    """At opset 13 an If can give one sequence under two names, but Identity cannot yet."""
+    """Tell whether inlining an If may need an Identity of a sequence, which opset 13 lacks.
+
+    An If can already give one sequence under two names there.
+    """
     for branch in node.subgraphs.values() if node.graph.opset == 13 else ():
         assert isinstance(branch.proto, GraphProto)
         for info, value in zip(branch.proto.output, branch.sink.inputs):

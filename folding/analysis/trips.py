@@ -1,4 +1,4 @@
-"""How often a Loop runs whose body computes the condition: the nodes that decide it are followed step by step."""
+"""The trip count of a Loop whose body computes the condition. The nodes that decide it are followed step by step."""
 
 from folding.analysis.loops import While
 from folding.analysis.numbering import Numbering
@@ -8,7 +8,7 @@ from folding.shapes.facts import Fact
 
 
 def counted_steps(loop: While, numbering: Numbering, most: int) -> int | None:
-    """The number of steps, or `most + 1` if there are more. None if it is known only at run time."""
+    """Count a loop's steps, up to `most + 1`. Give None if their number is known only at run time."""
     body, nodes = loop.body, deciding_part(loop)[0]
     if any(node.subgraphs or not node.operation.pure for node in nodes):
         return None
@@ -37,7 +37,7 @@ def counted_steps(loop: While, numbering: Numbering, most: int) -> int | None:
 
 
 def deciding_part(loop: While) -> tuple[list[Node], list[Value]]:
-    """The nodes of the body, and the values from outside it, that its condition depends on in any step."""
+    """List the nodes of the body, and the values from outside it, that its condition depends on in any step."""
     body = loop.body
     carried = dict(zip(body.inputs[1:], zip(loop.node.inputs[1:], body.sink.inputs)))
     found, outer, pending = set[Node](), dict[Value, None](), [body.sink.inputs[0]]

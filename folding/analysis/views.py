@@ -10,7 +10,10 @@ Axes = tuple[int | None, ...]  # for each axis of a view, that of its source; No
 
 
 def axes_of(node: Node) -> Axes:
-    """For a Transpose, or a reshape that only adds and drops axes of size 1."""
+    """Give the input's axis for each axis of a view's result, or None for one of size 1 that a reshape makes.
+
+    A view is a Transpose, or a reshape that only adds and drops axes of size 1. Any other reshape is refused.
+    """
     if node.kind == "Transpose":
         return tuple(perm_of(node))
     before, after = shape_of(operand(node)), shape_of(result(node))
@@ -21,17 +24,20 @@ def axes_of(node: Node) -> Axes:
 
 
 def view_of_view(outer: Axes, inner: Axes) -> Axes:
-    """Of a view of a view."""
+    """Give the axes of the one view that equals `inner` followed by `outer`."""
     return tuple(None if axis is None else inner[axis] for axis in outer)
 
 
 def inverted(axes: Axes, rank: int) -> Axes:
-    """The source, of this rank, as a view of the view."""
+    """Give the axes that turn a view back into its source, which has this rank."""
     return tuple(axes.index(axis) if axis in axes else None for axis in range(rank))
 
 
 def factor_in(shape: Shape, size: Dim, stride: Dim) -> tuple[int, Dim] | None:
-    """Where a shape has an axis of this size and stride, perhaps merged with others: the axis, and its stride there."""
+    """Find an axis of this size and stride in a shape, where it may be merged with others.
+
+    Give the axis that holds it, and its stride within that axis.
+    """
     for axis in reversed(range(len(shape))):
         inner = exact_quotient(stride, product(shape[axis + 1 :]))
         if inner is not None and size != 1 and exact_quotient(shape[axis], size * inner) is not None:
@@ -40,7 +46,7 @@ def factor_in(shape: Shape, size: Dim, stride: Dim) -> tuple[int, Dim] | None:
 
 
 def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
-    """The axes of size 1 without which one shape is the other."""
+    """List the axes of size 1 to drop from the longer shape to get the shorter, or give None if none will do."""
     axes, rest = [], list(shorter)
     for axis, size in enumerate(longer):
         if rest and size == rest[0]:
@@ -53,7 +59,7 @@ def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
 
 
 def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
-    """For each axis of the coarse shape, the consecutive axes of the fine one that it merges."""
+    """List, for each axis of the coarse shape, the consecutive axes of the fine one that it merges."""
     runs, axis = [], 0
     for size in coarse:
         start = axis
@@ -70,7 +76,10 @@ def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
 
 
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
-    """A target for Reshape without `allowzero` that turns the source into this shape at every size, 0 included."""
+    """Give a target for Reshape without `allowzero` that turns the source into this shape, or None.
+
+    The target holds at every size, 0 included.
+    """
     target, others = [], []
     for axis, size in enumerate(shape):
         if isinstance(size, int) and size > 0:

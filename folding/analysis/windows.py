@@ -23,12 +23,12 @@ class Span(NamedTuple):
     step: int = 1
 
     def within(self, outer: "Span") -> "Span":
-        """Where these positions of `outer` lie on its axis."""
+        """Give the positions on the axis that this span picks from those of `outer`."""
         step = 1 if self.length == 1 else self.step * outer.step
         return Span(outer.start + self.start * outer.step, self.length, step)
 
     def covers(self, size: Dim) -> bool:
-        """Given that it fits an axis of this size."""
+        """Tell whether the span takes a whole axis of this size in order, given that it fits the axis."""
         return self.step > 0 and same(self.length, size)
 
 
