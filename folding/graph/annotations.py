@@ -60,7 +60,7 @@ def input_fact(info: ValueInfoProto, algebra: Algebra, trust_names: bool, same: 
 
 
 def sizes_by_name(infos: Iterable[ValueInfoProto], facts: Iterable[Fact]) -> NamedSizes:
-    """For each name of these inputs' axes, give the size that it stands for."""
+    """Give the size that each name of these inputs' axes stands for, or None for a name that has several."""
     named: NamedSizes = {}
     for info, fact in zip(infos, facts):
         for dim, size in zip(declared_dims(info) or (), fact.shape or ()):
@@ -72,7 +72,7 @@ def sizes_by_name(infos: Iterable[ValueInfoProto], facts: Iterable[Fact]) -> Nam
 def believed(
     fact: Fact, info: ValueInfoProto, algebra: Algebra, named: NamedSizes
 ) -> tuple[int, tuple[Dim, ...] | None]:
-    """The dtype and shape of a value, with an annotation filling in what inference left open."""
+    """Give the dtype and shape of a value, with an annotation filling in what inference left open."""
     dims, dtype = declared_dims(info), fact.dtype or info.type.tensor_type.elem_type
     if dims is None or (fact.shape is not None and len(fact.shape) != len(dims)):
         return dtype, fact.shape
@@ -99,7 +99,10 @@ def label_of_size(size: Dim) -> str:
 
 
 def _name_of(dim: Dim, named: NamedSizes) -> str:
-    """Runtimes take all axes of one name for equal when they plan their buffers, so give only a name that is proved."""
+    """Give the name that is proved to stand for this size, or an empty string.
+
+    Runtimes take all axes of one name for equal when they plan their buffers.
+    """
     return next((name for name, size in named.items() if size == dim), "")
 
 

@@ -19,9 +19,9 @@ _STORED_WHOLE = limits.SHAPE_VALUE_ELEMENTS  # a larger shape that one number fi
 
 
 def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> list[str]:
-    """An array fixes its input's axes, as `fix_axes` does. One number fills the shape, be that dynamic.
+    """Replace inputs by constant values, and list the other inputs whose named axes give these their shapes.
 
-    The answer lists the other inputs whose axes give such a shape, by their names.
+    An array fixes its input's axes, as `fix_axes` does. One number fills the shape, even a dynamic one.
     """
     graph = model.proto.graph
     arrays = {name: fitted(input_named(graph, name), value) for name, value in values.items()}
@@ -39,7 +39,7 @@ def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool)
 
 
 def fitted(info: ValueInfoProto, value: Array) -> Array:
-    """The value in the input's dtype, and a flat list in the input's shape if that leaves no choice."""
+    """Convert a value to an input's dtype, and a flat list to the input's shape if that leaves no choice."""
     array = _typed(info, value)
     sizes = [fixed_size(dim) for dim in declared_dims(info) or ()]
     if array.ndim != 1 or len(sizes) == 1 or declared_dims(info) is None:
@@ -66,7 +66,7 @@ def _typed(info: ValueInfoProto, value: Array) -> Array:
 
 
 def _misfits(value: Array, dtype: int) -> Array:
-    """Where the dtype cannot hold the value. A float may round, but not overflow."""
+    """Mark the elements that the dtype cannot hold. A float may round, but not overflow."""
     kind, everywhere = value.dtype.kind, np.ones(value.shape, bool)
     if dtype == STRING or kind in "OUS":
         is_text = np.array([isinstance(item, str) for item in value.flat], bool).reshape(value.shape)
@@ -85,7 +85,7 @@ def _misfits(value: Array, dtype: int) -> Array:
 
 
 class _Writer:
-    """Adds the initializers, and collects the nodes, that define bound inputs."""
+    """A writer that adds the initializers, and collects the nodes, that define bound inputs."""
 
     def __init__(self, model: StoredModel, distinct: bool) -> None:
         self.model = model
@@ -132,7 +132,7 @@ class _Writer:
 
 
 def named_axes(graph: GraphProto) -> dict[str, tuple[str, int]]:
-    """For each name of an axis, the first input that has it, and where."""
+    """Give, for each name of an axis, the first input that has it and the axis there."""
     axes: dict[str, tuple[str, int]] = {}
     for info in graph.input:
         for axis, dim in enumerate(declared_dims(info) or ()):

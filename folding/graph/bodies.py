@@ -135,7 +135,7 @@ def _stem(value: Value) -> str:
 
 
 def copy_bytes(graph: Graph) -> int:
-    """At most what a copy of the graph's nodes takes in the file."""
+    """Give an upper bound on the bytes that a copy of the graph's nodes takes in the file."""
     inner = set(graph.graphs())
 
     def name_bytes(value: Value | None) -> int:

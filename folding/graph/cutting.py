@@ -90,7 +90,7 @@ def _keep_needed_nodes(graph: GraphProto) -> None:
 
 
 def drop_unread_inputs(model: ModelProto, keeping: Collection[str] = ()) -> bool:
-    """The answer is whether there were any."""
+    """Remove the inputs that nothing reads, except those in `keeping`, and tell whether there were any."""
     read = _names_read(model.graph) | set(keeping)
     for info in model.training_info:
         read |= _names_read(info.algorithm)

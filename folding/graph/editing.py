@@ -21,8 +21,8 @@ class Editor:
         self.removed: list[Node] = []
         self.dropped: list[Value] = []  # stored values
         self.lost_readers: list[Value] = []  # values that still have others; a pass that cares takes them out
-        self.came: list[Node | Value] = []  # nodes and stored values; the budget takes them out
-        self.went: list[Node | Value] = []  # likewise
+        self.came: list[Node | Value] = []  # nodes and stored values that were added; the budget takes them out
+        self.went: list[Node | Value] = []  # nodes and stored values that were removed; the budget takes them out
         self.name_growth = 0  # bytes, from readers that were given a longer name
         self._suspects: list[Value] = []  # values that may have lost their last reader
 
@@ -209,7 +209,7 @@ def rehome(node: Node, graph: Graph) -> None:
 
 
 def freed_by(values: Collection[Value], keeping: Collection[Value] = ()) -> list[Node | Value]:
-    """The nodes and stored values that would go if these values no longer needed their producers."""
+    """List the nodes and stored values that would go if these values no longer needed their producers."""
     unread = set(values)
     gone: dict[Node | Value, None] = {}
     lost: dict[Value, int] = {}
@@ -234,25 +234,28 @@ def freed_by(values: Collection[Value], keeping: Collection[Value] = ()) -> list
 
 
 def lengthening(value: Value, name: str) -> int:
-    """The bytes that the readers of a value would grow by if they read it by this name."""
+    """Count the bytes that the readers of a value would grow by if they read it by this name."""
     longer = len(name.encode()) - len(value.name.encode())
     return longer * sum(map(len, value.uses.values())) if longer > 0 else 0
 
 
 def can_rename(value: Value, like: Value) -> bool:
-    """Whether a value is free to take the name of another."""
+    """Tell whether a value is free to take the name of another."""
     return bool(value.producer) and value.graph is like.graph and not value.pinned and not value.is_output
 
 
 def can_copy(value: Value, graph: Graph) -> bool:
-    """Whether an Identity takes it. It takes no maps, which is what a value of unknown type may be."""
+    """Tell whether an Identity takes this value. It takes no maps, and a value of unknown type may be one."""
     if value.fact.items is not None:
         return graph.opset >= 14
     return bool(graph.opset and value.fact.dtype) and runtime_takes("Identity", graph.opset, value.fact.dtype)
 
 
 def _outputs_from(value: Value) -> Iterable[Value]:
-    """The outputs of its producer, the nearest first: of thousands that go one by one, the next is still read."""
+    """Give the outputs of a value's producer, those nearest to the value first.
+
+    Where thousands go one by one, the next is still read, so a search for one that is read ends early.
+    """
     assert value.producer
     outputs = value.producer.outputs
     if len(outputs) == 1:
@@ -262,7 +265,7 @@ def _outputs_from(value: Value) -> Iterable[Value]:
 
 
 def _readers_in(node: Node) -> list[Node]:
-    """A node, and all that reads values inside its subgraphs."""
+    """List a node, and all that reads values inside its subgraphs."""
     readers = [node]
     for graph in node.subgraphs.values():
         readers += (reader for inner in graph for reader in _readers_in(inner))
@@ -271,6 +274,9 @@ def _readers_in(node: Node) -> list[Node]:
 
 
 def _is_removable(node: Node) -> bool:
-    """Random ops stay even if unread: with a shared generator, they decide what the others draw."""
+    """Tell whether a node may go once nothing reads it.
+
+    Frozen nodes stay, and so do random ops: with a shared generator, they decide what the others draw.
+    """
     signature = node.operation.signature
     return not node.frozen and not (signature and signature.random and node.kind != "Dropout")

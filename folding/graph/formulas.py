@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"floor": math.floor, "ceiling": mat
 
 
 def evaluated(formula: str) -> int | None:
-    """The size that a formula of numbers gives, if it is one."""
+    """Give the size that a formula of numbers comes to, or None if it is no valid size."""
     try:
         size = _value(ast.parse(formula, mode="eval").body)
     except (SyntaxError, ValueError, LookupError, TypeError, ZeroDivisionError, RecursionError, MemoryError):

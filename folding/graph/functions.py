@@ -12,7 +12,7 @@ from folding.storage.model import nodes_of, subgraphs_of
 
 
 def specialised(function: FunctionProto, attributes: Iterable[AttributeProto], given: Iterable[bool]) -> FunctionProto:
-    """A copy of a function for one call: with the call's attributes, and without the inputs that it omits."""
+    """Copy a function for one call, with the call's attributes and without the inputs that it omits."""
     copy = FunctionProto()
     copy.CopyFrom(function)
     actual = {attribute.name: attribute for attribute in (*function.attribute_proto, *attributes)}
@@ -44,7 +44,7 @@ def _omit(nodes: Iterable[NodeProto], omitted: set[str]) -> None:
 
 
 def yields_to_runtime(function: FunctionProto) -> bool:
-    """Whether a runtime may have an op of this name, which it then runs in place of the function."""
+    """Tell whether a runtime may have an op of this name, which it then runs in place of the function."""
     if function.domain.startswith(("com.microsoft", "com.ms.")):
         return True
     domain = "" if function.domain == "ai.onnx" else function.domain
@@ -53,7 +53,7 @@ def yields_to_runtime(function: FunctionProto) -> bool:
 
 
 def default_nodes(function: FunctionProto) -> Iterator[NodeProto]:
-    """Those of the graphs that are its attributes' defaults."""
+    """Yield the nodes of the graphs that are the defaults of a function's attributes."""
     return nodes_of(node for graph in subgraphs_of(function.attribute_proto) for node in graph.node)
 
 
@@ -74,7 +74,7 @@ def _callee(node: NodeProto) -> FunctionKey:
 
 
 def inlined(model: ModelProto) -> ModelProto:
-    """The model with every call of a local function replaced by the function's body.
+    """Give the model with every call of a local function replaced by the function's body.
 
     ONNX's inliner does not look at a function's default attributes. So they are added to the calls, and callers go
     first: only then is it known which attributes they pass on.

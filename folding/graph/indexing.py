@@ -35,7 +35,7 @@ _PLAIN_CONSTANTS = {
 
 
 def constant_tensor(attribute: AttributeProto) -> TensorProto | None:
-    """The tensor of a dense Constant."""
+    """Give the tensor that an attribute of a Constant holds, or None if it is sparse or a reference."""
     if attribute.ref_attr_name:
         return None
     if attribute.name == "value":
@@ -98,7 +98,7 @@ class Indexer:
         return module
 
     def function(self, proto: FunctionProto) -> Graph:
-        """A function that imports no standard opset gets the model's, should it come to need one."""
+        """Index the body of a function. If it imports no standard opset it gets the model's, in case it needs one."""
         opsets = {"": self.module.graph.opset} | {entry.domain: entry.version for entry in proto.opset_import}
         return self._graph(proto, self._operations(opsets), None, None)
 
@@ -196,7 +196,10 @@ class Indexer:
         return value
 
     def _spans_devices(self, proto: NodeProto) -> bool:
-        """In a model that is newer than the installed onnx, the field may be there without a name."""
+        """Tell whether a node has device configurations.
+
+        In a model that is newer than the installed onnx, the field may be there without a name.
+        """
         if self.module.model.proto.ir_version <= IR_VERSION:
             return bool(getattr(proto, "device_configurations", None))
         data = proto.SerializeToString()
@@ -226,7 +229,7 @@ class Indexer:
                 value.pinned = True
 
     def _plain(self, attribute: AttributeProto) -> AttributeProto:
-        """The attribute as kernels need it: without its subgraphs, and with the bytes of its tensor."""
+        """Give an attribute as kernels need it: without its subgraphs, and with the bytes of its tensor."""
         if attribute.type in _PLAIN_TYPES:
             return attribute
         if attribute.HasField("g") or attribute.type == AttributeProto.GRAPHS:
@@ -238,6 +241,6 @@ class Indexer:
 
 
 def count_nodes(module: Module) -> dict[str, int]:
-    """By op type. Constant nodes are data, not work."""
+    """Count the nodes by op type. Constant nodes are left out, since they are data and not work."""
     counts = Counter(node.operation.op_type for node in module.nodes())
     return {op_type: count for op_type, count in counts.most_common() if op_type != "Constant"}

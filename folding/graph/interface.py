@@ -51,7 +51,7 @@ def fix_axes(
 
 
 def input_named(graph: GraphProto, name: str) -> ValueInfoProto:
-    """A blank name stands for the only input."""
+    """Find an input by its name, or raise an error that lists the inputs. A blank name stands for the only input."""
     inputs = {info.name: info for info in graph.input}
     stored = {tensor.name for tensor in graph.initializer}
     fed = [info for info in inputs.values() if info.name not in stored]
@@ -85,7 +85,7 @@ def value_names(graph: GraphProto) -> set[str]:
 
 
 def select_outputs(graph: GraphProto, names: Sequence[str]) -> None:
-    """Any value of the main graph can become an output. Its type is filled in once the sweep has inferred it."""
+    """Make these values of the main graph its outputs. Their types are filled in once the sweep has inferred them."""
     declared = {info.name: info for info in (*graph.input, *graph.output)}
     noted = {info.name: info.type for info in graph.value_info}
     known, outputs = value_names(graph), []
@@ -110,14 +110,14 @@ def retain(field: MutableSequence[Item], wanted: Callable[[Item], bool]) -> None
 
 
 def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
-    """With what is stored under their names."""
+    """Remove these inputs, and the initializers that have their names."""
     retain(graph.input, lambda info: info.name not in names)
     retain(graph.initializer, lambda tensor: tensor.name not in names)
     retain(graph.sparse_initializer, lambda tensor: tensor.values.name not in names)
 
 
 def names_in(graph: GraphProto) -> set[str]:
-    """Of the values in all scopes."""
+    """Collect the names of the values in all scopes of a graph."""
     names = set[str]()
     for each in (graph, *(inner for node in nodes_of(graph.node) for inner in subgraphs_of(node.attribute))):
         names.update((item.name for item in each.input), (tensor.name for tensor in each.initializer))
@@ -126,7 +126,7 @@ def names_in(graph: GraphProto) -> set[str]:
 
 
 def unused_name(stem: str, taken: set[str]) -> str:
-    """It is then taken."""
+    """Give a name made from the stem that is not in `taken`, and add it there."""
     name = stem
     while name in taken:
         name += "_"

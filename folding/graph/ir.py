@@ -89,7 +89,7 @@ class Node:
         return value
 
     def start_reading(self) -> None:
-        """Enter it among the uses of its inputs."""
+        """Enter the node among the uses of its inputs."""
         for position, value in enumerate(self.inputs):
             if value:
                 value.uses.setdefault(self, []).append(position)
@@ -107,7 +107,7 @@ class Node:
         self.previous.next, self.next.previous = self.next, self.previous
 
     def reads(self) -> list[Value]:
-        """Its inputs, and the outer values that its subgraphs read."""
+        """List the node's inputs, and the outer values that its subgraphs read."""
         values = [value for value in self.inputs if value]
         for graph in self.subgraphs.values():
             values += (v for node in (*graph, graph.sink) for v in node.reads() if v.graph is not graph)
@@ -134,7 +134,7 @@ class Graph:
             node = node.next
 
     def walk(self) -> Iterator[Node]:
-        """Its nodes, each followed by those of its subgraphs."""
+        """Yield the graph's nodes, each followed by those of its subgraphs."""
         node = self.sink.next  # not by way of `__iter__`: every pass walks, and a second generator doubles the cost
         while node is not self.sink:
             if node.alive:
@@ -145,14 +145,14 @@ class Graph:
             node = node.next
 
     def graphs(self) -> Iterator[Graph]:
-        """This graph and all inside it."""
+        """Yield this graph and all graphs inside it."""
         yield self
         for node in self.walk():
             if node.subgraphs:
                 yield from node.subgraphs.values()
 
     def sees(self, value: Value) -> bool:
-        """Whether the value belongs to this graph or one around it."""
+        """Tell whether a value belongs to this graph or to one around it."""
         graph: Graph | None = self
         while graph and graph is not value.graph:
             graph = graph.owner.graph if graph.owner else None
@@ -207,5 +207,5 @@ def callee_of(node: Node) -> FunctionKey:
 
 
 def label_of(node: Node) -> str:
-    """What to call a node in a message: its name, or else that of its first output."""
+    """Give what a message calls a node: its name, or else that of its first output."""
     return node.name or next((value.name for value in node.outputs if value), node.operation.op_type)

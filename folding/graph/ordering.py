@@ -21,7 +21,7 @@ def restore_order(graph: Graph) -> None:
 
 
 def in_order(nodes: list[Node]) -> list[Node]:
-    """The order of dependencies that is closest to the given one."""
+    """Sort nodes by their dependencies, as close to the given order as possible. A cycle is an error."""
     position = {node: i for i, node in enumerate(nodes)}
     needs = [{position[v.producer] for v in node.reads() if v.producer in position} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]

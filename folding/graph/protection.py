@@ -27,7 +27,7 @@ def _make_variable(value: Value, why: Kept) -> None:
 
 
 def _protect_trained(module: Module) -> None:
-    """Training reads values of the main graph by name, and overwrites initializers."""
+    """Pin the values that training reads by name, and take the initializers among them for variables."""
     graph, named = module.graph, set[str]()
     for info in module.model.proto.training_info:
         named.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
@@ -39,7 +39,7 @@ def _protect_trained(module: Module) -> None:
 
 
 def _protect_read_by_defaults(body: Graph) -> None:
-    """A graph that is an attribute's default may read the function's values by name."""
+    """Pin the values of a function that a graph in an attribute's default reads by name."""
     assert isinstance(body.proto, FunctionProto)
     named = {name for node in default_nodes(body.proto) for name in node.input}
     for graph in body.graphs() if named else ():
@@ -48,7 +48,10 @@ def _protect_read_by_defaults(body: Graph) -> None:
 
 
 def protect_statistics(node: Node) -> None:
-    """In training mode onnxruntime's BatchNormalization writes its running statistics over their inputs."""
+    """Freeze a BatchNormalization in training mode, and take its running statistics for variables.
+
+    onnxruntime writes the new statistics over these inputs.
+    """
     if node.operation.attributes.get("training_mode") or len(node.outputs) > 1:
         node.frozen = why = Kept(Reason.RANDOM, "it makes or updates running statistics, which each run overwrites")
         for value in filter(None, node.inputs[3:]):
@@ -56,7 +59,10 @@ def protect_statistics(node: Node) -> None:
 
 
 def protect_shadowed(node: Node) -> None:
-    """A subgraph's initializer hides an outer value, but not in onnxruntime if another subgraph reads that."""
+    """Freeze a node if an initializer of one subgraph hides an outer value that another subgraph reads.
+
+    In onnxruntime the initializer then does not hide that value, so neither counts as a constant.
+    """
     own = [value for graph in node.subgraphs.values() for value in graph.stored if isinstance(value.proto, TensorProto)]
     outer = {v.name: v for v in node.reads() if v not in node.inputs} if own and len(node.subgraphs) > 1 else {}
     for value in own:

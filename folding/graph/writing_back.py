@@ -39,7 +39,10 @@ def write_back(module: Module, style: Style) -> None:
 
 
 def write_back_functions(module: Module, style: Style) -> None:
-    """Calls are looked into by way of the functions' protos, so these are also brought up to date between sweeps."""
+    """Write the bodies of the local functions back into their protos.
+
+    This is also done between sweeps, since the sweep looks into a call by way of the function's proto.
+    """
     for body in module.functions.values():
         _Writer(module, style).graph(body, ChainMap())
         assert isinstance(body.proto, FunctionProto)
@@ -49,7 +52,7 @@ def write_back_functions(module: Module, style: Style) -> None:
 
 
 def _drop_own_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]]) -> None:
-    """No runtime knows the `onnxfold.*` domains, so an import goes with its last node."""
+    """Remove the imports of `onnxfold.*` domains that no node uses any more. No runtime knows these domains."""
     imports = owner.opset_import
     if any(entry.domain in OWN_DOMAINS for entry in imports):
         used = {node.domain for body in bodies for node in nodes_of(body)}
@@ -154,7 +157,11 @@ class _Writer:
         return target
 
     def _writes_shape(self, value: Value) -> bool:
-        """Not of a node that is left alone so that ONNX's shape inference sees no more than it did."""
+        """Tell whether to annotate a value with its shape.
+
+        The result of a node that is left alone for ONNX's shape inference gets none, so that this sees no more than it
+        did.
+        """
         frozen = value.producer and value.producer.frozen
         return self.style.write_shapes and not (frozen and frozen.reason == Reason.RUNTIMES_DISAGREE)
 
