@@ -38,7 +38,7 @@ def _swish(x: Array, alpha: float) -> Array:
 
 
 def _register(op_type: str, curve: Callable[..., Array], since: int = 1) -> None:
-    """A curve takes float64 values and the op's attributes."""
+    """Register the kernel of an activation. Its curve takes float64 values and the op's attributes."""
 
     @kernel(op_type, since=since, elementwise=True)
     def activation(x: Array, *, operation: Operation) -> Array:
@@ -93,7 +93,7 @@ def shrink(x: Array, *, bias: float, lambd: float) -> Array:
 
 
 def _log_softmax(x: Array, axis: int) -> Array:
-    """Masks put -inf among the values, which is fine while one in each row is finite."""
+    """Compute LogSoftmax in float64. Masks put -inf among the values, which is fine if each row has a finite one."""
     peak = finite(wide(x).max(axis, keepdims=True))
     shifted = wide(x) - peak
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))

@@ -14,7 +14,7 @@ from folding.kernels.rounding import approximate, is_half, rounded, wide
 
 
 def _ieee(function: Callable[..., Array], *operands: Array) -> Array:
-    """One correctly rounded operation. Integers wrap."""
+    """Compute one correctly rounded operation. Integers wrap."""
     dtype = operands[0].dtype
     return rounded(function(*map(wide, operands)), dtype) if is_half(dtype) else function(*operands)
 

@@ -70,7 +70,7 @@ def _after(past: Array | None, new: Array) -> Array:
 
 
 def _visible(shape: tuple[int, ...], past: int, lengths: Array | None, operation: Operation) -> Array:
-    """Which keys each query sees, going by positions alone."""
+    """Mark the keys that each query sees, going by positions alone."""
     batch, _, queries, keys = shape
     causal = operation.attributes["is_causal"]
     left, right = (operation.attributes.get(f"{side}_window_size", -1) for side in ("left", "right"))

@@ -87,7 +87,7 @@ def _truncated(data: Array, target: DType) -> Array | Poisoned:
 
 
 def _narrowed(data: Array, to: int, saturate: bool, round_mode: str, version: int) -> Array:
-    """To a float of 16 bits or fewer, which runtimes reach by way of float32."""
+    """Cast to a float of 16 bits or fewer, which runtimes reach by way of float32."""
     target, single = NUMPY[to], data.astype(np.float32)
     if to == FLOAT8E8M0:
         return _power_of_two(data, saturate, round_mode)

@@ -84,7 +84,7 @@ def checked_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def checked_indices(indices: Array, size: int) -> Array:
-    """Indices into an axis of this size, as non-negative int64."""
+    """Check indices into an axis of this size, and give them as non-negative int64."""
     indices = indices.astype(np.int64, copy=False)
     if not indices.size:
         return indices
@@ -95,7 +95,7 @@ def checked_indices(indices: Array, size: int) -> Array:
 
 
 def integers(values: Array | Sequence[int], name: str) -> list[int]:
-    """A list argument, which is a 1-D input in newer opsets and an attribute in older ones."""
+    """Read a list argument, which is a 1-D input in newer opsets and an attribute in older ones."""
     if not isinstance(values, np.ndarray):
         return list(values)
     require(values.ndim == 1, Reason.RANK_MISMATCH, "{} has rank {}, not 1", name, values.ndim)
@@ -109,7 +109,7 @@ def scalar(value: Array, name: str) -> Array:
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
-    """Unlike NumPy's, it also answers for shapes too large to allocate."""
+    """Give the shape that these broadcast to. Unlike NumPy's function, it takes shapes too large to allocate."""
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):

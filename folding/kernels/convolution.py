@@ -41,7 +41,7 @@ def conv(x: Array, weights: Array, bias: Array | None = None, *, group: int, ope
 
 
 def _cropped(slide: Slide, full: int, wanted: int | None, operation: Operation) -> tuple[int, int]:
-    """Where the result of a ConvTranspose starts on one axis of the whole spread, and its length."""
+    """Give where the result of a ConvTranspose starts on one axis of the whole spread, and its length."""
     if wanted is not None:
         excess, auto_pad = full - wanted, operation.attributes["auto_pad"]
         # One more than the spread is added at the end. Opset 1 puts the odd one of an excess on the other side.

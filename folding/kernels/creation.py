@@ -25,7 +25,7 @@ def attribute_array(tensor: TensorProto) -> Array:
 
 @kernel("Constant")
 def sparse_constant(*, sparse_value: SparseTensorProto | None = None) -> Array:
-    """The dense forms of Constant never get here: the graph holds them like initializers."""
+    """Make a sparse Constant dense. The dense forms never get here: the graph holds them like initializers."""
     if sparse_value is None:
         raise NotChanged(Reason.BAD_ATTRIBUTE, "it needs exactly one value attribute")
     values, indices = attribute_array(sparse_value.values), attribute_array(sparse_value.indices)

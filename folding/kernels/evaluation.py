@@ -26,7 +26,7 @@ _PRODUCTS = ("MatMul", "Gemm", "Einsum")  # their results may be far larger than
 
 
 class Evaluator:
-    """Evaluates each operation on the same tensors once, however many sweeps ask."""
+    """An evaluator that runs each operation on the same tensors once, however many sweeps ask."""
 
     def __init__(self, settings: KernelSettings, model_bytes: int) -> None:
         self.settings = settings
@@ -38,7 +38,7 @@ class Evaluator:
         self._held = 0  # bytes of large results that cannot be released
 
     def evaluate(self, operation: Operation, inputs: Sequence[Constant | None]) -> list[Constant]:
-        """The outputs of an operation, or `NotChanged`."""
+        """Give the outputs of an operation, or raise `NotChanged`."""
         key = (operation, *[tuple(item) if isinstance(item, list) else item for item in inputs])
         before = self.budget.approximations
         outputs = remembered(self._answers, key, lambda: self._outputs(operation, inputs))
@@ -108,7 +108,7 @@ class Evaluator:
         return None if vanished else settled
 
     def _settled(self, tensor: Tensor, lazy_from: int) -> Tensor:
-        """A tensor that is computed when it is read, or its values if it is small or ends a long chain."""
+        """Compute a lazy tensor now if it is small or ends a long chain. Leave any other to be computed when read."""
         if tensor.nbytes >= lazy_from and tensor.steps <= limits.CHAIN_STEPS:
             return tensor
         if not tensor.nbytes:
@@ -165,7 +165,7 @@ def _is_zero(tensor: Tensor) -> bool:
 
 
 def _is_large(result: Array | Poisoned) -> bool:
-    """A broadcast is not: it takes no memory."""
+    """Tell whether a result takes much memory. A broadcast takes none."""
     if isinstance(result, Poisoned) or result.nbytes < _LARGE:
         return False
     return all(stride or size == 1 for stride, size in zip(result.strides, result.shape))
@@ -176,7 +176,7 @@ def _output(call: Call, position: int) -> Callable[..., Array]:
 
 
 def _without_gaps(call: Call, inputs: Sequence[Constant | None]) -> Call:
-    """The call as a function of only those inputs that are given."""
+    """Turn a call into a function of only those inputs that are given."""
     gaps = [position for position, item in enumerate(inputs) if item is None]
 
     def filled(*given: Array) -> list[Any]:
@@ -194,7 +194,7 @@ def keywords_of(operation: Operation, kernel: Kernel) -> dict[str, Any]:
 
 
 def _bound(operation: Operation, kernel: Kernel, dtypes: Sequence[int], settings: KernelSettings) -> Call:
-    """The kernel as a function from input arrays to a list of outputs that have the schema's dtypes."""
+    """Turn a kernel into a function from input arrays to a list of outputs that have the schema's dtypes."""
     keywords = keywords_of(operation, kernel)
 
     def call(*arrays: Any) -> list[Any]:
@@ -231,7 +231,10 @@ def _argument(item: Constant | None) -> Any:
 
 
 def _with_poison(operation: Operation, kernel: Kernel, call: Call, inputs: Sequence[Constant | None]) -> list[Constant]:
-    """Undefined elements flow through elementwise ops and views, and Where may discard them."""
+    """Run a kernel on inputs with undefined elements, and mark those of its results.
+
+    They flow through elementwise ops and views, and Where may discard them. Any other op refuses.
+    """
     arrays = [_argument(item) for item in inputs]
     masks = [item.poison if isinstance(item, Tensor) else None for item in inputs]
     flows = kernel.elementwise or (kernel.view and masks[0] is not None and all(m is None for m in masks[1:]))

@@ -16,7 +16,7 @@ from folding.kernels.rounding import approximate, wide
 
 
 def product(a: Array, b: Array) -> Array:
-    """NumPy's matmul, checked first: of floats in float64, of integers wrapping in their own type."""
+    """Check the operands and multiply them as NumPy's matmul does: floats in float64, integers wrapping."""
     require(a.ndim and b.ndim, Reason.RANK_MISMATCH, "an operand has rank 0")
     inner = b.shape[-2] if b.ndim > 1 else b.shape[0]
     require(a.shape[-1] == inner, Reason.SHAPE_MISMATCH, "cannot multiply {} by {}", list(a.shape), list(b.shape))
@@ -54,7 +54,7 @@ def gemm(
 
 
 def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
-    """The label of each axis of each operand, and of the result. Those under an ellipsis count from its end."""
+    """Give the label of each axis of each operand, and of the result. Axes under an ellipsis count from its end."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     valid = len(terms) == len(ranks) and all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", t) for t in (*terms, right))

@@ -141,7 +141,7 @@ def trilu(data: Array, k: Array | None = None, *, upper: int) -> Array:
 
 
 def zero_of(data: Array) -> Array:
-    """What fills the places that an op masks or adds."""
+    """Give the zero or the empty string that fills the places which an op masks or adds."""
     return np.array("", object) if data.dtype == object else np.zeros((), data.dtype)
 
 

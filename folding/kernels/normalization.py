@@ -15,14 +15,14 @@ _WHAT = "a normalisation"
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    """The mean and the variance, with the axes kept."""
+    """Compute the mean and the variance, with the axes kept."""
     require(x.size, Reason.UNDEFINED_RESULT, "there are no elements to normalise")
     values = finite(x)
     return values.mean(tuple(axes), keepdims=True), values.var(tuple(axes), keepdims=True)
 
 
 def _by_channel(x: Array, *vectors: Array) -> list[Array]:
-    """Vectors with one value for each channel, shaped to broadcast against x."""
+    """Reshape vectors with one value for each channel so that they broadcast against x."""
     require(x.ndim >= 2, Reason.RANK_MISMATCH, "data has rank {}", x.ndim)
     fits = all(vector.shape == x.shape[1:2] for vector in vectors)
     require(fits, Reason.SHAPE_MISMATCH, "a parameter does not have one value for each of {} channels", x.shape[1])
@@ -40,7 +40,7 @@ def _trailing_axes(x: Array, axis: int, stash_type: int, *parameters: Array | No
 def batch_normalization(
     x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, epsilon: float, spatial: int = 1
 ) -> Array:
-    """In training mode it is never evaluated: its statistics are no constants."""
+    """Normalise by the given statistics. A node in training mode never gets here: its statistics are no constants."""
     require(spatial, Reason.NO_KERNEL, "spatial is 0")
     scale, bias, mean, variance = _by_channel(x, scale, bias, mean, variance)
     return approximate(finite((finite(x) - mean) / np.sqrt(variance + epsilon) * scale + bias), x.dtype, _WHAT)

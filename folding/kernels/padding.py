@@ -16,7 +16,7 @@ Size = TypeVar("Size")
 
 
 def margins(pads: Sequence[Size], axes: Sequence[int] | None, rank: int) -> list[tuple[Size | int, Size | int]]:
-    """For every axis, what is added before and after it."""
+    """List what is added before and after each axis."""
     listed = range(rank) if axes is None else checked_axes(axes, rank)
     require(len(pads) == 2 * len(listed), Reason.SHAPE_MISMATCH, "{} pads for {} axes", len(pads), len(listed))
     result: list[tuple[Size | int, Size | int]] = [(0, 0)] * rank
@@ -26,7 +26,7 @@ def margins(pads: Sequence[Size], axes: Sequence[int] | None, rank: int) -> list
 
 
 def embed(data: Array, shape: Sequence[int], window: Ranges, fill: Array | None = None) -> Array:
-    """The inverse of `take`: a tensor of this shape with `data` in the window, and zeros or `fill` around it."""
+    """Make a tensor of this shape with `data` in the window, and zeros or `fill` around it. `take` undoes this."""
     reserve(shape, data.dtype)
     result = np.full(shape, zero_of(data) if fill is None else fill, data.dtype)
     take(result, window)[...] = data

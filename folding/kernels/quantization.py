@@ -13,7 +13,7 @@ from folding.ops.operations import Operation
 
 
 def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int) -> Array:
-    """A scale or zero point as float32 that broadcasts to this shape."""
+    """Give a scale or zero point as float32 that broadcasts to this shape."""
     values = parameter.astype(np.float32)
     if parameter.size == 1 and parameter.ndim <= 1 and not block_size:
         return values.reshape(())

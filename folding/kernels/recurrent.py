@@ -18,7 +18,7 @@ _STEP = 180_000  # one step of the loop in Python, in element visits
 
 
 class _Weights(NamedTuple):
-    """Of one direction."""
+    """The weights of one direction."""
 
     input: Array
     state: Array

@@ -34,13 +34,16 @@ def _reduction(op_type: str) -> Callable[[Reducer], Reducer]:
 
 
 def _check_magnitude(magnitude: Array, dtype: DType) -> None:
-    """onnxruntime reduces integers in double, and saturates where the spec's arithmetic would wrap."""
+    """Refuse an integer result that may be too large for its dtype or for a double.
+
+    onnxruntime reduces integers in double, and saturates where the spec's arithmetic would wrap.
+    """
     fits = (magnitude <= min(integer_range(dtype)[1], 2**53 - 1)).all()
     require(fits, Reason.RUNTIMES_DISAGREE, "the result may overflow, or be rounded by runtimes that use double")
 
 
 def sums_exactly(terms: Array, magnitude: Array, dtype: DType) -> bool:
-    """Whether every partial sum is a whole number that the float type holds, so that no order of adding rounds."""
+    """Tell whether every partial sum is a whole number that the float type holds, so that no order rounds."""
     limit = 2**8 if is_half(dtype) else 2 ** (np.finfo(dtype).nmant + 1)
     return bool((magnitude < limit).all() and (terms == np.rint(terms)).all())
 

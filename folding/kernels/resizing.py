@@ -35,7 +35,7 @@ def _agreed(exact: Array, single: Array, what: str) -> Array:
 
 
 def _positions(axis: Axis, transformation: str, real: type[np.floating[Any]]) -> Array:
-    """Where each element of the result lies on the axis of the data."""
+    """Compute where each element of the result lies on the axis of the data."""
     size, resized, scale, start, end = map(real, axis)
     x: Array = np.arange(axis.resized, dtype=real)
     match transformation:
@@ -113,7 +113,7 @@ def _lengths(sizes: list[int], scales: Array | None, targets: Array | None, poli
 def _axes(
     shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None, attributes: Mapping[str, Any]
 ) -> dict[int, Axis]:
-    """Those that are resized."""
+    """Describe each axis that is resized, by its position. Refuse the forms on which runtimes differ."""
     scales, sizes = (None if given is None or not given.size else given for given in (scales, sizes))
     require((scales is None) != (sizes is None), Reason.BAD_ARITY, "it needs either scales or sizes")
     listed = checked_axes(attributes.get("axes") or range(len(shape)), len(shape))
@@ -183,7 +183,10 @@ def resize(
 @kernel("Resize", until=10)
 @kernel("Upsample", since=7, until=9)
 def upsample(data: Array, scales: Array, *, mode: str, operation: Operation) -> Array:
-    """The spec of these versions gives no positions. All runtimes take them as later versions' `asymmetric` does."""
+    """Resize as the `asymmetric` mode of later versions does.
+
+    The spec of these versions gives no positions, and all runtimes take them so.
+    """
     require(data.ndim and data.size, Reason.UNDEFINED_RESULT, "data is empty, or has rank 0")
     require(mode != "cubic", Reason.BAD_ATTRIBUTE, 'there is no mode "cubic" at this opset')
     attributes = operation.attributes | _BEFORE_OPSET_11

@@ -42,7 +42,7 @@ def approximate(result: Array, dtype: DType, what: str) -> Array:
 
 
 def finite(array: Array) -> Array:
-    """`wide`, for a formula through which each runtime carries inf and NaN in its own way."""
+    """Widen floats as `wide` does, but refuse inf and NaN, which each runtime carries through in its own way."""
     require(is_float(array.dtype), Reason.UNDEFINED_RESULT, "the spec does not say how the result rounds to integers")
     values = wide(array)
     require(np.isfinite(values).all(), Reason.RUNTIMES_DISAGREE, "runtimes differ on inf and NaN here")

@@ -16,10 +16,10 @@ _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.min
 
 
 def scatter(data: Array, coordinates: tuple[Array, ...], updates: Array, reduction: str) -> Array:
-    """A copy of `data` with updates applied in row-major order.
+    """Give a copy of `data` with the updates applied in row-major order.
 
-    The coordinates are valid, non-negative, and address the leading axes of `data`. They broadcast to the leading
-    axes of `updates`, whose other axes are those of `data`.
+    The coordinates are valid, non-negative, and address the leading axes of `data`. They broadcast to the leading axes
+    of `updates`, whose other axes are those of `data`.
     """
     reserve(data.shape, data.dtype)
     if reduction != "none":
@@ -65,7 +65,7 @@ def check_reduction(dtype: DType, reduction: str) -> None:
 
 
 def _means(data: Array, targets: Array, updates: Array, hit: Array) -> Array:
-    """For the rows that are hit, the mean of their value and their updates."""
+    """Compute, for each row that is hit, the mean of its value and its updates."""
     counts = 1 + np.bincount(targets)[np.flatnonzero(hit)].reshape((-1,) + (1,) * (data.ndim - 1))
     sums = data.astype(np.float64)
     if is_float(data.dtype):

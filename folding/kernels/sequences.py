@@ -1,4 +1,4 @@
-"""Between tensors and sequences. Ops that only arrange a sequence's items need no values: see the shape rules."""
+"""Ops between tensors and sequences. Those that only arrange a sequence's items need no values: see the shape rules."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from folding.kernels.slicing import pieces
 
 
 def chunk_sizes(size: int, split: Array | None) -> list[int]:
-    """How SplitToSequence cuts an axis."""
+    """List the sizes of the parts into which SplitToSequence cuts an axis."""
     if split is not None and split.ndim:
         sizes = integers(split, "split")
         fits = min(sizes, default=0) >= 0 and sum(sizes) == size

@@ -23,7 +23,7 @@ class Cut(NamedTuple):
 
 
 def take(data: Array, window: Ranges) -> Array:
-    """The elements in a window, as a view."""
+    """Give the elements in a window, as a view."""
     index: Any = (*map(as_slice, window), ...)  # the ellipsis keeps a result of rank 0 an array
     return np.asarray(data[index])
 
@@ -43,7 +43,7 @@ def check_step(end: object, step: int, axis: int) -> None:
 
 
 def clamped(start: int, end: int, step: int, size: int, axis: int, version: int) -> range:
-    """The positions that ONNX's Slice takes along one axis."""
+    """Give the positions that ONNX's Slice takes along one axis."""
     check_step(end, step, axis)
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
@@ -58,7 +58,7 @@ def clamped(start: int, end: int, step: int, size: int, axis: int, version: int)
 def slice_arguments(
     rank: int, starts: Sequence[Bound], ends: Sequence[Bound], axes: Sequence[int] | None, steps: Sequence[Bound] | None
 ) -> dict[int, tuple[Bound, Bound, Bound | int]]:
-    """The start, end and step for each axis that a Slice names, in its order. They may be numbers or symbols."""
+    """Give the start, end and step for each axis that a Slice names, in its order. They may be numbers or symbols."""
     require(rank > 0, Reason.RANK_MISMATCH, "data has rank 0")
     axes = range(len(starts)) if axes is None else axes
     strides: Sequence[Bound | int] = [1] * len(starts) if steps is None else steps
@@ -128,7 +128,7 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
 
 
 def element_coordinates(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Array, ...]:
-    """For each entry of `indices` its own position, but with the entry's value on `axis`."""
+    """Give the coordinates that each entry of `indices` names: its own position, but with its value on `axis`."""
     rank = len(shape)
     require(rank > 0, Reason.RANK_MISMATCH, "data has rank 0")
     require(indices.ndim == rank, Reason.RANK_MISMATCH, "indices have rank {}, data {}", indices.ndim, rank)
@@ -146,7 +146,7 @@ def gather_elements(data: Array, indices: Array, *, axis: int) -> Array:
 
 
 def tuple_coordinates(shape: tuple[int, ...], indices: Array) -> tuple[Array, ...]:
-    """One array for each component of the index tuples that lie along the last axis of `indices`."""
+    """Give one array for each component of the index tuples that lie along the last axis of `indices`."""
     require(shape and indices.ndim, Reason.RANK_MISMATCH, "data and indices need a rank of 1 or more")
     length = indices.shape[-1]
     require(length <= len(shape), Reason.RANK_MISMATCH, "index tuples of length {} for rank {}", length, len(shape))

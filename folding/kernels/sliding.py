@@ -28,12 +28,12 @@ class Slide(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     def span(self, count: int) -> int:
-        """The length that this many windows cover."""
+        """Give the length that this many windows cover."""
         return (count - 1) * self.stride + self.reach
 
 
 def slides(attributes: Mapping[str, Any], taps: Sequence[int]) -> list[Slide]:
-    """For each spatial axis, as the attributes give it: `auto_pad` is not applied yet."""
+    """Read the slide of each spatial axis from the attributes. `auto_pad` is not applied yet."""
     rank, get = len(taps), attributes.get
     strides, dilations = get("strides") or (1,) * rank, get("dilations") or (1,) * rank
     pads, auto_pad = get("pads") or (0,) * (2 * rank), get("auto_pad", "NOTSET")
@@ -60,7 +60,7 @@ def centred(slide: Slide, padding: int, upper: bool) -> Slide:
 
 
 def placed_slides(x: Array, operation: Operation, taps: Sequence[int]) -> tuple[list[Slide], list[int]]:
-    """The slides with their final padding, and the number of windows along each axis."""
+    """Give the slides with their final padding, and the number of windows along each axis."""
     auto_pad, ceil_mode = operation.attributes["auto_pad"], operation.attributes.get("ceil_mode", 0)
     placed, counts = [], []
     for size, slide in zip(x.shape[2:], checked_slides(x, operation.attributes, taps)):
@@ -83,7 +83,7 @@ def placed_slides(x: Array, operation: Operation, taps: Sequence[int]) -> tuple[
 
 
 def taps_of(placed: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[Any, Any]]:
-    """For each tap of the window, its index in the weights and that of all it reads in the padded data."""
+    """Yield, for each tap of the window, its index in the weights and the index of all it reads in the padded data."""
     for tap in product(*(range(slide.taps) for slide in placed)):
         starts = (t * slide.dilation for t, slide in zip(tap, placed))
         yield (
@@ -93,7 +93,7 @@ def taps_of(placed: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[An
 
 
 def with_padding(x: Array, placed: Sequence[Slide], counts: Sequence[int], fill: float) -> Array:
-    """The last axes of x with their padding, and with room for a last window that reaches past it."""
+    """Pad the last axes of x, and leave room for a last window that reaches past the padding."""
     leading = x.shape[: x.ndim - len(placed)]
     sizes = x.shape[len(leading) :]
     shape = [max(s.before + size + s.after, s.span(n)) for size, s, n in zip(sizes, placed, counts)]

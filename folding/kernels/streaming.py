@@ -40,7 +40,7 @@ class View(ComputedTensor):
 
 
 def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]) -> list[Tensor]:
-    """The outputs of a kernel that is a view. No element is read."""
+    """Give the outputs of a kernel that is a view, without reading an element of its data."""
     data, *others = operands = [tensor for tensor in inputs if tensor]
     blank = np.broadcast_to(np.zeros((), NUMPY[data.dtype]), data.shape)
     shapes = [result.shape for result in call(blank, *(tensor.array() for tensor in others))]
@@ -73,14 +73,14 @@ def rearranged(operation: Operation, call: Call, inputs: Sequence[Tensor | None]
 
 
 def _piece(window: Ranges, data: Array) -> list[Array]:
-    """One output of a Split, without the thousand others that it may have."""
+    """Take one output of a Split, without making the thousand others that it may have."""
     return [take(data, window)]
 
 
 def streamed(
     operation: Operation, kernel: Kernel, call: Call, again: Call, operands: Sequence[Tensor]
 ) -> ComputedTensor | None:
-    """The result as a tensor that is computed when it is read, or None if the kernel needs whole operands.
+    """Give the result as a tensor that is computed when it is read, or None if the kernel needs whole operands.
 
     `call` tries a corner now, at the run's expense. `again` computes the parts later.
     """
@@ -124,7 +124,7 @@ def _defined(call: Call) -> Callable[..., Array]:
 
 
 def may_refuse(operation: Operation, source: int, result: int) -> bool:
-    """Whether it takes all the values to know that the kernel accepts them."""
+    """Tell whether it takes all the values to know that the kernel accepts them."""
     if operation.kind == "Concat":
         return False
     plain = operation.kind in ("Add", "Sub", "Mul", "Div", "MatMul")
@@ -132,7 +132,7 @@ def may_refuse(operation: Operation, source: int, result: int) -> bool:
 
 
 def _labels(operation: Operation, kernel: Kernel, operands: Sequence[Tensor]) -> Sequence[Labels] | None:
-    """Those of each operand's axes, and of the result's."""
+    """Label the axes of each operand and of the result as Einsum does, or give None if the op cannot be streamed."""
     kind, attributes, ranks = operation.kind, operation.attributes, [len(tensor.shape) for tensor in operands]
     if kernel.elementwise:
         return [range(-rank, 0) for rank in (*ranks, max(ranks))]
