@@ -46,7 +46,7 @@ def slice_(sizes: Sizes | None, *inputs: Array | None, **attributes: Sequence[in
 
 
 def check_gradient(dtypes: Sequence[int], sizes: Sizes | None, window: Sizes | None) -> None:
-    """Of x and dy; of dy and the slice, where they are known."""
+    """Refuse unless dy has the dtype of x and the shape of the slice, as far as these are known."""
     require(dtypes[0] == dtypes[1] or 0 in dtypes, Reason.DTYPE_MISMATCH, "x and dy differ in dtype")
     if sizes is not None and window is not None:
         fits = len(sizes) == len(window) and all(a == b or None in (a, b) for a, b in zip(sizes, window))

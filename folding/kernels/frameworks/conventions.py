@@ -43,7 +43,7 @@ def signature(inputs: Sequence[Parameter], counts: range, attributes: Mapping[st
 
 
 def of_rank(sizes: Sizes | None, rank: int) -> Sizes:
-    """The sizes of x, for a node whose arguments have one entry for each axis."""
+    """Give the sizes of x, and refuse unless it has one axis for each of the node's `rank` bounds."""
     sizes = [None] * rank if sizes is None else sizes
     require(sizes, Reason.RANK_MISMATCH, "x has rank 0")
     require(len(sizes) == rank, Reason.RANK_MISMATCH, "there are bounds for {} axes, but x has {}", rank, len(sizes))
@@ -51,7 +51,7 @@ def of_rank(sizes: Sizes | None, rank: int) -> Sizes:
 
 
 def within(start: int, end: int, size: int | None, axis: int) -> None:
-    """ONNX's Slice would wrap or clamp where these systems fail or read out of bounds."""
+    """Refuse bounds outside the axis. ONNX's Slice would wrap or clamp where these systems fail or read past it."""
     inside = 0 <= start <= end and (size is None or end <= size)
     detail = "{}:{} does not lie within axis {}, of size {}"
     require(inside, Reason.OUT_OF_BOUNDS, detail, start, end, axis, "unknown" if size is None else size)

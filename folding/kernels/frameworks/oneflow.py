@@ -66,7 +66,10 @@ def slice_(
 
 
 def check_scatter(data: Sizes, index: Sizes, src: Sizes, *, dim: int, reduction: str, like: int) -> None:
-    """A tensor of rank 0 counts as one of shape [1]; as `src`, it is repeated."""
+    """Refuse a scatter whose attributes or shapes do not fit.
+
+    A tensor of rank 0 counts as one of shape [1]; as `src`, it is repeated.
+    """
     require(reduction in REDUCTIONS, Reason.BAD_ATTRIBUTE, 'there is no reduction "{}"', reduction)
     require(like in (0, 1), Reason.BAD_ATTRIBUTE, "like is {}", like)
     data, index = data or [1], index or [1]

@@ -12,14 +12,14 @@ from folding.kernels.slicing import Cut
 
 
 class Share(NamedTuple):
-    """Of one split axis."""
+    """One rank's share of a split axis."""
 
     held: range | None  # the positions that the rank's result covers; None if it covers the whole slice
     owned: range  # the positions of x that the rank has
 
 
 def _split_axis(x_label: str, y_label: str, rank: int) -> int | None:
-    """The axis of x that one axis of the mesh splits."""
+    """Give the axis of x that one axis of the mesh splits, or None if x is broadcast over it."""
     for label in (x_label, y_label):
         require(re.fullmatch(r"B|P|S\([0-9]{1,9}\)", label), Reason.BAD_ATTRIBUTE, '"{}" is not S(k), B or P', label)
     require(x_label != "P", Reason.PARTIAL_SUM, "x is a partial sum, and a rank's addend cannot be told from the total")
@@ -42,7 +42,7 @@ def _piece(whole: range, parts: int, part: int, evenly: bool) -> range:
 def shares(
     sizes: Sizes, cuts: Mapping[int, Cut], mesh: Sequence[int], x_sbp: Sequence[str], y_sbp: Sequence[str]
 ) -> dict[int, Share]:
-    """By axis of x, for the rank that the run specialises for."""
+    """Give the share of each split axis of x, for the rank that the run specialises for."""
     require(len(mesh) == len(x_sbp) == len(y_sbp), Reason.BAD_ATTRIBUTE, "mesh, x_sbp and y_sbp differ in length")
     require(min(mesh, default=1) > 0, Reason.BAD_ATTRIBUTE, "the mesh is {}", list(mesh))
     axes = [_split_axis(x_label, y_label, len(sizes)) for x_label, y_label in zip(x_sbp, y_sbp)]
