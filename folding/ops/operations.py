@@ -54,7 +54,7 @@ class Operation:
         self.settings = frozenset(k for k, v in self.attributes.items() if not formal or v != formal[k].default)
 
     def given(self) -> dict[str, Any]:
-        """The attributes that the node spells out."""
+        """Give the attributes that the node spells out."""
         return {proto.name: self.attributes[proto.name] for proto in self.protos}
 
     def output_dtypes(self, dtypes: tuple[int | None, ...]) -> list[int]:
@@ -92,11 +92,11 @@ class Operations:
         return operation
 
     def standard(self, op_type: str, attributes: Mapping[str, Any], outputs: int = 1) -> Operation:
-        """A standard op at this opset, from the values of its attributes. A list is one of integers."""
+        """Give the operation of a standard op at this opset, from its attributes' values. Lists must hold integers."""
         return self.get("", op_type, _attribute_protos(attributes), (True,) * outputs)
 
     def changed(self, operation: Operation, attributes: Mapping[str, Any]) -> Operation:
-        """An operation with other values for some attributes. None leaves one out."""
+        """Give an operation with other values for some attributes. None leaves one out."""
         kept = [proto for proto in operation.protos if proto.name not in attributes]
         protos = _attribute_protos({name: value for name, value in attributes.items() if value is not None})
         return self.get(operation.domain, operation.op_type, kept + protos, operation.outputs)

@@ -46,7 +46,7 @@ class Signature(NamedTuple):
     random: bool = False
 
     def check_inputs(self, dtypes: Sequence[int | None]) -> None:
-        """Arity and type constraints. None is an omitted input, 0 one whose dtype is unknown."""
+        """Check the inputs' count and dtypes. None is an omitted input, and 0 one whose dtype is unknown."""
         count, counts = len(dtypes), self.input_counts
         require(count in counts, Reason.BAD_ARITY, "has {} inputs, but takes {}", count, _spelled(counts))
         bound: dict[str, tuple[str, int]] = {}
@@ -60,13 +60,13 @@ class Signature(NamedTuple):
                 require(dtype == expected, Reason.DTYPE_MISMATCH, detail, name, NAMES[dtype], first, NAMES[expected])
 
     def output_dtypes(self, dtypes: Sequence[int | None], count: int) -> list[int]:
-        """The dtypes that the constraints fix, and 0 for the others."""
+        """List the outputs' dtypes where the constraints fix them, and 0 for the others."""
         bound = {p.variable: dtype for p, dtype in zip(self.inputs, dtypes) if dtype and p.variable}
         outputs = (self.outputs[min(position, len(self.outputs) - 1)] for position in range(count))
         return [bound.get(p.variable) or (next(iter(p.dtypes)) if len(p.dtypes) == 1 else 0) for p in outputs]
 
     def bind(self, attributes: Sequence[AttributeProto]) -> dict[str, Any]:
-        """The value of every attribute that is given or has a default."""
+        """Check the attributes, and give the value of each that is given or has a default."""
         values = {}
         for proto in attributes:
             name = proto.name
@@ -84,7 +84,7 @@ class Signature(NamedTuple):
 
 
 def attribute_value(proto: AttributeProto) -> Any:
-    """Strings become `str`, and lists become tuples."""
+    """Give the value of an attribute, with strings as `str` and lists as tuples."""
     value = helper.get_attribute_value(proto)
     if isinstance(value, list):
         return tuple(decoded(item) if isinstance(item, bytes) else item for item in value)
@@ -100,7 +100,7 @@ def declare(domain: str, op_type: str, opsets: range, signature: Signature) -> N
 
 
 def signature_of(domain: str, op_type: str, opset: int, is_function: bool = False) -> Signature:
-    """The schema in force, or a refusal if there is none that the kernels and rules could know.
+    """Give the schema in force, or refuse if there is none that the kernels and rules could know.
 
     `is_function` says that the model has a function of this name, which need not do what onnxruntime's op does.
     """
