@@ -12,12 +12,12 @@ _MOST_MEMBERS = 6  # of a minimum or maximum; with more it is a mere unknown
 
 
 def at_most(a: Dim, b: Dim) -> bool:
-    """Whether a <= b is provable."""
+    """Tell whether a <= b is provable."""
     return high(a) <= low(b) or _non_negative(b - a, _PROOF_DEPTH)
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether a != b is provable."""
+    """Tell whether a != b is provable."""
     return at_most(a + 1, b) or at_most(b + 1, a)
 
 
@@ -56,7 +56,7 @@ def _by_substitution(dim: Expr, depth: int) -> bool:
 
 
 def _members(kind: str, dims: Iterable[Dim]) -> list[Dim]:
-    """The distinct operands of an associative, idempotent operation, in a fixed order."""
+    """List the distinct operands of an associative, idempotent operation, in a fixed order."""
     found: dict[Dim, None] = {}
     for dim in dims:
         atom = dim.atom if isinstance(dim, Expr) else None
@@ -100,7 +100,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def floor_div(dim: Dim, divisor: int) -> Dim:
-    """The floor of a quotient, for a positive divisor."""
+    """Give the floor of a quotient. The divisor must be positive."""
     if not isinstance(dim, Expr):
         return dim // divisor
     algebra = dim.algebra
@@ -124,7 +124,7 @@ def ceil_div(dim: Dim, divisor: int) -> Dim:
 
 
 def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
-    """The polynomial q with dim == q * divisor, if there is one."""
+    """Give the polynomial q with dim == q * divisor, or None if there is none."""
     if not isinstance(dim, Expr) and not isinstance(divisor, Expr):
         return dim // divisor if divisor and not dim % divisor else None
     if divisor == 0:
@@ -150,7 +150,7 @@ def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
-    """The size that two axes broadcast to, given that they do."""
+    """Give the size that two axes broadcast to, assuming that they do."""
     if a == b or b == 1:
         return a
     if a == 1:
@@ -176,7 +176,10 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def _gives_way(dim: Dim, whole: Dim) -> bool:
-    """Whether broadcasting the two can only give `whole`: dim is from 1 to whole, or min(whole, n) for an n above 1."""
+    """Tell whether broadcasting the two can only give `whole`.
+
+    That is so if dim is from 1 to whole, or min(whole, n) for an n above 1.
+    """
     if low(dim) > 0 and at_most(dim, whole):
         return True
     atom = dim.atom if isinstance(dim, Expr) else None
@@ -197,7 +200,7 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
 
 
 def unless_zero(size: Dim, fallback: Dim) -> Dim:
-    """A non-negative size, or the fallback where it is 0: what Reshape makes of an entry of its target."""
+    """Give a non-negative size, or the fallback where it is 0, as Reshape does with an entry of its target."""
     if low(size) > 0 or size == fallback:
         return size
     if size == 0:
@@ -209,5 +212,5 @@ def unless_zero(size: Dim, fallback: Dim) -> Dim:
 
 
 def simplest(dims: Iterable[Dim]) -> Dim:
-    """Of sizes that must be equal for a node to run, the one that says most."""
+    """Choose the size that says most, among sizes that must be equal for a node to run."""
     return min(dims, key=lambda dim: dim.number if isinstance(dim, Expr) else -1)

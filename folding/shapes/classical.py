@@ -15,7 +15,7 @@ def _kinds(names: str) -> list[str]:
 
 
 def _samples(data: Fact) -> Dim:
-    """A vector is one sample."""
+    """Count the samples in the data. A vector is one sample."""
     shape = required(data.shape)
     require(len(shape) in (1, 2), Reason.RANK_MISMATCH, "the samples have rank {}", len(shape))
     return shape[0] if len(shape) == 2 else 1

@@ -19,7 +19,10 @@ def _kinds(names: str, domain: str = "com.microsoft") -> list[str]:
 
 
 def _blocked(names: str) -> list[str]:
-    """Ops on channels in blocks, whose width depends on the processor. Their shapes still read N, C, H, W."""
+    """Give the kinds of these ops on channels in blocks.
+
+    The width of a block depends on the processor, but their shapes still read N, C, H, W.
+    """
     return _kinds(names, "com.microsoft.nchwc")
 
 
@@ -123,7 +126,11 @@ def quantized_lstm(site: Site, data: Fact, *others: Fact | None) -> list[ShapeOr
 
 @shape_rule(*_kinds("Attention QAttention"))
 def attention(site: Site, data: Fact, weights: Fact, *others: Fact | None) -> list[ShapeOrFact]:
-    """In all attentions, the length of a cache depends on whether the runtime shares its buffer with the past."""
+    """Give the shapes of the result and of the cache.
+
+    As in all attentions, the cache's length is unknown: it depends on whether the runtime shares its buffer with the
+    past.
+    """
     batch, length, _ = _of_rank(site, data, 3)
     sizes = site.attributes.get("qkv_hidden_sizes")
     width = sizes[-1] if sizes else _share(site, _of_rank(site, weights, 2)[1], 3)
@@ -153,7 +160,7 @@ def _channels_last(site: Site) -> bool:
 
 
 def _image(site: Site, data: Fact) -> tuple[Dim, Dim, Shape]:
-    """The batch size, the channels and the other sizes."""
+    """Give the batch size, the channels and the other sizes of an image."""
     shape = required(data.shape)
     require(len(shape) >= 3, Reason.RANK_MISMATCH, "an image has rank {}", len(shape))
     return (shape[0], shape[-1], shape[1:-1]) if _channels_last(site) else (shape[0], shape[1], shape[2:])

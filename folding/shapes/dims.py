@@ -147,7 +147,7 @@ class Algebra:
         self.epoch += 1
 
     def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Dim:
-        """The length of an axis, of which nothing is known but what it is a function of."""
+        """Give an atom for the length of an axis, of which nothing is known but what it is a function of."""
         return self.atom(kind, arguments, 0, limits.AXIS_SIZE, key, origin)
 
     def fresh(self) -> Dim:
@@ -185,7 +185,7 @@ def high(dim: Dim) -> int:
 
 
 def nominal(dim: Dim) -> int:
-    """Its value with every dynamic axis at the nominal size, or a guess at that."""
+    """Give the value of a dim with every dynamic axis at the nominal size, or a guess at that."""
     if not isinstance(dim, Expr):
         return dim
     if dim.atom:

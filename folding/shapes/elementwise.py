@@ -131,7 +131,7 @@ def gemm(site: Site, a: Fact, b: Fact, c: Fact | None = None) -> ShapeOrFact:
 
 @shape_rule("Einsum")
 def einsum(site: Site, *operands: Fact) -> ShapeOrFact:
-    """ONNX's own inference takes a label's first size, though a 1 there may broadcast."""
+    """Broadcast the sizes of each label. ONNX's own inference takes the first, though a 1 there may broadcast."""
     shapes = [required(operand.shape) for operand in operands]
     labels, kept = einsum_labels(site.attributes["equation"], list(map(len, shapes)))
     sizes: dict[str, Dim] = {}

@@ -50,11 +50,11 @@ class Fact:
         self.constant: bool = tensor is not None or (items is not None and all(item.constant for item in items))
 
     def opaque(self) -> Fact:
-        """Another value of the same type and shape."""
+        """Make the fact of another value of the same type and shape."""
         return Fact(self.dtype, self.shape)
 
     def integers(self) -> list[int] | None:
-        """The elements of a small constant integer tensor, flat."""
+        """List the elements of a small constant integer tensor, flat. Give None for any other value."""
         tensor = self.tensor
         if tensor is None or tensor.poison is not None or tensor.dtype not in SYMBOLIC_DTYPES:
             return None
@@ -64,7 +64,7 @@ class Fact:
 
 
 class FactTable:
-    """Gives equal constants, and equal symbolic values, one fact each."""
+    """A table that gives equal constants, and equal symbolic values, one fact each."""
 
     def __init__(self) -> None:
         self.algebra = Algebra()
@@ -109,7 +109,7 @@ class FactTable:
         return fact
 
     def elements(self, fact: Fact) -> Shape | None:
-        """The elements, flat, of any small integer or bool tensor. Each one that is unknown gets an atom."""
+        """Give the elements of any small integer or bool tensor, flat. Each one that is unknown gets an atom."""
         if fact.symbols is not None:
             return fact.symbols
         if fact.tensor is not None:
@@ -137,7 +137,7 @@ def static_size(shape: Shape | None) -> int | None:
 
 
 def _sample(tensor: Tensor) -> bytes:
-    """A few elements from the middle."""
+    """Read a few elements from the middle of a tensor."""
     last = max(axis for axis, size in enumerate(tensor.shape) if size > 1)
     index = tuple(slice(size // 2, size // 2 + (16 if axis == last else 1)) for axis, size in enumerate(tensor.shape))
     sample = tensor.part(index).tobytes()

@@ -17,7 +17,7 @@ def sizes_of(shape: Shape | None) -> Sizes | None:
 
 
 def extent_of(operation: Operation, x: Fact, bounds: Sequence[Fact | None]) -> Extent:
-    """What a Slice takes, or a SliceGradient fills."""
+    """Give the extent that a framework's Slice takes, or that its SliceGradient fills."""
     arrays = [
         required(fact.tensor if fact.tensor and fact.tensor.poison is None else None).array() if fact else None
         for fact in bounds

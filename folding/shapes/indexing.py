@@ -20,14 +20,17 @@ def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
 
 
 def _sizes(site: Site, fact: Fact) -> Shape:
-    """A tensor's elements as the sizes of axes. The node fails on a negative one."""
+    """Read a tensor's elements as the sizes of axes. The node fails on a negative one."""
     elements = site.elements(fact)
     require(all(high(size) >= 0 for size in elements), Reason.BAD_ARGUMENT, "a size is negative")
     return tuple(maximum(size, 0) for size in elements)
 
 
 def position(bound: Dim, size: Dim, lowest: int = 0, margin: int = 0) -> Dim | None:
-    """A bound of Slice, counted from the front and clamped to [lowest, size - margin]. None if its sign is unknown."""
+    """Count a bound of Slice from the front, and clamp it to [lowest, size - margin].
+
+    Give None if its sign is unknown.
+    """
     if low(bound) >= limits.AXIS_SIZE:
         return size - margin
     if high(bound) < -limits.AXIS_SIZE:
@@ -180,7 +183,7 @@ def gather_elements(site: Site, data: Fact, indices: Fact) -> ShapeOrFact:
 
 
 def _within(site: Site, indices: Shape | None, data: Shape | None) -> None:
-    """Indices of single elements are no longer than the data, on any axis but the one that they count along."""
+    """Note that indices of single elements are no longer than the data, except on the axis that they count along."""
     if indices and data and len(indices) == len(data):
         for axis in set(range(len(data))) - {site.attributes["axis"] % len(data)}:
             site.needs_at_most(indices[axis], data[axis])

@@ -25,7 +25,7 @@ _RARE_RULES = {
 def infer(
     operation: Operation, inputs: Sequence[Fact | None], facts: FactTable, certain: bool
 ) -> tuple[list[Fact], NotChanged | None]:
-    """A fact for each output, and the reason if the rule gave up."""
+    """Give a fact for each output, and the reason if the shape rule gave up."""
     dtypes: Sequence[int] = (0,) * len(operation.outputs)
     try:
         dtypes = operation.output_dtypes(tuple([fact.dtype if fact else None for fact in inputs]))
@@ -58,7 +58,10 @@ def _fact(answer: ShapeOrFact, dtype: int) -> Fact:
 
 
 def _has_symbols(operation: Operation, inputs: Sequence[Fact | None]) -> bool:
-    """A vector that is joined from constants and run-time values is worth tracking too: it may be a target shape."""
+    """Tell whether an input has symbolic elements, or is a constant vector that a Concat joins.
+
+    A vector that is joined from constants and run-time values is worth tracking too: it may be a target shape.
+    """
     for fact in inputs:
         if fact and (fact.symbols or (fact.tensor and operation.kind == "Concat" and len(fact.tensor.shape) == 1)):
             return True

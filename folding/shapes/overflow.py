@@ -17,7 +17,7 @@ def note_tensor(algebra: Algebra, shape: Shape, certain: bool) -> None:
 
 
 def counts_elements(dim: Expr) -> bool:
-    """Whether it is a modest sum of products that are each no larger than some tensor."""
+    """Tell whether a dim is a modest sum of products that are each no larger than some tensor."""
     algebra = dim.algebra
     return sum(map(abs, dim.terms.values())) < _LARGEST_FACTOR and all(
         any(_is_within(algebra, term, count) for count in algebra.element_counts) for term in dim.terms
@@ -35,6 +35,6 @@ def _is_within(algebra: Algebra, term: Monomial, count: Monomial) -> bool:
 
 
 def _dividend(atom: Atom) -> int | None:
-    """For a quotient such as `(n + 1) // 2`, the atom that it is no larger than."""
+    """Give the number of the atom that bounds a quotient: that of n, for `(n + 1) // 2`."""
     numbers = [number for term in terms_of(atom.arguments[0]) for number in term] if atom.kind == "div" else []
     return numbers[0] if len(numbers) == 1 else None

@@ -40,23 +40,23 @@ class Site:
         return tuple(self.algebra.fresh() for _ in range(rank))
 
     def needs_positive(self, size: Dim) -> None:
-        """The node fails if this size is 0. If it always runs, no input that the model accepts makes it 0."""
+        """Note that the node fails if this size is 0. If it always runs, the size is positive from now on."""
         if self.certain:
             learn_positive(size)
 
     def needs_equal(self, a: Dim, b: Dim) -> None:
-        """The node fails if these sizes differ. If it always runs, no input that the model accepts makes them."""
+        """Note that the node fails if these sizes differ. If it always runs, they are equal from now on."""
         if self.certain and a != b:
             learn_equal(a, b)
 
     def needs_at_most(self, a: Dim, b: Dim) -> None:
-        """The node fails if the first size is the larger. If it always runs, that never happens."""
+        """Note that the node fails if a is larger than b. If it always runs, a <= b holds from now on."""
         if self.certain and isinstance(margin := b - a, Expr) and low(margin) < 0:
             self.algebra.raise_floor(margin, 0)
             self.algebra.relates_sizes = True
 
     def needs_shape(self, shape: Shape | None, wanted: Shape | None) -> None:
-        """The node fails unless these two shapes are one."""
+        """Note that the node fails unless these two shapes are equal."""
         if shape and wanted and len(shape) == len(wanted):
             for sizes in zip(shape, wanted):
                 self.needs_equal(*sizes)
@@ -65,7 +65,7 @@ class Site:
         return required(self.facts.elements(fact))
 
     def integers(self, name: str, fact: Fact | None) -> list[int] | None:
-        """A list that is an attribute in older opsets and an input in newer ones. None if it is omitted."""
+        """Read a list that is an attribute in older opsets and an input in newer ones. Give None if it is omitted."""
         if fact is not None:
             return required(fact.integers())
         return list(self.attributes[name]) if name in self.attributes else None

@@ -46,7 +46,7 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
 
 
 def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim:
-    """The size that -1 stands for."""
+    """Give the size that -1 stands for."""
     require(0 not in others, Reason.UNDEFINED_RESULT, "-1 beside an axis of size 0 could be any size")
     common = Counter(source) & Counter(others)
     above, below = (tuple((Counter(shape) - common).elements()) for shape in (source, others))
@@ -64,7 +64,7 @@ def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim
 
 
 def _recover_unknown(source: Shape, sizes: list[Dim]) -> None:
-    """The count of elements stays, which fixes one doubtful size if no other can be 0."""
+    """Work out one doubtful size in place, from the count of elements, if no other size can be 0."""
     doubtful = [i for i, size in enumerate(sizes) if isinstance(size, Expr) and size.atom and size.atom.kind in _DOUBTS]
     if len(doubtful) != 1:
         return

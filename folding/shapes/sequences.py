@@ -58,7 +58,7 @@ def length(site: Site, sequence: Fact) -> ShapeOrFact:
 
 
 def _part_sizes(site: Site, size: Dim, sizes: Fact | None) -> Sequence[Dim]:
-    """The parts may be dynamic, but their number must not be."""
+    """Give the sizes of a SplitToSequence's parts. They may be dynamic, but their number must not be."""
     if isinstance(size, int) and (sizes is None or sizes.tensor):
         return chunk_sizes(size, sizes.tensor.array() if sizes and sizes.tensor else None)
     given = required(sizes)

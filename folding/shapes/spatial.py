@@ -18,7 +18,7 @@ def _geometry(site: Site, kernel: Sequence[int]) -> list[tuple[int, int, int, in
 
 
 def window_counts(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
-    """How many times a window fits along each axis. Where runtimes differ on that, an unknown."""
+    """Count how many times a window fits along each axis. Where runtimes differ on that, give an unknown."""
     require(len(sizes) == len(kernel), Reason.RANK_MISMATCH, "the kernel does not fit the rank")
     same = site.attributes.get("auto_pad", "NOTSET").startswith("SAME")
     ceil_mode = site.attributes.get("ceil_mode", 0)

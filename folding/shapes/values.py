@@ -41,7 +41,7 @@ def _where(condition: Dim, a: Dim, b: Dim) -> Dim:
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
-    """Integer Div truncates, so it is a floor only where the sign of the dividend is known."""
+    """Divide as integer Div does. That truncates, so it is a floor only where the sign of the dividend is known."""
     required(b or None)
     quotient = exact_quotient(a, b)
     if quotient is not None:
@@ -89,7 +89,7 @@ VALUE_OPS = frozenset({*_MOVERS, *_ELEMENTWISE, *_REDUCERS, "Mod", "Cast"})
 
 
 def _fitted(element: Dim, dtype: int) -> Dim:
-    """The element itself if it cannot have overflowed its type, else an unknown function of it."""
+    """Give the element itself if it cannot have overflowed its type, or else what it wraps to, which may be unknown."""
     lowest, highest = integer_range(NUMPY[dtype])
     if lowest <= low(element) and high(element) <= highest:
         return element
@@ -107,7 +107,10 @@ def _is_exact_as_double(total: Dim) -> bool:
 
 
 def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence[Fact]) -> list[Fact] | None:
-    """The outputs with their elements, given their inferred shapes. None, or a refusal, if these are not known."""
+    """Give the outputs' facts with their elements, from their inferred shapes.
+
+    Give None, or refuse, if the elements are not known.
+    """
     shapes = [static_shape(output.shape) for output in outputs]
     dtype, kind = outputs[0].dtype, site.operation.kind
     if dtype not in SYMBOLIC_DTYPES or any(s is None or prod(s) > limits.SHAPE_VALUE_ELEMENTS for s in shapes):
