@@ -66,7 +66,10 @@ class Draft:
                         progress("writing", done := done + size_of([chunk]), total)
 
     def _set_mode(self, path: Path, replaced: Iterable[Path]) -> None:
-        """That of the file that it overwrites. New data is as private as the files that held the weights."""
+        """Give a draft the mode of the file that it overwrites.
+
+        New data is as private as the files that held the weights.
+        """
         draft = self._drafts[path]
         mode = stat.S_IMODE((path if path.exists() else draft).stat().st_mode)
         for older in (self._main, *replaced) if path != self._main else ():

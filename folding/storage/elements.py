@@ -28,12 +28,12 @@ def encoded(text: str) -> bytes:
 
 
 def decoded(data: bytes) -> str:
-    """ONNX strings should be UTF-8; those that are not survive a round trip all the same."""
+    """Decode an ONNX string. One that is not UTF-8, as it should be, survives a round trip all the same."""
     return data.decode(errors="surrogateescape")
 
 
 def raw_data_of(array: Array) -> bytes:
-    """Elements narrower than a byte follow each other without gaps, from the lowest bit up."""
+    """Give an array's `raw_data`. Elements narrower than a byte are packed without gaps, from the lowest bit up."""
     bits = PACKED_BITS.get(CODES[array.dtype])
     if bits is None:
         return array.tobytes()
@@ -73,7 +73,7 @@ def typed_field(dtype: int) -> tuple[str, str]:
 
 
 def array_of(proto: TensorProto) -> Array:
-    """The values of a tensor that holds them itself. A ValueError if they do not fill its shape."""
+    """Give the values of a tensor that holds them itself. Raise ValueError if they do not fill its shape."""
     dtype, shape = proto.data_type, tuple(proto.dims)
     if dtype not in NUMPY or min(shape, default=0) < 0:
         raise ValueError("an impossible type or shape")

@@ -73,7 +73,7 @@ def _span(proto: TensorProto, reference: dict[str, str], source: Source, subject
 
 
 def move_out(model: StoredModel, location: str, everything: bool) -> tuple[ModelProto, list[Chunk]]:
-    """A copy of the model that refers to one data file, and that file's content.
+    """Give a copy of the model that refers to one data file, and that file's content.
 
     What was external stays so, and large new results join it. With `everything`, so do all large initializers.
     """
@@ -114,7 +114,7 @@ def move_out(model: StoredModel, location: str, everything: bool) -> tuple[Model
 
 
 def _read_by_inference(model: ModelProto) -> list[TensorProto]:
-    """The tensors whose values shape inference needs. It looks into no data file."""
+    """List the tensors whose values shape inference needs. It looks into no data file."""
     nodes = [node for body in bodies_of(model) for node in nodes_of(body)]
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     names = {name for node in nodes for name in node.input[_LONG_ARGUMENTS.get(node.op_type, slice(0))]}
@@ -127,5 +127,8 @@ def _read_by_inference(model: ModelProto) -> list[TensorProto]:
 
 
 def _alignment(nbytes: int) -> int:
-    """A page from 1 MiB on, and Windows' 64 KiB from 16 MiB on, so that the padding stays under 0.4%."""
+    """Give the alignment for a payload of this size, so that the padding stays under 0.4%.
+
+    It is a page from 1 MiB on, and Windows' 64 KiB from 16 MiB on.
+    """
     return min(max(1 << (nbytes.bit_length() - 1) >> 8, 16), 64 << 10)

@@ -109,7 +109,7 @@ class ByteRange(NamedTuple):
 
 
 def same_file(a: Path, b: Path) -> bool:
-    """Names do not tell: some file systems ignore their case."""
+    """Tell whether two paths name one file. The names alone do not tell: some file systems ignore their case."""
     try:
         return a.samefile(b)
     except OSError:
@@ -117,7 +117,7 @@ def same_file(a: Path, b: Path) -> bool:
 
 
 def is_mapped(array: object) -> bool:
-    """Whether an array is a view of a file."""
+    """Tell whether an array is a view of a file."""
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return isinstance(array, memoryview) and isinstance(array.obj, mmap.mmap)

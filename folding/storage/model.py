@@ -41,7 +41,7 @@ class StoredModel:
         self.mark = os.urandom(TOKEN_BYTES - 8)  # opens each token, and cannot occur in a model by design or chance
 
     def set_aside(self, entry: Entry) -> bytes:
-        """The token that stands in `raw_data` for this payload."""
+        """Keep a payload, and give the token that stands for it in `raw_data`."""
         self.entries.append(entry)
         return self.mark + (len(self.entries) - 1).to_bytes(8)
 
@@ -49,14 +49,14 @@ class StoredModel:
         return self.entries[int.from_bytes(raw_data[-8:])] if raw_data.startswith(self.mark) else None
 
     def bytes_of(self, proto: TensorProto) -> int:
-        """What the files lose without this tensor."""
+        """Count the bytes that the files would lose without this tensor."""
         entry = self.entry(proto.raw_data)
         return proto.ByteSize() + (
             entry.payload.nbytes - TOKEN_BYTES if entry and entry.payload not in self.tied else 0
         )
 
     def tensor(self, proto: TensorProto, name: str) -> Tensor:
-        """The values of a tensor of this model, once it is clear that they fit its shape."""
+        """Give the values of a tensor of this model, after checking that they fit its shape."""
         dtype, shape = proto.data_type, tuple(proto.dims)
         if dtype not in NUMPY:
             raise OnnxFoldError(f'tensor "{name}" has the unknown element type {dtype}')
@@ -95,19 +95,19 @@ class StoredModel:
             self.source.close()
 
     def with_proto(self, proto: ModelProto) -> "StoredModel":
-        """A variant of the model that shares its payloads."""
+        """Make a variant of the model that has this proto and shares the payloads."""
         variant = copy(self)
         variant.proto = proto
         return variant
 
     def copied(self) -> "StoredModel":
-        """A variant that later edits of this model do not reach."""
+        """Make a variant of the model that later edits of this one do not reach."""
         proto = ModelProto()
         proto.CopyFrom(self.proto)
         return self.with_proto(proto)
 
     def whole(self) -> ModelProto:
-        """An ordinary ModelProto, with the payloads in place of the tokens."""
+        """Make an ordinary ModelProto, with the payloads in place of the tokens."""
         model = ModelProto()
         model.CopyFrom(self.proto)
         self.restore(tensors_of(model))
@@ -153,7 +153,7 @@ def subgraphs_of(attributes: Iterable[AttributeProto]) -> Iterator[GraphProto]:
 
 
 def nodes_of(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """These nodes and all that their subgraphs hold."""
+    """Yield these nodes and all that their subgraphs hold."""
     for node in nodes:
         yield node
         for graph in subgraphs_of(node.attribute):
@@ -161,12 +161,12 @@ def nodes_of(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def bodies_of(model: ModelProto) -> list[Iterable[NodeProto]]:
-    """The nodes of the main graph, and those of each function."""
+    """List the nodes of the main graph, and those of each function."""
     return [model.graph.node, *(function.node for function in model.functions)]
 
 
 def _holders(model: ModelProto) -> tuple[list[GraphProto], list[AttributeProto]]:
-    """Every graph and every attribute."""
+    """List every graph and every attribute of a model."""
     graphs = [model.graph, *(g for info in model.training_info for g in (info.initialization, info.algorithm))]
     bodies = [*bodies_of(model), *(graph.node for graph in graphs[1:])]
     attributes = [attribute for body in bodies for node in nodes_of(body) for attribute in node.attribute]
@@ -175,7 +175,7 @@ def _holders(model: ModelProto) -> tuple[list[GraphProto], list[AttributeProto]]
 
 
 def tensors_of(model: ModelProto, *, attributes: bool = True, sparse: bool = True) -> Iterator[TensorProto]:
-    """Every tensor of a model, wherever it sits, in a fixed order."""
+    """Yield every tensor of a model, wherever it sits, in a fixed order."""
     graphs, all_attributes = _holders(model)
     for graph in graphs:
         yield from graph.initializer
@@ -186,7 +186,7 @@ def tensors_of(model: ModelProto, *, attributes: bool = True, sparse: bool = Tru
 
 
 def tensors_in(attributes: Iterable[AttributeProto], sparse: bool = True) -> Iterator[TensorProto]:
-    """Those of attributes, subgraphs apart."""
+    """Yield the tensors of these attributes, but not those in their subgraphs."""
     for attribute in attributes:
         if attribute.HasField("t"):
             yield attribute.t

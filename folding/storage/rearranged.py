@@ -43,7 +43,7 @@ class JoinedTensor(PiecewiseTensor):
 
 
 class ReshapedTensor(PiecewiseTensor):
-    """Of a tensor that is not empty."""
+    """A reshape of a tensor that is not empty."""
 
     def __init__(self, data: Tensor, shape: tuple[int, ...]) -> None:
         super().__init__(data.dtype, shape, [data])
@@ -63,7 +63,7 @@ class ReshapedTensor(PiecewiseTensor):
         return cuttable[0] if cuttable and exceeds_block(map(len, self._cover(window))) else None
 
     def _cover(self, window: list[range]) -> list[range]:
-        """A window of the operand that holds this one, and has no gaps within a group of axes."""
+        """Give a window of the operand that holds this one, and has no gaps within a group of axes."""
         shape = self.operands[0].shape
         cover = [range(1)] * len(shape)
         for old, new in self._groups:
@@ -76,7 +76,7 @@ class ReshapedTensor(PiecewiseTensor):
 
 
 def _flat_positions(window: Sequence[range], shape: Sequence[int]) -> Array:
-    """Where the elements of a window lie in row-major order."""
+    """Give the row-major positions of the elements of a window."""
     flat = np.zeros(1, np.int64)
     for positions, size in zip(window, shape):
         flat = np.add.outer(flat * size, np.arange(positions.start, positions.stop, positions.step)).ravel()
@@ -84,7 +84,7 @@ def _flat_positions(window: Sequence[range], shape: Sequence[int]) -> Array:
 
 
 def _groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[slice, slice]]:
-    """The shortest runs of axes that hold the same elements in both shapes."""
+    """Yield the shortest runs of axes that hold the same elements in both shapes."""
     i = j = 0
     for count in sorted({prod(old[:n]) for n in range(len(old) + 1)} & {prod(new[:n]) for n in range(len(new) + 1)}):
         ends = [next(n for n in range(len(shape) + 1) if prod(shape[:n]) == count) for shape in (old, new)]

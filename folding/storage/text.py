@@ -49,7 +49,7 @@ def check_text_holds(model: ModelProto, text: bytes, path: Path) -> None:
 
 
 def _first_loss(want: Message, got: Message) -> str | None:
-    """The path of the first field that `got` lacks or has otherwise, such as `graph.node.metadata_props`."""
+    """Give the path of the first field that `got` lacks or has otherwise, such as `graph.node.metadata_props`."""
     for field, value in want.ListFields():
         name, other = field.name, getattr(got, field.name)
         if isinstance(want, TensorProto) and isinstance(got, TensorProto) and name.endswith("_data"):

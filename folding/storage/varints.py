@@ -19,7 +19,7 @@ _LONGEST = 10  # bytes of one number
 
 
 class VarintTensor(Tensor):
-    """The numbers are counted once, a page at a time, and decoded only where they are read."""
+    """A tensor of varints. They are counted once, a page at a time, and decoded only where they are read."""
 
     at_hand = False
 

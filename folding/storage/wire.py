@@ -40,7 +40,7 @@ class Payload(Protocol):
 Chunk = bytes | Payload
 Field = tuple[int, int, int, int]  # its number, and where its tag, its content and the next field start
 Wanted = Callable[[int, int], bool]  # of a message, by where it starts and ends
-Rewrite = Callable[[int, int], list[Chunk]]  # of a tensor, likewise
+Rewrite = Callable[[int, int], list[Chunk]]  # from the start and end of a tensor's bytes to its new ones
 
 
 def size_of(chunks: Sequence[Chunk]) -> int:
@@ -48,7 +48,7 @@ def size_of(chunks: Sequence[Chunk]) -> int:
 
 
 def header(number: int, length: int) -> bytes:
-    """The tag and length that open a length-delimited field."""
+    """Encode the tag and length that open a length-delimited field."""
     out = bytearray()
     for value in (number << 3 | _DELIMITED, length):
         while value > 0x7F:
@@ -70,7 +70,7 @@ def _varint(data: Buffer, at: int) -> tuple[int, int]:
 
 
 def fields(data: Buffer, at: int, end: int, shortest: int = 0) -> Iterator[Field]:
-    """One message's fields of at least this length. All but length-delimited ones have their number negated."""
+    """Yield one message's fields of at least this length. All but length-delimited ones have their number negated."""
     groups = 0
     try:
         while at < end:
@@ -103,14 +103,14 @@ def fields(data: Buffer, at: int, end: int, shortest: int = 0) -> Iterator[Field
 
 
 def payload_field(data: Buffer, at: int, end: int) -> Field | None:
-    """The field that holds a tensor's numbers, if they are all in one, end to end."""
+    """Find the field that holds a tensor's numbers, if they are all in one, end to end."""
     kinds = (FLOAT_DATA, RAW_DATA, DOUBLE_DATA, *VARINT_FIELDS)
     found = list(islice((field for field in fields(data, at, end) if abs(field[0]) in kinds), 2))
     return found[0] if len(found) == 1 and found[0][0] > 0 else None
 
 
 def splice(data: Buffer, shortest: int, wanted: Wanted, rewrite: Rewrite) -> list[Chunk]:
-    """A model's bytes with tensors rewritten, and the lengths of the messages around them corrected.
+    """Give a model's bytes with tensors rewritten, and the lengths of the messages around them corrected.
 
     Only messages that have at least `shortest` bytes and whose range is `wanted` are entered.
     """
@@ -120,7 +120,10 @@ def splice(data: Buffer, shortest: int, wanted: Wanted, rewrite: Rewrite) -> lis
 def _spliced(
     data: Buffer, shortest: int, wanted: Wanted, rewrite: Rewrite, message: str, at: int, end: int, depth: int
 ) -> list[Chunk]:
-    """Not a closure: one that calls itself is a cycle, which would keep the file mapped until it is collected."""
+    """Splice one message, as `splice` does a model.
+
+    This is no closure, since one that calls itself is a cycle, which would keep the file mapped until it is collected.
+    """
     if message == "tensor":
         return rewrite(at, end)
     if depth > 3 * (limits.GRAPH_DEPTH + 3):
