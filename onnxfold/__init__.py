@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """The rest loads at its first use, so that the command can set up its process before NumPy starts."""
+        """Load a public name at its first use, so that the command can set up its process before NumPy starts."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = [import_module(f"{__package__}.{module}") for module in ("api", "extension", "peers.calls")]

@@ -36,7 +36,7 @@ class _Borrowed(Tensor):
 
 
 class FoldPass(ir.passes.InPlacePass):
-    """Optimizes a model in place; the keywords are those of `onnxfold.optimize`.
+    """A pass that optimizes a model in place. The keywords are those of `onnxfold.optimize`.
 
     If anything changes, the model gets new graph objects. Weights that were not rewritten are the same objects still.
     """
@@ -91,7 +91,10 @@ class FoldPass(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=optimization.status == Status.SUCCESS)
 
     def _options_for(self, model: ir.Model) -> Options:
-        """On its own result, as in a later step of a `PassManager`, the axes, inputs and ops it names may be gone."""
+        """Give the options for this model, adapted if it is the pass's own result.
+
+        There, as in a later step of a `PassManager`, the axes, inputs and ops that the options name may be gone.
+        """
         options = self._options
         if self._last_inputs is None or not _inputs_of(model) <= self._last_inputs:
             return options
@@ -107,7 +110,10 @@ def _bodies(model: ir.Model) -> list[ir.Graph | ir.Function]:
 
 
 def _valueless_to_inputs(model: ir.Model) -> dict[str, bool]:
-    """A proto cannot hold an initializer that gets its value later. For each, whether it was an input too."""
+    """Turn each initializer without a value into an input, and tell for each whether it was one already.
+
+    A proto cannot hold an initializer that gets its value later.
+    """
     were_inputs = {}
     for graph in (model.graph, *model.graph.subgraphs()):
         for name in [name for name, value in graph.initializers.items() if value.const_value is None]:
