@@ -38,7 +38,7 @@ _ADVICE = {
 
 
 def advice_on(name: str) -> str | None:
-    """A whole message, if this is such a flag or keyword."""
+    """Give the whole message for a flag or keyword that is not taken, or None for any other name."""
     keyword = name.removeprefix("--").replace("-", "_")
     for pattern, advice in _ADVICE.items():
         if re.fullmatch(pattern, keyword):

@@ -117,7 +117,7 @@ def slim(
 
 
 def _own(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the keywords of theirs that are not taken, as long as these ask for nothing."""
+    """Drop the peers' keywords that are not taken here. Raise an error with advice if one asks for something."""
     for name, value in keywords.items():
         if value and value != _DEFAULTS.get(name) and (advice := advice_on(name)):
             raise OnnxFoldError(advice)

@@ -26,7 +26,10 @@ _MISFITS = (Reason.SHAPE_MISMATCH, Reason.RANK_MISMATCH, Reason.OUT_OF_BOUNDS)
 
 
 def free_axes(model: StoredModel, shapes: Shapes, options: Options) -> bool:
-    """Make the fixed axes dynamic that are given another size, if all nodes take it. False if there are none."""
+    """Make the fixed axes dynamic that are given another size, and tell whether there are any.
+
+    Raise an error if a node cannot take the new size.
+    """
     given, graph = model.copied(), model.proto.graph
     dims = [
         dim
@@ -49,7 +52,7 @@ def free_axes(model: StoredModel, shapes: Shapes, options: Options) -> bool:
 
 
 def _forget_sizes(graph: GraphProto) -> None:
-    """Any declared size may have followed from an old one."""
+    """Clear all declared sizes but those of the main graph's inputs. Any may have followed from an old input size."""
     inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)]
     infos = [info for each in inner for info in (*each.input, *each.output, *each.value_info)]
     for info in (*graph.output, *graph.value_info, *infos):
@@ -58,7 +61,7 @@ def _forget_sizes(graph: GraphProto) -> None:
 
 
 def _misfits(model: StoredModel, options: Options) -> dict[str, str]:
-    """The nodes that cannot run on the shapes that reach them, each with why."""
+    """Find the nodes that cannot run on the shapes that reach them, and give the reason for each."""
     indexer = Indexer(model)
     graph = indexer.index().graph
     sweep = Sweep(indexer, SweepSettings(trust_dim_names=options.trust_dim_names))
@@ -75,7 +78,7 @@ def _misfits(model: StoredModel, options: Options) -> dict[str, str]:
 
 
 def _needed(graph: Graph, options: Options) -> list[Node]:
-    """The nodes between the inputs and outputs that are asked for, in order."""
+    """List the nodes between the inputs and outputs that are asked for, in order."""
     names = set(options.outputs or (value.name for value in graph.sink.inputs if value))
     cut, needed = set(options.inputs or ()), []
     for node in reversed(list(graph)):
@@ -86,7 +89,10 @@ def _needed(graph: Graph, options: Options) -> list[Node]:
 
 
 def _require_fit(node: Node, facts: FactTable) -> None:
-    """The shape rules take a node to be valid, so ONNX's inference is asked too, and what that overlooks is tested."""
+    """Refuse a node that cannot run on the shapes of its inputs.
+
+    The shape rules take a node to be valid, so ONNX's inference is asked too, and what that overlooks is tested.
+    """
     operation, inputs = node.operation, [value.fact if value else None for value in node.inputs]
     if node.refusal and node.refusal.reason in _MISFITS:
         raise node.refusal

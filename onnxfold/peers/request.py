@@ -56,11 +56,11 @@ class Request:
         return ALL_REWRITES in self.skipped
 
     def add_onnxsim_shapes(self, shapes: Mapping[Any, Iterable[Any]]) -> None:
-        """There 0 leaves an axis as it is, and None names the only input."""
+        """Note input shapes in onnxsim's form, where 0 leaves an axis as it is and None names the only input."""
         self.onnxsim_shapes |= {name or "": list(shape) for name, shape in shapes.items()}
 
     def add_test_inputs(self, words: Iterable[str]) -> None:
-        """Each is `NAME:SHAPE` or `NAME:FILE.npy`."""
+        """Note the inputs for the check, each given as `NAME:SHAPE` or `NAME:FILE.npy`."""
         for word in words:
             name, _, text = word.rpartition(":")
             if text.lower().endswith(".npy") or Path(text).is_file():
@@ -106,7 +106,7 @@ class Request:
         return replace(options, input_shape={**options.input_shape, **shapes})
 
     def feeds(self, graph: GraphProto) -> dict[str, Any] | None:
-        """The arrays that were given for the check, and made-up ones for the other inputs."""
+        """Give the check's given arrays, with made-up ones for the other inputs. Give None if no array was given."""
         from onnxfold.checking.inputs import Unfeedable, generated_inputs
 
         if not self.test_arrays:
