@@ -34,8 +34,9 @@ class Cause(NamedTuple):
 
     @property
     def family(self) -> Hashable:
-        """Refusals of one op for one reason count as one cause, and so do all overridable initializers, and all
-        axes of one name.
+        """Give the key under which causes count as one.
+
+        Refusals of one op for one reason share a key, and so do all overridable initializers, and all axes of one name.
         """
         if self.node:
             return self.reason, self.node.operation.op_type, self.way_out
@@ -52,7 +53,7 @@ def way_out(reason: Reason) -> str:
 
 
 def own_refusal(node: Node) -> NotChanged | None:
-    """What would keep a node even if all that it reads were constant."""
+    """Give the refusal that would keep a node even if all that it reads were constant, or None."""
     refusal = node.frozen or node.refusal
     if refusal and refusal.reason == Reason.RUNTIME_INPUT and not node.operation.fault:
         refusal = None
@@ -77,7 +78,7 @@ def shape_subject(node: Node) -> str:
 
 
 def _is_tied(node: Node) -> bool:
-    """Whether it turns a weight that is also read as it is, as an embedding table is, for a MatMul."""
+    """Tell whether a node transposes a weight for a MatMul while others read it as it is, like an embedding table."""
     weight, turned = (node.inputs[0], node.outputs[0]) if node.kind == "Transpose" else (None, None)
     return bool(weight and turned and len(weight.uses) > 1 and any(reader.kind == "MatMul" for reader in turned.uses))
 

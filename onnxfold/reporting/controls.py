@@ -10,7 +10,7 @@ _FEW = 8  # integers or flags that a user could type
 
 
 def controls_of(node: Node) -> list[Value]:
-    """The values which, if they were constant, would let the node give way to the nodes in it."""
+    """List the values which, if they were constant, would let an If or a Loop give way to the nodes in it."""
     if node.kind == "If":
         return [value for value in node.inputs if value]
     loop = loop_of(node, input_facts(node)) if node.kind == "Loop" else None
@@ -21,7 +21,7 @@ def controls_of(node: Node) -> list[Value]:
 
 
 def deciding_inputs(graph: Graph) -> set[Value]:
-    """The small inputs that, with constants and shapes, are all that some If or Loop goes by."""
+    """Find the small inputs that, with constants and shapes, are all that some If or Loop goes by."""
     controlled = [controls for node in graph.walk() if node.subgraphs and (controls := controls_of(node))]
     if not controlled:
         return set()

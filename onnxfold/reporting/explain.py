@@ -34,7 +34,7 @@ class RootCause:
 
 
 def ranked_causes(causes: Causes) -> list[RootCause]:
-    """One for each family of causes."""
+    """List one root cause for each family of causes, those that keep the most nodes first."""
     held: dict[object, dict[Node, Cause]] = defaultdict(dict)
     members: dict[object, int] = defaultdict(int)
     alone: Counter[object] = Counter()
@@ -55,7 +55,7 @@ def ranked_causes(causes: Causes) -> list[RootCause]:
 
 
 def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
-    """The reason that a node stayed, a sentence on it, and the options that would fold it."""
+    """Give the reason that a node stayed, a sentence on it, and the options that would fold it."""
     bits = causes.of_node[node]
     ways = [cause.way_out for cause, _ in causes.by_family(bits)] if not bits & causes.run_time else [""]
     advice = " ".join(dict.fromkeys(ways)) if all(ways) else ""
@@ -76,7 +76,7 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
 
 
 def _stop_of(node: Node, causes: Causes) -> Stopped | None:
-    """Why a Slice of data does not move up. For any other Slice it matters more why it does not fold."""
+    """Give the reason why a Slice of data does not move up. For other Slices, why they do not fold matters more."""
     works_on_data = causes.of_values(node.inputs[:1]) & causes.run_time
     return node.remark if works_on_data and isinstance(node.remark, Stopped) else None
 
@@ -116,7 +116,7 @@ def explain_model(causes: Causes) -> str:
 
 
 def explain_node(run: Run, causes: Causes, name: str) -> str:
-    """By the name of a node or of one of its outputs, or by a pattern for these."""
+    """Explain why a node stayed or went. `name` is its name, that of one of its outputs, or a pattern for these."""
 
     def names(node: Node) -> list[str]:
         given = [*(node.proto.output if node.proto else ()), *(value.name for value in node.outputs if value)]

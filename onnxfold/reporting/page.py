@@ -38,7 +38,7 @@ def render_page(report: Report, run: Run) -> str:
 
 
 def _bytes(run: Run, before: int, after: int) -> list[tuple[str, int, int]]:
-    """Where the bytes are, before and after."""
+    """List the bytes that each part of the model takes, before and after."""
     module = run.module
     stored = [value for root in module.roots() for graph in root.graphs() for value in graph.stored]
     size = run.budget.bytes_of

@@ -30,7 +30,7 @@ from onnxfold.reporting.controls import controls_of, deciding_inputs
 
 
 class Causes:
-    """A set of causes is an integer, with one bit for each."""
+    """The causes behind each node and value. A set of causes is an integer, with one bit for each."""
 
     def __init__(self, module: Module) -> None:
         self.all: list[Cause] = []
@@ -58,7 +58,10 @@ class Causes:
             causes ^= lowest
 
     def by_family(self, causes: int) -> Iterator[tuple[Cause, int]]:
-        """The first of each family among these causes, and all of that family. A chain of refusals has thousands."""
+        """Yield the first cause of each family in this set, with the set's causes of that family.
+
+        A chain of refusals has thousands of causes in one family.
+        """
         while causes:
             first = next(self.listed(causes))
             yield first, causes & self._families[first.family]
@@ -110,7 +113,7 @@ class Causes:
         return self.bit(Cause(refusal.reason, named(node), way_out(refusal.reason), refusal.detail, node))
 
     def _keeping(self, node: Node, refusal: NotChanged | None) -> int:
-        """What keeps a node that works on data from being rewritten, inlined or unrolled, if that could be lifted."""
+        """Give the causes that keep a node on data from being rewritten, inlined or unrolled, if they can be lifted."""
         if node.remark and node.remark.reason != Reason.RUNTIME_INPUT:
             return self._refusal(node, node.remark)
         if not node.subgraphs or node.frozen or (refusal and node.kind != "If"):
@@ -125,7 +128,7 @@ class Causes:
         return self.of_values(controls_of(node))
 
     def _behind_shape(self, node: Node, value: Value, causes: int) -> int:
-        """Why the shape of a result has a size that no earlier value has, or is not known at all."""
+        """Give the causes why the shape of a result has a size that no earlier value has, or is not known at all."""
         inherited = reduce(or_, (self._of_shape.get(read, 0) for read in node.reads()), 0)
         positions = figures_of(node.kind).sizing
         arguments = self._controls(node) | self.of_values(v for i, v in enumerate(node.inputs) if i in positions)
@@ -152,7 +155,7 @@ class Causes:
         return cause
 
     def _by_annotation(self, value: Value, causes: int) -> int:
-        """What would be left to do if the value's annotation were believed, where that says enough."""
+        """Give the causes that would be left if the value's annotation were believed, where that says enough."""
         dims = declared_dims(value.info) if value.info else None
         names = [axis_name(dim) for dim in dims or () if fixed_size(dim) is None]
         if dims is None or not all(name in self._axes for name in names):
@@ -162,7 +165,10 @@ class Causes:
         return reduce(or_, (self.bit(axis_cause(self._axes[name])) for name in names), trusted)
 
     def _sizes(self, sizes: Shape, behind: Callable[[], int], node: Node | None = None) -> int:
-        """The causes behind the sizes of axes. Those of an unknown that is met for the first time are asked for."""
+        """Give the causes behind the sizes of axes.
+
+        `behind` gives those of an unknown that is met for the first time.
+        """
 
         def of_unknown(atom: Atom) -> int:
             if node and atom.arguments:  # it follows from fixed sizes, so no other axis is to blame
@@ -172,7 +178,7 @@ class Causes:
         return _gathered(sizes, self._of_size, of_unknown)
 
     def _symbols(self, symbols: Shape, given: int) -> int:
-        """The causes behind the elements of a small tensor, which may be fewer than those of its sources."""
+        """Give the causes behind the elements of a small tensor, which may be fewer than those of its sources."""
         reads_data = bool(given & self.run_time)
 
         def of_unknown(atom: Atom) -> int:
@@ -183,7 +189,7 @@ class Causes:
         return _gathered(symbols, self._of_symbol[reads_data], of_unknown)
 
     def path(self, node: Node, cause: Cause) -> list[Node]:
-        """A chain of nodes along which the cause reaches this one, which comes last."""
+        """List a chain of nodes along which the cause reaches this one, which comes last."""
         bit, chain = self.bit(cause), [node]
         while chain[-1] is not cause.node and chain[-1].kind not in ("Shape", "Size"):
             carrier = next((value for value in chain[-1].reads() if self.of_value.get(value, 0) & bit), None)
@@ -194,7 +200,7 @@ class Causes:
 
 
 def _gathered(dims: Shape, found: dict[Atom, int], of_unknown: Callable[[Atom], int]) -> int:
-    """The causes behind all that these dims are a function of. Each atom is looked into once, and kept in `found`."""
+    """Give the causes behind all that these dims depend on. Each atom is looked into once, and kept in `found`."""
     atoms = _atoms_of(dims)
     pending = atoms[::-1]
     while pending:
