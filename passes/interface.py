@@ -54,7 +54,10 @@ def apply_interface(model: StoredModel, options: Options) -> Interface:
 
 
 def settle_inputs(model: StoredModel, options: Options) -> bool:
-    """After the passes, which may have removed the last reader of an input. The answer is whether one went."""
+    """Remove the unread inputs that the options let go, and tell whether there were any.
+
+    This comes after the passes, which may have removed the last reader of an input.
+    """
     if options.inputs is None and not options.drop_unread_inputs:
         return False
     dropped = cutting.drop_unread_inputs(model.proto, () if options.drop_unread_inputs else options.inputs or ())

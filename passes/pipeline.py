@@ -85,7 +85,7 @@ def simplify(run: Run) -> None:
 
 
 def skipped_names(options: Options, folding_only: bool) -> frozenset[str]:
-    """Of the passes and rules that must not run."""
+    """Give the names of the passes and rules that must not run. An unknown name is an error."""
     rewriting = _expanded(REWRITING_PASSES)
     known = rewriting | set(FOLDING_PASSES)
     for name in options.skip_passes:

@@ -7,7 +7,7 @@ from passes.peephole import algebra, defaults, quantized, reshapes, sequences, s
 from passes.pushdown import transposes
 from passes.scatters import rules as scatters
 
-# Of the rules for one node the first that pays is applied: those of an earlier module, and there from the top down.
+# A node gets the first rule that pays. Modules are tried in this order, and the rules of each from the top down.
 RULES = rules_in(
     frameworks,
     algebra,
