@@ -47,7 +47,10 @@ def _is_there(value: Value | None) -> bool:
 
 
 def _enter(value: Value, sizes: Shape, whole: ChainMap[Shape, Value], parts: ChainMap[Dim, list[Value]]) -> None:
-    """The least deep value wins, not the first: the order of nodes must not decide what a second run finds."""
+    """Enter a value in the catalogue under these sizes, unless one that is no deeper has them.
+
+    The least deep value wins, not the first: the order of nodes must not decide what a second run finds.
+    """
     rival = whole.get(sizes)
     if rival is None or not _is_there(rival) or value.depth < rival.depth:
         whole[sizes] = value
@@ -83,7 +86,7 @@ def _shorten(run: Run, graph: Graph, outer: _Catalogue | None) -> None:
 
 
 def _reroute(run: Run, node: Node, value: Value, catalogue: _Catalogue) -> list[Node]:
-    """Take the cheapest route, if it pays. Gives the new nodes."""
+    """Take the cheapest route if it pays, and give the new nodes."""
     offers = []
     for route in _routes(value, catalogue, node.graph.opset):
         proposal = Proposal(run, node)
@@ -114,7 +117,7 @@ def _routes(value: Value, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
 
 
 def _picks(symbols: Shape, scalar: bool, catalogue: _Catalogue, opset: int) -> Iterator[Route]:
-    """The ways to read all these elements off one vector, or off one tensor's shape. Those of one node come first."""
+    """Yield the routes that read all these elements off one vector or one tensor's shape, those of one node first."""
 
     def gather(vector: Route, sizes: Shape) -> Route:
         indices = [sizes.index(symbol) for symbol in symbols]
