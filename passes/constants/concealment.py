@@ -33,6 +33,9 @@ def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _divides_by_zero(node: Node) -> bool:
-    """onnxruntime looks at a stored divisor when it loads the model."""
+    """Tell whether an integer Div or Mod has a constant divisor with a 0.
+
+    onnxruntime looks at a stored divisor when it loads the model.
+    """
     divisor = node.inputs[-1].fact.tensor if node.kind in ("Div", "Mod") and node.inputs and node.inputs[-1] else None
     return divisor is not None and divisor.dtype in INTEGERS and not divisor.array().all()

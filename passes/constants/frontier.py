@@ -98,7 +98,7 @@ class _Frontier:
         return self.run.options.max_growth is not None or cost.bytes <= max(BYTES_PER_NODE * cost.nodes, _TRIFLE)
 
     def _groups(self, values: Sequence[Value]) -> list[tuple[list[Value], list[Node]]]:
-        """Values that share a source, each group with the open nodes above it."""
+        """Group the values that share a source, and give each group with the open nodes above it."""
         leaders = list(range(len(values)))
 
         def leader(i: int) -> int:
@@ -129,7 +129,10 @@ class _Frontier:
         return list(groups.values())
 
     def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Cost, list[Value]]]:
-        """What of a group is worth storing now. The rest is refused, or waits to be costed again."""
+        """List the parts of a group that are worth storing now, with their costs.
+
+        The rest is refused, or waits to be costed again.
+        """
         cost = self._cost(group)
         if self._is_fair(cost) and (len(group) == 1 or self.run.budget.affords(cost.bytes)):
             return [(cost, group)]
@@ -158,7 +161,7 @@ class _Frontier:
                     self._refuse_size(value, least, "at least ")
 
     def _larger_than_sources(self, group: list[Value], cone: list[Node]) -> set[Value]:
-        """Values that take more bytes than what they could be computed from, given that the others are stored."""
+        """Find the values that take more bytes than what they could be computed from, if the others are stored."""
         members, least = set(group), dict[Value, int]()
         larger = set()
         for node in sorted(cone, key=self.open.__getitem__):

@@ -15,12 +15,12 @@ class Pool:
         self._holders: dict[tuple[Graph, Fact], Value] = {}  # a function cannot read the main graph's constants
 
     def holder(self, fact: Fact, graph: Graph) -> Value | None:
-        """The stored value that readers in this graph could share."""
+        """Give the stored value with this constant that readers in this graph could share, or None."""
         value = self._holders.get((graph.root, fact))
         return value if value and value in value.graph.stored else None
 
     def get(self, fact: Fact, graph: Graph, stem: str) -> Value:
-        """A stored value with this constant that the graph can read."""
+        """Give a stored value with this constant that the graph can read. Add one, or move one outward, if need be."""
         value = self.holder(fact, graph)
         if value is None:
             value = self._holders[graph.root, fact] = self._editor.add_constant(graph, fact, stem)
@@ -53,7 +53,7 @@ class Pool:
 
 
 def is_tied(value: Value) -> bool:
-    """Whether a constant must stay under its own name, even beside an equal one."""
+    """Tell whether a constant must stay under its own name, even beside an equal one."""
     proto = value.proto
     has_notes = isinstance(proto, TensorProto) and (proto.doc_string or proto.metadata_props)
     return value.pinned or value.is_output or bool(has_notes)

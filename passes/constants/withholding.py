@@ -25,7 +25,7 @@ _MOST_NODES = 256  # that are tried for one constant
 
 
 def withhold(run: Run) -> None:
-    """Sweep again if that changes which constants are left to the runtime."""
+    """Decide which constants are left to the runtime, and sweep again if that has changed."""
     sweep = run.sweep
     if not (sweep.approximate or sweep.withheld):
         return
