@@ -12,7 +12,10 @@ _IMPURE = (Reason.RANDOM, Reason.UNKNOWN_OP, Reason.NO_KERNEL)
 
 
 def open_loops(run: Run) -> Iterator[Loop]:
-    """Inner ones first, and later ones first: rewriting a loop leaves the facts before it as they were."""
+    """Yield the loops that may be rewritten, inner ones and later ones first.
+
+    In that order, rewriting a loop leaves the facts of those still to come as they were.
+    """
     for node in [node for node in run.module.nodes() if node.subgraphs][::-1]:
         if node.alive and not node.frozen and node.graph.opset >= limits.OLDEST_OPSET:
             loop = loop_of(node, input_facts(node))
@@ -22,7 +25,7 @@ def open_loops(run: Run) -> Iterator[Loop]:
 
 
 def is_repeatable(node: Node) -> bool:
-    """Whether the node itself gives the same results however often, and in whichever place, it runs."""
+    """Tell whether the node itself gives the same results however often, and in whichever place, it runs."""
     if node.operation.known:
         return node.operation.pure
     return node.refusal is None or (node.refusal.reason not in _IMPURE and not node.operation.has_subgraphs)

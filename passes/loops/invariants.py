@@ -28,7 +28,10 @@ def hoist(run: Run) -> None:
 
 
 def _bypass_fixed_state(run: Run, loop: Loop) -> None:
-    """State that each step hands on as it got it, or sets to its first value, is that first value."""
+    """Make the readers of state that never changes read its first value.
+
+    Each step hands such state on as it got it, or sets it to that first value.
+    """
     node, body = loop.node, loop.body
     slots = zip(node.inputs[loop.leading :], body.inputs[loop.leading :], body.sink.inputs[loop.skipped :])
     declared = {info.name: info for info in loop.declared.input} if _may_guess_shapes(loop) else {}
@@ -42,7 +45,10 @@ def _bypass_fixed_state(run: Run, loop: Loop) -> None:
 
 
 def _may_guess_shapes(loop: Loop) -> bool:
-    """With no step, onnxruntime shapes a scan output by what it can infer of the body, which must then not change."""
+    """Tell whether onnxruntime may have to infer the shape of a scan output from the body.
+
+    It does so when a Loop takes no step, and what it can infer of the body must then not change.
+    """
     rows = (
         loop.declared_row(i) for i, value in enumerate(loop.node.outputs[len(loop.state) :]) if value and value.uses
     )
@@ -86,7 +92,10 @@ def _may_move(node: Node) -> bool:
 
 
 def _cannot_fail(node: Node) -> bool:
-    """Whether it runs on all that its inputs may be. Before a loop of no steps, it meets values that it never did."""
+    """Tell whether a node runs on all that its inputs may be.
+
+    Moved before a loop of no steps, it meets values that it never did.
+    """
     inputs = [value for value in node.inputs if value]
     if node.kind in TOTAL or all(value.fact.constant for value in node.outputs if value):
         return True

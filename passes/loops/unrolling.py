@@ -22,7 +22,7 @@ _BYTES_PER_VALUE = 96  # at most, for the node or constant that gives a step an 
 
 
 def unroll(run: Run) -> None:
-    """The new nodes have no facts, so a sweep must come next."""
+    """Unroll each loop of known length that may be. The new nodes have no facts, so a sweep must come next."""
     for loop in open_loops(run):
         forced = run.avoids(loop.node) and "avoid" not in run.skipped
         most = limits.LOOP_STEPS if forced or run.options.max_growth is not None else limits.UNROLLED_STEPS
@@ -44,7 +44,10 @@ def unroll(run: Run) -> None:
 
 
 def _steps(run: Run, loop: Loop, most: int) -> int | None:
-    """If they are over `most`, it may be the trip count, which the loop need not reach."""
+    """Count the steps of a loop, or give None if they are not known.
+
+    A count over `most` may be only the trip count, which the loop need not reach.
+    """
     steps = loop.steps()
     if steps is None and isinstance(loop, While):
         steps = counted_steps(loop, run.sweep, most)
@@ -83,7 +86,10 @@ def _check_possible(loop: Loop, steps: int) -> None:
 
 
 def _check_avoided(run: Run, loop: Loop, steps: int) -> None:
-    """The steps have no facts yet, so their avoided ops are lowered in the next round. Try now whether they can be."""
+    """Refuse a loop if unrolling it needs an avoided op that cannot be lowered.
+
+    The steps have no facts yet, so their avoided ops are lowered only in the next round. This tries it beforehand.
+    """
     if not (run.options.avoid_ops and steps):
         return
     trial, carried = Proposal(run, loop.node), len(loop.state)
@@ -105,7 +111,7 @@ def _check_size(run: Run, loop: Loop, steps: int, most: int) -> None:
 
 
 def _no_rows(loop: Loop, position: int) -> ArrayTensor:
-    """A scan output after no step at all."""
+    """Make the empty scan output of a loop that takes no step, or refuse if its shape is not declared."""
     declared = loop.declared_row(position)
     dtype = loop.declared.output[loop.skipped + len(loop.state) + position].type.tensor_type.elem_type
     sizes = [size for size in declared or () if size is not None]
@@ -126,7 +132,10 @@ def _growth(loop: Loop, steps: int) -> int:
 
 
 class _Unrolling:
-    """All steps but the last are copies. The last is the body itself, whose nodes so keep their names and notes."""
+    """The unrolling of one loop.
+
+    All steps but the last are copies. The last is the body itself, whose nodes so keep their names and notes.
+    """
 
     def __init__(self, run: Run, loop: Loop, steps: int) -> None:
         self.run, self.loop, self.steps = run, loop, steps
