@@ -85,7 +85,7 @@ def _length(proposal: Proposal, x: Value, axis: int) -> Value:
 
 
 def _bias(node: Node, proposal: Proposal, scores: Value, k: Value) -> Value | None:
-    """What the mask adds to the scores."""
+    """Emit what the mask adds to the scores, or give None if there is no mask."""
     emit, mask, hidden = proposal.emit, optional(node, 3), number(proposal, -np.inf, scores)
     if mask is None:
         return None
@@ -101,7 +101,7 @@ def _bias(node: Node, proposal: Proposal, scores: Value, k: Value) -> Value | No
 
 
 def _visible(node: Node, proposal: Proposal, q: Value, k: Value) -> list[Value]:
-    """The conditions on which a query sees a key, going by positions alone."""
+    """Emit the conditions on which a query sees a key, going by positions alone."""
     emit, attributes = proposal.emit, node.operation.attributes
     past, lengths = optional(node, 4), optional(node, 6)
     left, right = (attributes.get(f"{side}_window_size", -1) for side in ("left", "right"))

@@ -59,7 +59,10 @@ def function_body(node: Node, proposal: Proposal) -> list[Value]:
 
 
 def _through_body(node: Node, proposal: Proposal, inputs: list[Value | None]) -> list[Value]:
-    """A body may be written for another opset. Its ops here differ between opsets only in what the schemas check."""
+    """Emit the first of the op's function bodies that the model's opset takes, and give its results.
+
+    A body may be written for another opset. Its ops here differ between opsets only in what the schemas check.
+    """
     refusal = NotChanged(Reason.NO_LOWERING, f"ONNX has no function body for {node.kind} of opset {proposal.opset}")
     for body in _bodies(node, inputs):
         try:
@@ -75,7 +78,7 @@ def _through_body(node: Node, proposal: Proposal, inputs: list[Value | None]) ->
 
 
 def _bodies(node: Node, inputs: list[Value | None]) -> Iterator[FunctionProto]:
-    """For this node, the oldest and plainest first."""
+    """Yield the op's function bodies, specialised for this node, the oldest and plainest first."""
     schema: Any = defs.get_schema(node.kind, max(node.graph.opset, _FIRST_WITH_BODIES))
     attributes = [helper.make_attribute(name, value) for name, value in node.operation.attributes.items()]
     names = ["" if value is None else f"input_{position}" for position, value in enumerate(inputs)]
@@ -92,7 +95,7 @@ def _bodies(node: Node, inputs: list[Value | None]) -> Iterator[FunctionProto]:
 
 
 def _emitted(proposal: Proposal, step: NodeProto, inputs: list[Value | None]) -> list[Value]:
-    """One node of a body, in the form that exporters would give it."""
+    """Emit one node of a body, in the form that exporters would give it."""
     given = [value for value in inputs if value]
     if step.op_type == "Constant":
         tensor = constant_tensor(step.attribute[0])

@@ -40,7 +40,7 @@ def softplus_formula(node: Node, proposal: Proposal) -> list[Value]:
 
 
 def _standardized(node: Node, proposal: Proposal, x: Value, axes: list[int]) -> tuple[Value, Value, Value]:
-    """With the mean that was taken off, and the deviation that it was divided by."""
+    """Emit x standardised over these axes, and give it with the mean taken off and the deviation divided by."""
     emit, mean = proposal.emit, x
     detail = "runtimes ignore a stash_type other than float"
     require(node.operation.attributes.get("stash_type", FLOAT) == FLOAT, Reason.RUNTIMES_DISAGREE, detail)

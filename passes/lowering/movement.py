@@ -65,7 +65,7 @@ def split_as_slices(node: Node, proposal: Proposal) -> list[Value]:
 
 
 def _runs(indices: list[int], with_steps: bool) -> list[Cut]:
-    """Slices that take these positions in turn. None crosses from those counted from the end to the others."""
+    """List cuts that take these positions in turn. No cut mixes positions counted from the end with the others."""
     runs: list[range] = []
     for index in indices:
         last = runs[-1] if runs else None

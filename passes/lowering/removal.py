@@ -20,14 +20,14 @@ def offer_lowerings(run: Run) -> None:
 
 
 def remark_unremoved(run: Run) -> None:
-    """For a run without the pass."""
+    """Leave a remark on each avoided op, if the pass that removes them is skipped."""
     for node in run.module.nodes() if run.options.avoid_ops and "avoid" in run.skipped else ():
         if run.avoids(node):
             node.remark = NotChanged(Reason.EXCLUDED, "the pass that removes avoided ops does not run")
 
 
 def remove_avoided(run: Run) -> None:
-    """Where an op has no lowering that applies, any rule that removes it will do, even one that does not pay."""
+    """Remove the avoided ops. Where no lowering applies, any rule that removes one will do, even at a loss."""
     if not run.options.avoid_ops:
         return
     nodes = [node for node in run.module.nodes() if run.avoids(node)]
@@ -50,7 +50,7 @@ def _obstacle(run: Run, rule: Rule) -> NotChanged | None:
 
 
 def _why_it_stays(run: Run, node: Node) -> NotChanged:
-    """Unless a rule that tries has more to say."""
+    """Give the remark for an avoided op that stays. A rule that tries to remove it may leave a better one."""
     if 0 < node.graph.opset < limits.OLDEST_OPSET:
         return NotChanged(Reason.UNSUPPORTED_OPSET, f"nothing is rewritten before opset {limits.OLDEST_OPSET}")
     if callee_of(node) in run.module.functions:
