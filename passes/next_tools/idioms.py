@@ -49,19 +49,25 @@ def hold_idioms(run: Run) -> None:
 
 
 def _round_trip(node: Node) -> list[Node]:
-    """A Cast and the one that it undoes, as a merged adapter of a wider type leaves them. No pattern needs those."""
+    """List a Cast and the one that it undoes, or nothing.
+
+    A merged adapter of a wider type leaves such a pair, and no pattern needs it.
+    """
     inner = operand(node).producer if node.kind == "Cast" else None
     undoes = inner and inner.kind == "Cast" and operand(inner).fact.dtype == result(node).fact.dtype
     return [node, inner] if inner and undoes else []
 
 
 def fused_with(node: Node) -> Node | None:
-    """The first node of the run that runtimes make one kernel of with this one."""
+    """Give the first node of the chain that runtimes fuse with this one into one kernel, or None."""
     return next((path[-1] for kernel in _KERNELS if (path := _from(node, _up, kernel.split()))), None)
 
 
 def must_stay_adjacent(value: Value, reader: Node) -> bool:
-    """Runtimes pick an integer kernel only for a node that stands right between its quantization nodes."""
+    """Tell whether no node may come between a value and its reader.
+
+    Runtimes pick an integer kernel only for a node that stands right between its quantization nodes.
+    """
     source = value.producer and value.producer.operation.op_type  # of any domain: onnxruntime has its own pair
     return source == "DequantizeLinear" or (source is not None and reader.operation.op_type == "QuantizeLinear")
 
@@ -109,7 +115,7 @@ def _down(node: Node) -> Iterable[Node | None]:
 
 
 def _follow(node: Node, direction: Direction, *paths: str) -> list[Node]:
-    """The nodes along each of these paths that starts beside a node."""
+    """List the nodes along each of these paths that starts beside a node."""
     return [each for path in paths for each in _beyond(node, direction, path.split()) or ()]
 
 
@@ -121,7 +127,10 @@ def _beyond(node: Node, direction: Direction, steps: Sequence[str], casts: int =
 
 
 def _from(node: Node | None, direction: Direction, steps: Sequence[str], casts: int = 0) -> list[Node] | None:
-    """The nodes along a path that starts with this one. Casts may lie between; one that does nothing may go."""
+    """List the nodes along a path that starts with this one, or give None if the path does not match.
+
+    Casts may lie between. One that does nothing is not listed, so it may go.
+    """
     if node is None:
         return None
     if node.kind in ("Cast", "Identity") and casts < _MOST_CASTS:

@@ -24,7 +24,7 @@ class _AtFault(NotChanged):
 
 
 def _miscounts_windows(node: Node) -> bool:
-    """Whether inference may count a pooling's last window otherwise than runtimes do."""
+    """Tell whether inference may count a pooling's last window otherwise than runtimes do."""
     attributes = node.operation.attributes
     return node.kind.endswith("Pool") and bool(
         attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET"
@@ -32,12 +32,18 @@ def _miscounts_windows(node: Node) -> bool:
 
 
 def _stretches_input(node: Node) -> bool:
-    """Inference gives a PRelu the shape of its input, which onnxruntime stretches to fit the slope."""
+    """Tell whether a PRelu's result may have another shape than its input.
+
+    Inference gives it the shape of the input, which onnxruntime stretches to fit the slope.
+    """
     return node.kind == "PRelu" and len({v.fact.shape for v in (node.inputs[0], node.outputs[0]) if v}) > 1
 
 
 def _has_unequal_branches(node: Node) -> bool:
-    """Before opset 11 both must give one shape. Only onnxruntime's own inference holds them to it."""
+    """Tell whether the branches of an If before opset 11 give different shapes, which the spec forbids.
+
+    Only onnxruntime's own inference holds them to it.
+    """
     if node.kind != "If" or node.operation.version >= 11 or isinstance(node.frozen, _AtFault):
         return False
     for values in zip(*(branch.sink.inputs for branch in node.subgraphs.values())):
@@ -57,7 +63,7 @@ def _is_doubtful(node: Node) -> bool:
 
 
 def _objection(model: StoredModel, serialized: bytes, annotated: bool = True) -> str:
-    """What strict inference says against a model without its weights, if anything."""
+    """Give what strict inference says against a model without its weights, or an empty string."""
     proto = ModelProto.FromString(serialized)
     if not annotated:
         del proto.graph.value_info[:], proto.graph.output[:]
@@ -83,7 +89,7 @@ def _forget_sizes(module: Module) -> None:
 
 
 def _new_objection(run: Run, original: bytes) -> str:
-    """What inference says against the result but not the original. Stale annotations go, if that helps."""
+    """Give what inference says against the result but not the original. Drop stale annotations if that helps."""
     model = run.module.model
     # Nothing else checks the types that a user's own kernel gives.
     foreign = any(node.operation.known and node.operation.domain for node, _ in run.changes)
@@ -102,7 +108,7 @@ def _new_objection(run: Run, original: bytes) -> str:
 def guarded(
     run: Run, original: bytes, index: Callable[[ModelProto], Indexer], attempt: Callable[[Indexer], Run]
 ) -> Run:
-    """The run, if inference accepts its result, or else one that gives up as few edits as a bounded search can."""
+    """Give the run if inference accepts its result, or else one that gives up as few edits as a bounded search can."""
     objection = _new_objection(run, original)
     if not objection:
         return run
@@ -136,7 +142,10 @@ def _halves(positions: range) -> list[range]:
 
 
 def _freeze(node: Node, refusal: NotChanged) -> None:
-    """What onnxruntime infers of an old If cannot be tried here, so all that it is inferred from is left with it."""
+    """Freeze a node and, for an If before opset 11, all that is in it or that it is computed from.
+
+    What onnxruntime infers of such an If cannot be tried here.
+    """
     node.frozen = node.frozen or refusal
     pending = [node] if node.kind == "If" and node.operation.version < 11 else []
     seen = set(pending)
