@@ -29,7 +29,6 @@ PICKED_CHANNELS = 65536  # of a reordering that goes into weights
 GRID_NODES = 64  # in a row that are followed back to find an index grid
 PIECES = 4096  # that one run of writes may cut a tensor into; the next run goes on from there
 PIECES_PER_NODE = 16  # of such a run, that it may join for readers of its results on the way
-SMALL_ELEMENTS = 16384  # of a tensor that is copied in about the time that it takes to start a node or two
 AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this
 
 AVOIDING_BYTES = 256 << 20  # that removing avoided ops may add to the file, unless --max-growth says otherwise

@@ -75,6 +75,7 @@ class FoldPass(ir.passes.InPlacePass):
         if options.inputs is not None:
             options = replace(options, inputs=[*options.inputs, *valueless])
         optimization = Optimization(stored, options)
+        optimization.time()
         self.report = optimization.report()
         if optimization.status == Status.SUCCESS:
             result = ir.from_proto(stored.proto)

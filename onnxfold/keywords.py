@@ -29,3 +29,4 @@ class Keywords(TypedDict, total=False):
     write_shapes: bool
     inline_functions: bool
     rank: int | None
+    time: bool

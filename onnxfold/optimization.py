@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from folding.storage.wire import size_of
 from folding.storage.writing import FilePlan, Progress, plan_files
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
+from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.names import explain_names
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from onnxfold.reporting.tracing import Causes
@@ -45,12 +46,25 @@ class Optimization:
         self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
     ) -> None:
         self.model = model
+        self.original = model.copied() if options.time else model  # the copy shares the weights
+        self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.run, changed = run_passes(model, options, folding_only, progress)
         self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
         self.plan: FilePlan | None = None  # of the last save
         logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
         for warning in self.warnings:
             logger.warning("%s", printable(warning))
+
+    def time(self, inputs: Any = None, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Time the original and the result, if the options ask for that. The arguments are those of a check."""
+        if self.run.options.time:
+            from onnxfold.checking.timing import measure
+
+            self.latency = measure(self.original, self.model, self.run.options, inputs, shapes or {})
+            if isinstance(self.latency, str):
+                logger.warning("the time was not measured: %s", printable(self.latency))
+            else:
+                logger.info("%s", printable(str(self.latency)))
 
     @cached_property
     def causes(self) -> Causes:
@@ -70,7 +84,8 @@ class Optimization:
         remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.run, self.causes))
         counts = module.node_counts, count_nodes(module)
         causes = tuple(ranked_causes(self.causes))
-        return Report(self.status, remarks, *counts, self.model.size, self.size, causes, self.arithmetic)
+        latency = self.latency if isinstance(self.latency, Latency) else None
+        return Report(self.status, remarks, *counts, self.model.size, self.size, causes, self.arithmetic, latency)
 
     def explain(self, name: str | None = None) -> str:
         if name:

@@ -25,6 +25,7 @@ class Picklable(Optimization):
     def __init__(self, model: StoredModel, options: Options, folding_only: bool = False) -> None:
         self.given, self.options, self.folding_only = model.copied(), options, folding_only
         super().__init__(model, options, folding_only)
+        self.time()
 
     def __reduce__(self) -> tuple[Any, ...]:
         loaded: dict[object, RawTensor] = {}

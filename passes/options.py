@@ -42,6 +42,7 @@ class Options:
     write_shapes: bool = False
     inline_functions: bool = False
     rank: int | None = None
+    time: bool = False
 
     def __post_init__(self) -> None:
         """Check each value, and keep a copy of it that the caller cannot change."""
@@ -73,7 +74,7 @@ class Options:
         only_ops = None if self.only_ops is None else known.intersection(self.only_ops)
         skip_ops, avoid_ops = known.intersection(self.skip_ops), known.intersection(self.avoid_ops)
         left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops)
-        return replace(left, dim={}, input_shape={}, input_value={}, inputs=None)
+        return replace(left, dim={}, input_shape={}, input_value={}, inputs=None, time=False)
 
     def allows(self, op_type: str) -> bool:
         return op_type not in self.skip_ops and (self.only_ops is None or op_type in self.only_ops)

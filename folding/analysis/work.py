@@ -1,93 +1,53 @@
-"""An estimate of what a node costs on each run, with every dynamic axis at one nominal size."""
+"""Count the elements and the arithmetic of a node, with every dynamic axis at one size. `at` is that size."""
 
-from collections.abc import Iterable
 from math import prod
 
 from folding.analysis.arguments import optional, result
-from folding.dtypes import NUMPY
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Node
 from folding.ops.traits import COPIES, FILLS, FREE, INDEXED, PRODUCTS, figures_of
 from folding.shapes.dims import NOMINAL_SIZE, nominal
 from folding.shapes.facts import Fact
 
-_BYTES_PER_BLOCK = 128  # measured in onnxruntime, where a Gather of single elements is far slower than a Transpose
-_FEW_BLOCKS = 1024  # they take about as long as a few nodes take to start
+
+def sizes_of(fact: Fact, at: int = NOMINAL_SIZE) -> list[int]:
+    """List the size of each axis. A tensor of unknown rank counts as a matrix."""
+    return [at, at] if fact.shape is None else [abs(nominal(size, at)) for size in fact.shape]
 
 
-def elements_of(fact: Fact) -> int:
-    if fact.nominal_count is None:
-        if fact.shape is not None:
-            fact.nominal_count = abs(prod(map(nominal, fact.shape)))
-        else:
-            fact.nominal_count = NOMINAL_SIZE**2 if fact.items is None else sum(map(elements_of, fact.items))
-    return fact.nominal_count
+def elements_of(fact: Fact, at: int = NOMINAL_SIZE) -> int:
+    if fact.shape is None and fact.items is not None:
+        return sum(elements_of(item, at) for item in fact.items)
+    return prod(sizes_of(fact, at))
 
 
-def bytes_of(values: Iterable[Value | None]) -> int:
-    """Of the values that are made on each run."""
-    facts = [value.fact for value in values if value and not value.fact.constant]
-    return sum([elements_of(fact) * (NUMPY[fact.dtype].itemsize if fact.dtype in NUMPY else 4) for fact in facts])
+def does_no_work(node: Node) -> bool:
+    """Tell whether a node touches no data: it makes a view, a constant or a shape value."""
+    return node.kind in FREE or all(value.fact.constant or value.fact.symbols for value in node.outputs if value)
 
 
-def _is_free(node: Node) -> bool:
-    """Constants and shape values are: a runtime computes the first when it loads, and the second are tiny."""
-    if node.kind not in FREE:
-        for value in node.outputs:
-            if value and not (value.fact.constant or value.fact.symbols):
-                return False
-    return True
-
-
-def block_bytes(blocks: float) -> int:
-    """The bytes that could be moved in the time that it takes to start on each of this many separate copies."""
-    return _BYTES_PER_BLOCK * max(int(blocks) - _FEW_BLOCKS, 0)
-
-
-def _gathered_blocks(node: Node) -> int:
-    """None are counted for a single index, as for the Slice that does the same."""
-    data, indices = optional(node, 0), optional(node, 1)
-    if not (data and data.fact.shape and indices) or elements_of(indices.fact) < 2:
-        return 0
-    return elements_of(indices.fact) * prod(map(nominal, data.fact.shape[: node.operation.attributes["axis"]]))
-
-
-def bytes_moved(node: Node) -> int:
-    if _is_free(node):
-        return 0
-    if node.kind in COPIES:
-        return 2 * bytes_of(node.outputs) + (block_bytes(_gathered_blocks(node)) if node.kind == "Gather" else 0)
-    return bytes_of(node.inputs[1:] if node.kind in ("GatherElements", "GatherND") else node.inputs) + bytes_of(
-        node.outputs
-    )
-
-
-def arithmetic_of(node: Node) -> int:
-    """In multiply-adds, or else in operations on one element."""
+def arithmetic_of(node: Node, at: int = NOMINAL_SIZE) -> int:
+    """Count the multiply-adds of a node, or else its operations on one element."""
     kind, attributes = node.kind, node.operation.attributes
-    if _is_free(node):
-        return 0
-    if kind == "Gather" and len(node.inputs) == 2 and (indices := node.inputs[1]):
-        return max(elements_of(indices.fact) - 1, 0)  # a Slice looks up one position, a Gather each
-    if kind in COPIES or kind in FILLS:
+    if does_no_work(node):
         return 0
     facts = [value.fact for value in (*node.inputs, *node.outputs) if value]
+    counts = [elements_of(fact, at) for fact in facts]
+    if kind == "Gather" and len(facts) == 3:
+        return max(counts[1] - 1, 0)  # a Slice looks up one position, a Gather each
+    if kind in COPIES or kind in FILLS:
+        return 0
     if len(facts) < 3 or not node.outputs[0]:  # also a node that lacks an operand
-        return max(map(elements_of, facts))
+        return max(counts)
+    made = elements_of(result(node).fact, at)
     if kind in INDEXED:
-        combines = attributes.get("reduction", "none") != "none"
-        return max(elements_of(facts[1]), 1) + (elements_of(facts[2]) if combines else 0)
-    if (position := figures_of(kind).weights) and (weights := facts[min(position, len(facts) - 1)].shape):
-        positions = elements_of(facts[0] if kind == "ConvTranspose" else result(node).fact)
-        return positions * prod(map(nominal, weights[1:]))
-    if kind == "Attention" and (keys := facts[1].shape) and len(keys) > 2:
+        return max(counts[1], 1) + (counts[2] if attributes.get("reduction", "none") != "none" else 0)
+    if (position := figures_of(kind).weights) and (weights := facts[min(position, len(facts) - 1)]).shape:
+        return (counts[0] if kind == "ConvTranspose" else made) * prod(sizes_of(weights, at)[1:])
+    if kind == "Attention" and len(keys := sizes_of(facts[1], at)) > 2:
         past = optional(node, 4)
-        cached = sum(map(nominal, (past.fact.shape or ())[2:3])) if past else 0
-        return (elements_of(facts[0]) + elements_of(result(node).fact)) * (nominal(keys[-2]) + cached)
+        return (counts[0] + made) * (keys[-2] + (sum(sizes_of(past.fact, at)[2:3]) if past else 0))
     if kind in PRODUCTS:
-        left, right = facts[0].shape, facts[1].shape
-        if left:
-            summed = left[0 if attributes.get("transA") else -1]
-        else:
-            summed = right[-1 if attributes.get("transB") else -2 :][0] if right else NOMINAL_SIZE
-        return elements_of(result(node).fact) * nominal(summed)
-    return max(map(elements_of, facts))
+        if facts[0].shape:
+            return made * sizes_of(facts[0], at)[0 if attributes.get("transA") else -1]
+        return made * prod(sizes_of(facts[1], at)[-1 if attributes.get("transB") else -2 :][:1])
+    return max(counts)

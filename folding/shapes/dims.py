@@ -13,6 +13,7 @@ from math import prod
 from folding import limits
 
 NOMINAL_SIZE = 64  # what a dynamic axis counts as, wherever work is estimated
+AXIS_SIZES = (NOMINAL_SIZE, 1, 2**16)  # all sizes at which it is estimated
 
 Monomial = tuple[int, ...]  # the numbers of its atoms, sorted
 Terms = dict[Monomial, int]
@@ -30,7 +31,10 @@ class Atom:
         self.low = low
         self.high = high
         self.origin = origin  # the input axis that it is, or the fact of which it is an element
-        self.nominal = max(low, min(_nominal_value(kind, [*map(nominal, arguments)]), high))
+        self.nominal = {
+            at: max(low, min(_nominal_value(kind, [nominal(each, at) for each in arguments], at), high))
+            for at in AXIS_SIZES
+        }
 
 
 class Expr:
@@ -184,17 +188,17 @@ def high(dim: Dim) -> int:
     return dim.bounds()[1] if isinstance(dim, Expr) else dim
 
 
-def nominal(dim: Dim) -> int:
-    """Give the value of a dim with every dynamic axis at the nominal size, or a guess at that."""
+def nominal(dim: Dim, at: int = NOMINAL_SIZE) -> int:
+    """Give the value of a dim with every dynamic axis at one of `AXIS_SIZES`, or a guess at that."""
     if not isinstance(dim, Expr):
         return dim
     if dim.atom:
-        return dim.atom.nominal
+        return dim.atom.nominal[at]
     atoms = dim.algebra.atoms
-    return sum(factor * prod(atoms[number].nominal for number in monomial) for monomial, factor in dim.terms.items())
+    return sum(factor * prod(atoms[n].nominal[at] for n in monomial) for monomial, factor in dim.terms.items())
 
 
-def _nominal_value(kind: str, arguments: list[int]) -> int:
+def _nominal_value(kind: str, arguments: list[int], at: int) -> int:
     match kind, arguments:
         case "min", _:
             return min(arguments)
@@ -204,7 +208,7 @@ def _nominal_value(kind: str, arguments: list[int]) -> int:
             return numerator // divisor
         case "or" | "wrapped" | "large" | "windows" | "scaled" | "rounded" | "pad" | "joined", [first, *_]:
             return first
-    return NOMINAL_SIZE
+    return at
 
 
 def product(dims: Shape) -> Dim:

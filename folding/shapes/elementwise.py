@@ -23,14 +23,30 @@ def like_first(site: Site, data: Fact, *others: Fact | None) -> ShapeOrFact:
     return data.shape
 
 
-@shape_rule(*BROADCASTING, "PRelu")  # onnxruntime also stretches X to fit the slope
+@shape_rule(*BROADCASTING)
 def broadcasting(site: Site, first: Fact, *others: Fact) -> ShapeOrFact:
     shape = first.shape
-    if "broadcast" in site.attributes or (site.operation.kind == "PRelu" and site.version < 7):
+    if "broadcast" in site.attributes:
         return shape  # before opset 7 only the second input is stretched
     for other in others:
         shape = None if shape is None or other.shape is None else broadcast_shapes(shape, other.shape)
     return shape
+
+
+@shape_rule("PRelu")
+def prelu(site: Site, data: Fact, slope: Fact) -> ShapeOrFact:
+    """Give no shape where onnxruntime surely stretches the data to fit the slope, since ONNX's inference does not."""
+    if site.version < 7 or data.shape is None or slope.shape is None:
+        return data.shape if site.version < 7 else None
+    pairs = zip(reversed(data.shape), reversed(slope.shape))
+    is_stretched = len(slope.shape) > len(data.shape) or any(own == 1 and other != 1 for own, other in pairs)
+    return None if is_stretched else broadcast_shapes(data.shape, slope.shape)
+
+
+@shape_rule("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+def loss(site: Site, scores: Fact, labels: Fact, *_: Fact | None) -> list[ShapeOrFact]:
+    shapes: list[ShapeOrFact] = [labels.shape if site.attributes["reduction"] == "none" else (), scores.shape]
+    return shapes[: len(site.operation.outputs)]
 
 
 @shape_rule("Identity")

@@ -29,7 +29,7 @@ Grid = tuple[Ramp, ...]  # one for the whole tensor, or one for each position on
 
 
 class Fact:
-    __slots__ = ("constant", "dtype", "grid", "items", "nominal_count", "rounded", "shape", "symbols", "tensor")
+    __slots__ = ("constant", "dtype", "grid", "items", "rounded", "shape", "symbols", "tensor")
 
     def __init__(
         self,
@@ -46,7 +46,6 @@ class Fact:
         self.items = items  # of a sequence whose length is known
         self.rounded: Dim | None = None  # the symbolic integer that this float was cast from
         self.grid: Grid | None = None  # None until `grid_of` is asked
-        self.nominal_count: int | None = None  # of its elements; None until `elements_of` is asked
         self.constant: bool = tensor is not None or (items is not None and all(item.constant for item in items))
 
     def opaque(self) -> Fact:

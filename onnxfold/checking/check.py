@@ -1,6 +1,5 @@
 """Run both models on the same inputs, and say whether they agree."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
@@ -17,16 +16,14 @@ from folding.storage.text import text_format_of
 from folding.storage.writing import Progress
 from onnxfold.checking.extremes import Kind, extreme_inputs
 from onnxfold.checking.feeding import Feeding
-from onnxfold.checking.inputs import Unfeedable, generated_inputs, given_inputs, unequal_inputs
+from onnxfold.checking.inputs import ENOUGH_SETS, Unfeedable, input_sets, unequal_inputs
 from onnxfold.checking.interface import defined, interface_change
-from onnxfold.checking.runtime import Feeds, Runner, require_runtime, session, write_exposed
+from onnxfold.checking.runtime import Feeds, Session, require_runtime, session, write_exposed
 from onnxfold.checking.tracing import blame, random_values
 from onnxfold.checking.values import Sample, Tolerance, compared, holds_values, type_of
 from onnxfold.checking.verdict import Comparison, Verdict
 from onnxfold.optimization import Optimization, PathLike, load
 from passes.options import Options
-
-_ENOUGH = 4  # sets of ordinary generated inputs
 
 
 def compare(
@@ -57,10 +54,8 @@ def compare(
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
         feeding = Feeding(before, after.proto.graph, options)
         check = _Check(feeding, after, optimization, scratch, Tolerance(rtol, atol), generated=inputs is None)
-        graph, given = feeding.graph, Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
         try:
-            feed_sets = generated_inputs(graph, shapes or {}) if given is None else given_inputs(graph, given)
-            return check.verdict(feed_sets, progress or (lambda *_: None))
+            return check.verdict(input_sets(feeding.graph, inputs, shapes or {}), progress or (lambda *_: None))
         except Unfeedable as error:
             return _unverified(f"{error}, so no values were compared; give inputs with --check-inputs")
 
@@ -110,7 +105,7 @@ class _Check:
         readers = (output for node in value.uses for output in node.outputs)
         return value not in self.random and bool(self.random) and any(output in self.random for output in readers)
 
-    def _session(self, model: StoredModel, names: Sequence[str]) -> AbstractContextManager[Runner]:
+    def _session(self, model: StoredModel, names: Sequence[str]) -> AbstractContextManager[Session]:
         """Of the model's own files if these give the values with those names, and else of a copy that does."""
         path = model.path
         has_names = set(names) <= {info.name for info in model.proto.graph.output}
@@ -135,10 +130,10 @@ class _Check:
     def _run_original(self, feed_sets: Iterable[Feeds]) -> tuple[list[_Trial], list[str]]:
         """The sets that it accepts, and why it rejects the others."""
         trials, rejections = list[_Trial](), list[str]()
-        with self._session(self.before, self.outputs + self.inner + self.feeding.cut) as run:
+        with self._session(self.before, self.outputs + self.inner + self.feeding.cut) as loaded:
 
             def attempt(kind: Kind, feeds: Feeds) -> None:
-                answer = run(self.feeding.for_original(feeds))
+                answer = loaded.run(self.feeding.for_original(feeds))
                 if isinstance(answer, str):
                     rejections.append(answer)
                 else:
@@ -146,7 +141,7 @@ class _Check:
 
             for feeds in feed_sets:
                 attempt(Kind.ORDINARY, feeds)
-                if self.generated and len(trials) == _ENOUGH:
+                if self.generated and len(trials) == ENOUGH_SETS:
                     break
             if self.generated and trials:
                 trusts_names = self.optimization and self.optimization.run.options.trust_dim_names
@@ -159,9 +154,9 @@ class _Check:
     def _run_result(self, trials: Sequence[_Trial]) -> str | None:
         """Why it does not run. The outputs are those of its own files, even if a copy has to give inner values."""
         for names in (self.inner, []) if self.inner else ([],):
-            with self._session(self.after, names) as run:
+            with self._session(self.after, names) as loaded:
                 for trial in trials:
-                    answer = run(self.feeding.for_result(trial.feeds, trial.want))
+                    answer = loaded.run(self.feeding.for_result(trial.feeds, trial.want))
                     if isinstance(answer, str):
                         return answer if trial.kind is Kind.ORDINARY else f"on {trial.kind}, {answer}"
                     trial.got.update(answer)
@@ -207,8 +202,8 @@ class _Check:
         names, answers = [name for name in self.common if self.values[name] not in self.random], []
         fed = self.feeding.for_original(trial.feeds), self.feeding.for_result(trial.feeds, trial.want)
         for model, feeds in zip((self.before, self.after), fed):
-            with self._session(model, names) as run:
-                answers.append(run(feeds))
+            with self._session(model, names) as loaded:
+                answers.append(loaded.run(feeds))
         match answers:
             case [dict() as want, dict() as got]:
                 exposed = trial._replace(want=want, got=got)

@@ -1,6 +1,7 @@
 """Runs one model in onnxruntime, as a process of its own: a bad model can kill it. It imports nothing of onnxfold.
 
 It answers each pickled set of inputs on its standard input with the outputs by name, or with why the run failed.
+It answers a number with the CPU time of one run, after it has run the last inputs so often again.
 A tensor of a type that NumPy lacks travels as a tuple: the type's number, the shape and the `raw_data`.
 """
 
@@ -9,6 +10,8 @@ import os
 import pickle
 import re
 import sys
+import time
+from functools import partial
 from typing import Any
 
 _NUMPY_LACKS = re.compile(r"tensor\((bfloat16|float\de\w+|u?int[24])\)")
@@ -33,13 +36,28 @@ def _run(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def main(folder: str, name: str) -> None:
+def _time(session: Any, feeds: dict[str, Any], repeats: int) -> float:
+    """Give the seconds of one run. The clock of some systems moves in steps, so the runs go on until it has moved."""
+    narrow = any(_NUMPY_LACKS.fullmatch(output.type) for output in session.get_outputs())
+    run = partial(_run, session, feeds) if narrow else partial(session.run, None, feeds)
+    run()  # the other model's turn has emptied the caches
+    start, runs = time.thread_time(), 0
+    while runs < repeats or time.thread_time() == start:
+        run()
+        runs += 1
+    return (time.thread_time() - start) / runs
+
+
+def main(folder: str, name: str, mode: str) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever onnxruntime prints must not get among the answers
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if mode == "optimized":
+        options.intra_op_num_threads = 1
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     onnxruntime.set_default_logger_severity(4)
     session, failure = None, ""
@@ -48,10 +66,15 @@ def main(folder: str, name: str) -> None:
         session = onnxruntime.InferenceSession(f"./{name}", options, providers=["CPUExecutionProvider"])
     except Exception as error:
         failure = f"it does not load: {str(error).rpartition(' failed:')[2]}"
+    feeds: dict[str, Any] = {}
+    answer: object
     while True:
-        feeds = pickle.load(sys.stdin.buffer)
+        request = pickle.load(sys.stdin.buffer)
         try:
-            answer = _run(session, feeds) if session else failure
+            if isinstance(request, int):
+                answer = _time(session, feeds, request)
+            else:
+                answer = _run(session, feeds := request) if session else failure
         except Exception as error:
             answer = str(error)
         pickle.dump(answer, answers)

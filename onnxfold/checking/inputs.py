@@ -1,8 +1,9 @@
 """Inputs for a check: the user's, or seeded ones that real models accept."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -15,6 +16,7 @@ from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import axis_name, fixed_size, tensor_type_of
 from onnxfold.checking.runtime import Feeds
 
+ENOUGH_SETS = 4  # of generated inputs that the original accepts
 _MOST_ELEMENTS = 1 << 26  # of one generated input
 _MOST_PARTS = 4  # places at which the axes of one name are parted into two sizes
 _CACHE = re.compile("(?i)past|cache|prev")
@@ -40,6 +42,13 @@ _SIZES += [Sizes(1, 224, 2), Sizes(1, 512, 1), Sizes(2, 512, 1), Sizes(1, 3, 3),
 def _fed(graph: GraphProto) -> list[ValueInfoProto]:
     stored = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
     return [info for info in graph.input if info.name not in stored]
+
+
+def input_sets(graph: GraphProto, given: Any, shapes: Mapping[str, Sequence[int]]) -> Iterable[Feeds]:
+    """Give the user's sets of inputs, or without any, generated ones. `shapes` fixes the shapes of some of those."""
+    if given is None:
+        return generated_inputs(graph, shapes)
+    return given_inputs(graph, Path(given) if isinstance(given, str | PathLike) else given)
 
 
 def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
@@ -26,12 +26,25 @@ _BYTES_PER_SECOND = 10**6  # of the model, for each further second
 
 Feeds = dict[str, Any]
 OutputsOrFailure = dict[str, Any] | str  # the outputs by name, or why the run failed
-Runner = Callable[[Feeds], OutputsOrFailure]
+
+
+class Session(NamedTuple):
+    """A model that is loaded in a child process. Where a request fails, its answer is the reason."""
+
+    ask: Callable[[object], Any]
+
+    def run(self, feeds: Feeds) -> OutputsOrFailure:
+        answer = self.ask({name: _packed(value) for name, value in feeds.items()})
+        return answer if isinstance(answer, str) else {name: _unpacked(value) for name, value in answer.items()}
+
+    def time(self, repeats: int) -> float | str:
+        """Run the last inputs so often again, and give the seconds of one run."""
+        return cast(float | str, self.ask(repeats))
 
 
 def require_runtime() -> None:
     if find_spec("onnxruntime") is None:
-        raise OnnxFoldError("checking needs onnxruntime: pip install onnxruntime (or onnxruntime-gpu)")
+        raise OnnxFoldError("checking and timing need onnxruntime: pip install onnxruntime (or onnxruntime-gpu)")
 
 
 def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
@@ -45,10 +58,11 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
 
 
 @contextmanager
-def session(path: Path, size: int) -> Iterator[Runner]:
-    """Give a function that runs the model on one set of inputs. Its size in bytes decides how long a run may take."""
+def session(path: Path, size: int, optimized: bool = False) -> Iterator[Session]:
+    """Load a model, with all of onnxruntime's optimizations or none. Its size in bytes sets a run's time limit."""
     seconds, expired = _SECONDS + size // _BYTES_PER_SECOND, threading.Event()
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(path.parent), path.name]
+    command.append("optimized" if optimized else "plain")
     with TemporaryFile() as log:
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         assert child.stdin and child.stdout
@@ -58,11 +72,11 @@ def session(path: Path, size: int) -> Iterator[Runner]:
             expired.set()
             child.kill()
 
-        def run(feeds: Feeds) -> OutputsOrFailure:
+        def ask(request: object) -> Any:
             timer = threading.Timer(seconds, expire)
             timer.start()
             try:
-                pickle.dump({name: _packed(value) for name, value in feeds.items()}, requests)
+                pickle.dump(request, requests)
                 requests.flush()
                 answer = pickle.load(answers)
             except (OSError, EOFError, pickle.UnpicklingError):
@@ -75,10 +89,10 @@ def session(path: Path, size: int) -> Iterator[Runner]:
                 return f"onnxruntime died (exit code {child.returncode}) {last_words}".strip()
             finally:
                 timer.cancel()
-            return _cause(answer) if isinstance(answer, str) else {name: _unpacked(v) for name, v in answer.items()}
+            return _cause(answer) if isinstance(answer, str) else answer
 
         try:
-            yield run
+            yield Session(ask)
         finally:
             child.kill()
             child.wait()
@@ -98,5 +112,5 @@ def _unpacked(value: Any) -> Any:
 
 
 def _cause(message: str) -> str:
-    """onnxruntime's message, on one line and without the name of a temporary file."""
+    """Give onnxruntime's message on one line and without the name of a temporary file."""
     return " ".join(message.rpartition(" failed:")[2].split())[:300]

@@ -98,6 +98,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("checking")
     flag("--check", help="compare the result with the original in onnxruntime")
+    flag("--time", help="time the original and the result in onnxruntime, on the inputs of a check")
     group.add_argument(
         "--check-inputs", type=Path, metavar="FILE.npz", help="check on these inputs, not generated ones"
     )

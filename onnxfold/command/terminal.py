@@ -98,6 +98,8 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
     else:
         lines.append(f"{'check':<13}{verdict.summary}")
         lines += [f"{'':13}{row}" for row in verdict.table().splitlines()] if verdict.outputs else []
+    if latency := optimization.latency:
+        lines.append(f"{'time':<13}{'not measured: ' * isinstance(latency, str)}{latency}")
     written = [str(path) for path in reversed(optimization.plan.files)] if optimization.plan else ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")
     return [*map(printable, (*lines, f"{'status':<13}{outcome}"))]

@@ -39,6 +39,8 @@ def work(args: Namespace) -> "Verdict | None":
     with progress_bar(not args.quiet) as progress:
         optimization = Optimization(model, options, request.folding_only, progress)
         explanation = None if args.explain is None else optimization.explain(args.explain)
+        if options.time:
+            optimization.time(args.check_inputs or request.feeds(model.proto.graph), request.test_shapes)
 
         def agrees(saved: Path | None = None) -> bool:
             nonlocal verdict
@@ -64,6 +66,8 @@ def work(args: Namespace) -> "Verdict | None":
             print(explanation if args.quiet else f"\n{explanation}")
     for warning in optimization.warnings if args.quiet else optimization.run.interface.warnings:
         say(warning)
+    if args.quiet and isinstance(optimization.latency, str):
+        say(f"the time was not measured: {optimization.latency}")
     if optimization.plan and optimization.plan.overflowed:
         say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.plan.files))}")
     if verdict is not None and not verdict.ok:

@@ -135,7 +135,10 @@ def _words(given: Iterable[str] | None) -> list[str]:
 
 def _optimized(model: ModelProto | PathLike, request: Request, keywords: Mapping[str, Any]) -> Optimization:
     options, stored = options_from(keywords), load(model)
-    return Optimization(stored, request.prepare(stored, options), request.folding_only)
+    optimization = Optimization(stored, request.prepare(stored, options), request.folding_only)
+    if options.time:
+        optimization.time(request.feeds(stored.proto.graph), request.test_shapes)
+    return optimization
 
 
 def _checked(

@@ -10,6 +10,7 @@ from folding.graph.ir import Node, label_of
 from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import own_refusal
 from onnxfold.reporting.explain import RootCause, describe_change, why
+from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
@@ -47,6 +48,7 @@ class Report:
     bytes_after: int
     causes: tuple[RootCause, ...]
     arithmetic: Arithmetic
+    latency: Latency | None = None  # only if it was measured
 
     @property
     def nodes_before(self) -> int:
@@ -64,6 +66,7 @@ class Report:
             "status": self.status,
             **{name: getattr(self, name) for name in totals},
             "arithmetic": asdict(self.arithmetic),
+            "latency": asdict(self.latency) if self.latency else None,
             "causes": [
                 {
                     "reason": c.reason,

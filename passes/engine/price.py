@@ -8,8 +8,7 @@ from folding.graph.ir import Node
 class Price(NamedTuple):
     """What nodes cost. Prices are compared field by field, and none can fall for ever, which is why the driver ends."""
 
-    arithmetic: int = 0
-    bytes_moved: int = 0
+    ticks: int = 0  # the time of one run, by the cost model
     nodes: int = 0
     # These two break ties. A node that reads an earlier value lets go of a later one, which goes once all have.
     depth: int = 0
@@ -26,4 +25,4 @@ class Quote(NamedTuple):
 
     @property
     def is_tie(self) -> bool:
-        return self.price[:3] == (0, 0, 0)
+        return not (self.price.ticks or self.price.nodes)

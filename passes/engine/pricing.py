@@ -1,15 +1,23 @@
-"""What a proposal would change: the work of each run, and the bytes of the file."""
+"""What a proposal would change: the time of each run, and the bytes of the file."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
 
-from folding.analysis.work import arithmetic_of, bytes_moved
+from folding.analysis.cost import NODE, cost_of
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Node, Value
+from folding.shapes.dims import AXIS_SIZES, NOMINAL_SIZE, Expr
 from passes.engine.budget import storage_bytes
 from passes.engine.price import Price, Quote
 from passes.engine.proposal import Proposal
 
 _SUFFIX = 6  # bytes that make a new name unique
+_DOUBT = Fraction(1, 4)  # by which a kernel that gets more work may be slower than the cost model says
+_TOLERATED = Fraction(
+    1, 20
+)  # of the time of what is replaced, which may be lost where the dynamic axes are very short or long
+_TOLERATED_NODES = 4  # that may be started there in addition
 
 
 def quote(proposal: Proposal) -> Quote:
@@ -28,8 +36,37 @@ def quote(proposal: Proposal) -> Quote:
         fresh = sum(not value.uses for value in node.inputs + node.outputs if value)
         growth += run.budget.bytes_of(node) + _SUFFIX * fresh
     growth -= sum(map(run.budget.bytes_of, freed))
-    price = Price(*(new - old for new, old in zip(_price_of(nodes), _price_of(dying))))
-    return Quote(nodes, dying, price, growth)
+    counts = (new - old for new, old in zip(_counts(nodes), _counts(dying)))
+    return Quote(nodes, dying, Price(_added_ticks(nodes, dying, NOMINAL_SIZE), *counts), growth)
+
+
+def size_that_loses(offer: Quote, spare: int) -> int | None:
+    """Give a size of the dynamic axes at which the offer would lose much more than the spare ticks, if there is one."""
+    values = (value for node in offer.nodes for value in (*node.inputs, *node.outputs) if value)
+    if not any(isinstance(size, Expr) for value in values for size in value.fact.shape or ()):
+        return None
+    for size in AXIS_SIZES[1:]:
+        tolerated = (
+            spare + _TOLERATED_NODES * NODE + _TOLERATED * sum(cost_of(node, size).total for node in offer.dying)
+        )
+        if _added_ticks(offer.nodes, offer.dying, size) > tolerated:
+            return size
+    return None
+
+
+def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int) -> int:
+    """Estimate by how much the new nodes are slower than the dying ones.
+
+    The same kernel with less work is surely faster. Where work goes from one kernel to another, the estimates of both
+    may be off, so the doubt counts against the proposal.
+    """
+    common, by_kernel = 0, Counter[str]()
+    for sign, some in ((1, nodes), (-1, dying)):
+        for node in some:
+            cost = cost_of(node, at)
+            common += sign * cost.common
+            by_kernel[cost.kernel] += sign * cost.own
+    return common + by_kernel.total() + int(_DOUBT * (+by_kernel).total())
 
 
 def _naming_bytes(proposal: Proposal, old: Value, new: Value) -> int:
@@ -41,11 +78,11 @@ def _naming_bytes(proposal: Proposal, old: Value, new: Value) -> int:
     return lengthening(new, old.name) if old.is_output else lengthening(old, new.name)
 
 
-def _price_of(nodes: Iterable[Node]) -> Price:
-    arithmetic = moved = count = depth = reads = 0
+def _counts(nodes: Sequence[Node]) -> tuple[int, int, int]:
+    """Give the fields of a price that follow its ticks."""
+    depth = reads = 0
     for node in nodes:
-        arithmetic, moved, count = arithmetic + arithmetic_of(node), moved + bytes_moved(node), count + 1
         if node.kind != "Identity":  # it is what merging leaves, so nothing may win a tie against it
             depth += sum(value.depth for value in node.inputs if value and not value.fact.constant)
         reads += sum(value is not None for value in node.inputs)
-    return Price(arithmetic, moved, count, depth, reads)
+    return len(nodes), depth, reads

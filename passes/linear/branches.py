@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from folding.analysis.arguments import operand, result
+from folding.analysis.cost import layer_ticks
 from folding.dtypes import DOUBLE, FLOAT, FLOAT16
 from folding.errors import Declined, NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
@@ -38,7 +38,7 @@ class _Term(NamedTuple):
 class _Branch(NamedTuple):
     terms: list[_Term]  # the first is the one whose place and sign it takes
     layer: Layer
-    cost: int  # multiply-adds at each position
+    cost: int  # ticks at each position
 
 
 def _is_inner_sum(proposal: Proposal, value: Value) -> bool:
@@ -73,6 +73,10 @@ def _holds(value: Value, other: Value) -> bool:
     return value.fact.dtype in (other.fact.dtype, *_WIDER.get(other.fact.dtype, ()))
 
 
+def _ticks(layer: Layer) -> int:
+    return layer_ticks(layer.weights.shape, layer.groups)[1] if layer.node else layer.outputs
+
+
 def _branch(proposal: Proposal, term: _Term, like: Layer, data: Value) -> _Branch:
     layer, cost = diagonal(1, None, like.inputs, like), 0
     is_adapter = sum(node.kind in LAYERS for node in term.nodes) > 1  # small beside its base, whatever its scales
@@ -90,14 +94,14 @@ def _branch(proposal: Proposal, term: _Term, like: Layer, data: Value) -> _Branc
             check_input(proposal, layer, data.fact.dtype)
         elif layer.node and not step.node and not is_adapter:
             check_scale(proposal, step)
-        layer, cost = composed(layer, step), cost + prod(step.weights.shape)
+        layer, cost = composed(layer, step), cost + _ticks(step)
     return _Branch([term], layer, cost)
 
 
 def _joined(proposal: Proposal, host: _Branch, other: _Branch) -> _Branch | None:
     sign = diagonal(host.terms[0].sign * other.terms[0].sign, None, other.layer.outputs, other.layer)
     layer = added(host.layer, composed(other.layer, sign))
-    cost = prod(layer.weights.shape)
+    cost = _ticks(layer)
     if cost > host.cost + other.cost:
         return None
     if other.layer.is_diagonal and limits_scales(proposal, layer):

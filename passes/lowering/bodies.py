@@ -31,6 +31,9 @@ _FIRST_WITH_BODIES = 18  # the opset that gave them to older ops
 @lowering("GreaterOrEqual", "LessOrEqual", "ThresholdedRelu")
 def comparison_body(node: Node, proposal: Proposal) -> list[Value]:
     """GreaterOrEqual, LessOrEqual or ThresholdedRelu -> its function body in `onnx.defs`"""
+    if node.operation.attributes.get("alpha", 0) < 0:  # -0.0 passes, and onnxruntime's Where makes it 0.0
+        require(not proposal.run.options.exact, Reason.INEXACT, "its function body may lose the sign of a zero")
+        proposal.rounds_anew = True
     return _through_body(node, proposal, node.inputs)
 
 

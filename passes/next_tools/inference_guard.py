@@ -54,10 +54,20 @@ def _has_unequal_branches(node: Node) -> bool:
     return False
 
 
+def _lacks_labels(node: Node) -> bool:
+    """Tell whether a loss has other labels than its scores have places, which only onnxruntime's inference sees."""
+    if node.kind != "SoftmaxCrossEntropyLoss":
+        return False
+    scores, labels = ((value and value.fact.shape) or () for value in (*node.inputs, None)[:2])
+    return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(scores[:1] + scores[2:], labels))
+
+
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
         return True
-    if _miscounts_windows(node) or _stretches_input(node) or "output_shape" in node.operation.settings:
+    if _miscounts_windows(node) or _stretches_input(node) or _lacks_labels(node):
+        return True
+    if "output_shape" in node.operation.settings:
         return True
     return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 
@@ -97,6 +107,8 @@ def _new_objection(run: Run, original: bytes) -> str:
         return ""
     if unequal := next(filter(_has_unequal_branches, run.module.nodes()), None):
         return f'the branches of "{label_of(unequal)}" differ in shape, which If allows only from opset 11'
+    if loss := next(filter(_lacks_labels, run.module.nodes()), None):
+        return f'the labels of "{label_of(loss)}" do not fit its scores'
     if not _objection(model, result := model.proto.SerializeToString()):
         return ""
     if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less

@@ -1,6 +1,8 @@
 """Rules for chains of reshapes and transposes."""
 
-from folding.analysis.arguments import operand, perm_of, result, shape_of
+import sys
+
+from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import reduced_by
 from folding.analysis.views import merged_runs
 from folding.errors import required
@@ -42,6 +44,7 @@ def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     perm = [first[axis] for axis in perm_of(node)]
     if perm != sorted(perm) and not proposal.sole_source(operand(node), "Transpose"):
         return None
+    proposal.spare_ticks = sys.maxsize  # runtimes join the two anyway, even into one that is slower
     return transposed(proposal, operand(inner), perm)
 
 
@@ -66,6 +69,22 @@ def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     runs = required(merged_runs(shape, shape_of(result(inner))))
     perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
     return transposed(proposal, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+
+
+@rule("axes", "Transpose")
+def transpose_after_split(node: Node, proposal: Proposal) -> bool:
+    """Squeeze(Split(Transpose(x))) for each part -> Transpose(Squeeze(Split(x))), if it then moves one axis alone"""
+    split = required(proposal.sole_reader(result(node), "Split"))
+    perm, axis = perm_of(node), axis_of(split)
+    rest = [source - (source > perm[axis]) for source in perm if source != perm[axis]]
+    parts = proposal.copy_all(split, [operand(node), *split.inputs[1:]], axis=perm[axis])
+    for old, part in zip(map(required, split.outputs), parts):
+        shape, squeezed = shape_of(old), result(required(proposal.sole_reader(old, *RESHAPES)))
+        if shape[axis] != 1 or shape_of(squeezed) != shape[:axis] + shape[axis + 1 :]:
+            return False
+        part = proposal.emit_with_lists("Squeeze", part, axes=[perm[axis]])
+        proposal.replace(squeezed, transposed(proposal, part, rest))
+    return True
 
 
 @rule("axes", "Unsqueeze", "Reshape")

@@ -65,7 +65,7 @@ def blocks_of(value: Value, window: Window) -> float:
         return 1
     axis = max(window)
     positions, sizes = window[axis].positions, [nominal(size) for size in shape_of(value)]
-    if _is_run(positions) if isinstance(positions, list) else positions.step == 1:
+    if _is_consecutive(positions) if isinstance(positions, list) else positions.step == 1:
         return prod(sizes[:axis]) * share_of({own: part for own, part in window.items() if own != axis})
     return prod(sizes[: axis + 1]) * share_of(window)
 
@@ -127,17 +127,17 @@ def _union(a: Part, b: Part) -> Part | None:
     return a._replace(positions=sorted({*first, *second})) if few else None
 
 
-def taken(proposal: Proposal, value: Value, held: Window, wanted: Window) -> Value:
+def taken(proposal: Proposal, value: Value, present: Window, wanted: Window) -> Value:
     """The wanted window, from a value that holds a window around it."""
     cuts = {}
     for axis, part in wanted.items():
-        if held.get(axis) == part:
+        if present.get(axis) == part:
             continue
-        around, positions = held.get(axis), part.positions
+        around, positions = present.get(axis), part.positions
         require(shape_of(value)[axis] == (len(around.positions) if around else part.size), Reason.BAD_AXIS, "merged")
         if around:
             positions = _relative(positions, around.positions)
-        if isinstance(positions, list) and isinstance(part.size, int) and _is_run(positions):
+        if isinstance(positions, list) and isinstance(part.size, int) and _is_consecutive(positions):
             positions = range(positions[0], positions[-1] + 1)
         if isinstance(positions, list):
             value = proposal.emit("Gather", value, proposal.integers(positions), axis=axis)
@@ -155,5 +155,5 @@ def _relative(positions: range | Cut | list[int], around: range | Cut | list[int
     return [around.index(position) for position in positions]
 
 
-def _is_run(positions: list[int]) -> bool:
+def _is_consecutive(positions: list[int]) -> bool:
     return bool(positions) and positions == list(range(positions[0], positions[0] + len(positions)))

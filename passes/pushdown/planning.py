@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from folding.analysis.arguments import axis_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
+from folding.analysis.cost import ALIGNMENT, NODE, bytes_of, cost_of, cut_ticks
 from folding.analysis.modelled import is_open
 from folding.analysis.views import factor_in
-from folding.analysis.work import arithmetic_of, block_bytes, bytes_moved, bytes_of
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, Value
+from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES, STRETCHING, TAKES_EMPTY
 from folding.shapes.dims import Expr, product
 from passes.next_tools.idioms import fused_with, must_stay_adjacent
@@ -18,10 +19,9 @@ from passes.pushdown.parts import PICKERS, Part, Window, blocks_of, is_merged, p
 from passes.run import HELD, Run
 
 _MOST_KEPT = 7 / 8  # a picker that keeps more than this of its input is not worth moving
-_BYTES_PER_OPERATION = 0.25  # that a CPU moves in the time of one multiply-add
 
 
-class Step(NamedTuple):
+class NodePlan(NamedTuple):
     """How one node would work on parts."""
 
     makes: dict[Value, Window]  # for each of its results that is read
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 def obstacle(run: Run, node: Node) -> NotChanged | None:
-    """Why no part may be asked of a node, whatever its axes."""
+    """Say why no part may be asked of a node, whatever its axes."""
     if node in run.held:
         return HELD
     if not node.operation.pure:
@@ -45,19 +45,19 @@ def is_data(value: Value | None) -> bool:
 
 
 def reads_shape(reader: Node, value: Value) -> bool:
-    """Whether it reads only the sizes, which can be had without the whole value."""
+    """Tell whether a reader needs only the sizes, which can be had without the whole value."""
     return (
         reader.kind == "Shape" and reader.graph is value.graph and bool(result(reader).fact.symbols) and is_open(reader)
     )
 
 
-def steps_of(run: Run, nodes: Sequence[Node], stopped: set[Node]) -> dict[Node, Step]:
-    """For each node that could do less, in the graph's order. A value has to hold what all its readers read."""
+def plans_of(run: Run, nodes: Sequence[Node], stopped: set[Node]) -> dict[Node, NodePlan]:
+    """Plan each node that could do less, in the graph's order. A value has to hold what all its readers read."""
     wanted: dict[Value, Window] = {}
-    steps: dict[Node, Step] = {}
+    plans: dict[Node, NodePlan] = {}
 
     def read_of(value: Value) -> Window:
-        others = (reader for reader in value.uses if reader not in steps)
+        others = (reader for reader in value.uses if reader not in plans)
         complete = wanted.get(value) and not value.pinned and all(reads_shape(reader, value) for reader in others)
         return wanted[value] if complete else {}
 
@@ -68,16 +68,16 @@ def steps_of(run: Run, nodes: Sequence[Node], stopped: set[Node]) -> dict[Node, 
             continue
         try:
             read = {value: read_of(value) for value in node.outputs if value and (value.uses or value.pinned)}
-            step = _picking(node, read) if _is_picker(node) else _passing(node, read)
+            plan = _picking(node, read) if _is_picker(node) else _passing(node, read)
         except NotChanged:
             continue
-        if step:
-            steps[node] = step
+        if plan:
+            plans[node] = plan
             for position, value in enumerate(node.inputs):
                 if value:
-                    need = step.needs.get(position, {})
+                    need = plan.needs.get(position, {})
                     wanted[value] = union(wanted[value], need) if value in wanted else need
-    return dict(reversed(steps.items()))
+    return dict(reversed(plans.items()))
 
 
 def _is_picker(node: Node) -> bool:
@@ -86,7 +86,8 @@ def _is_picker(node: Node) -> bool:
     return node.kind in PICKERS and not operand(node).fact.constant
 
 
-def _picking(node: Node, read: dict[Value, Window]) -> Step | None:
+def _picking(node: Node, read: dict[Value, Window]) -> NodePlan | None:
+    """Plan a picker: it needs what it picks, less what the readers of its results leave unread."""
     picks = picks_of(node)
     makes, axes = dict[Value, Window](), axis_map(node)
     need: Window | None = None
@@ -99,10 +100,11 @@ def _picking(node: Node, read: dict[Value, Window]) -> Step | None:
             elif own := within(window[axis], part) if node.kind != "Gather" or axis == axis_of(node) else None:
                 window[axis], makes[value][axis] = own, part
         need = window if need is None else union(need, window)
-    return Step(makes, {0: need}, picks) if need and share_of(need) <= _MOST_KEPT else None
+    return NodePlan(makes, {0: need}, picks) if need and share_of(need) <= _MOST_KEPT else None
 
 
-def _passing(node: Node, read: dict[Value, Window]) -> Step | None:
+def _passing(node: Node, read: dict[Value, Window]) -> NodePlan | None:
+    """Plan a node that is no picker: it makes the part that is read along each axis that passes through it."""
     output = result(node)
     if list(read) != [output] or not read[output]:
         return None
@@ -112,6 +114,8 @@ def _passing(node: Node, read: dict[Value, Window]) -> Step | None:
     for axis, part in read[output].items():
         if first and axis not in axis_map(first):
             continue
+        if axis == 1 and (part := _aligned(first or node, part)).share() == 1:
+            continue
         sources = _reshaped(node, axis, part) if node.kind in RESHAPES else _along(node, axis, part, axes.get(axis, {}))
         if not sources or (part.may_vanish() and not _takes_empty(node)):
             continue
@@ -119,11 +123,27 @@ def _passing(node: Node, read: dict[Value, Window]) -> Step | None:
             made[axis] = part
             for position, (own, own_part) in sources.items():
                 needs.setdefault(position, {})[own] = own_part
-    return Step({output: made}, needs) if made else None
+    return NodePlan({output: made}, needs) if made else None
+
+
+def _aligned(node: Node, part: Part) -> Part:
+    """Add channels to a part of a depthwise Conv's result, up to the next count at which that runs fast."""
+    positions, size = part.positions, part.size
+    is_depthwise = node.kind == "Conv" and node.operation.attributes["group"] != 1 and len(shape_of(result(node))) == 4
+    if not is_depthwise or isinstance(positions, Cut) or not isinstance(size, int) or not len(positions) % ALIGNMENT:
+        return part
+    count = min(len(positions) + -len(positions) % ALIGNMENT, size)
+    if isinstance(positions, range) and positions.step == 1:
+        start = min(positions.start, size - count)
+        return part._replace(positions=range(start, start + count))
+    if isinstance(positions, range):
+        return part
+    unread = sorted(set(range(size)).difference(positions))
+    return part._replace(positions=positions + unread[: count - len(positions)])
 
 
 def _along(node: Node, axis: int, part: Part, inputs: dict[int, int]) -> dict[int, tuple[int, Part]]:
-    """By position: the axis of each input that runs along this one of the result, and the part of it."""
+    """Give, for each input that runs along this axis of the result, its own axis and the part of that."""
     size, sources = shape_of(result(node))[axis], {}
     for position, own in inputs.items():
         own_size = shape_of(operand(node, position))[own]
@@ -149,41 +169,45 @@ def _takes_empty(node: Node) -> bool:
     return is_layer or node.kind in TAKES_EMPTY
 
 
-def unprofitable(steps: dict[Node, Step]) -> set[Node]:
-    """The nodes for which cutting the result is no dearer than cutting the inputs, or what lies above those."""
-    costs: dict[Value, float] = {}  # of having only the part of a value that its node makes, less what that saves
-    held: dict[Value, Window] = {}
+def unprofitable(plans: dict[Node, NodePlan]) -> set[Node]:
+    """Find the nodes after which the cut should stay: there it takes no longer than anywhere above them.
+
+    Going forwards, each node has two ways to give only its part. It can work whole and have its result cut. Or it can
+    work on parts of its inputs, which saves some of its time, but costs whatever it takes to have those parts.
+    """
+    ticks: dict[Value, float] = {}  # what it adds to a run to have only the planned part of a value; often negative
+    present: dict[Value, Window] = {}
     dropped = set()
-    for node, step in steps.items():
-        if step.picks is None:
-            windows = [(operand(node, position), window) for position, window in step.needs.items()]
-            work = bytes_moved(node) + arithmetic_of(node) * _BYTES_PER_OPERATION
-            above = -work * (1 - share_of(step.makes[result(node)]))
-        else:
-            windows = [(operand(node), window) for window in step.picks.values()]
-            own = picks_of(node).values() if node.kind != "Split" else [{}]
-            above = -sum(_copy_cost(operand(node), window) for window in own)
-        above += sum(costs[value] / len(value.uses) for value in {value for value, _ in windows} if value in costs)
-        above += sum(_cut_cost(value, w, node) for value, w in windows if held.get(value) != w)
-        below = sum(_cut_cost(value, window, None) for value, window in step.makes.items())
-        if above < below - 0.5:
-            costs.update(dict.fromkeys(step.makes, above / len(step.makes)))
-            held.update(step.makes)
+    for node, plan in plans.items():
+        if plan.picks is None:
+            windows = [(operand(node, position), window) for position, window in plan.needs.items()]
+            saved = max(cost_of(node).total - NODE, 0) * (1 - share_of(plan.makes[result(node)]))
+        else:  # a picker goes, and the cuts of its input take its place
+            windows = [(operand(node), window) for window in plan.picks.values()]
+            own = picks_of(node).values()
+            saved = cost_of(node).total if node.kind == "Split" else sum(_copy_ticks(operand(node), w) for w in own)
+        upstream = sum(ticks.get(value, 0) / len(value.uses) for value in dict(windows))
+        cuts = sum(_cut_ticks(value, window, node) for value, window in windows if present.get(value) != window)
+        cutting_inputs = upstream + cuts - saved
+        cutting_result = sum(_cut_ticks(value, window, None) for value, window in plan.makes.items())
+        if cutting_inputs + 1 < cutting_result:  # by a whole tick, so that rounding decides no tie
+            ticks.update(dict.fromkeys(plan.makes, cutting_inputs / len(plan.makes)))
+            present.update(plan.makes)
         else:
             dropped.add(node)
     return dropped
 
 
-def _cut_cost(value: Value, window: Window, reader: Node | None) -> float:
+def _cut_ticks(value: Value, window: Window, reader: Node | None) -> float:
+    """Estimate a new cut of a value for one reader. One that is not possible takes for ever."""
     if not window:
         return 0
     if is_merged(value, window):
         return inf
     if reader and reader.kind not in PICKERS and must_stay_adjacent(value, reader):
         return inf
-    return _copy_cost(value, window)
+    return _copy_ticks(value, window)
 
 
-def _copy_cost(value: Value, window: Window) -> float:
-    size = bytes_of([value]) * share_of(window)
-    return 2 * size + block_bytes(blocks_of(value, window)) if size else 0
+def _copy_ticks(value: Value, window: Window) -> float:
+    return 0 if value.fact.constant else cut_ticks(bytes_of(value) * share_of(window), blocks_of(value, window))

@@ -5,11 +5,11 @@
     y = Slice(r, 0:1, axis 1)                 y = Relu(h)
 
 1. `parts.py` says what a *picker* (a Slice, Split or Gather) reads: here the window {axis 1: position 0} of r.
-2. `planning.steps_of` walks backwards. The axis map of Relu says that axis 1 of r is axis 1 of h, and that of MatMul
-   says that it is axis 1 of x and no axis of w. So each node gets a *step*: the window that it would make, and the
+2. `planning.plans_of` walks backwards. The axis map of Relu says that axis 1 of r is axis 1 of h, and that of MatMul
+   says that it is axis 1 of x and no axis of w. So each node gets a *plan*: the window that it would make, and the
    window that it would need of each input. A value with several readers keeps the union of their windows.
-3. `planning.unprofitable` walks forwards, and gives up each step for which cutting the result is cheaper.
-4. This module rebuilds each connected *region* of steps on the smaller values. A region pays only as a whole, so it is
+3. `planning.unprofitable` walks forwards, and gives up each plan for which cutting the result is cheaper.
+4. This module rebuilds each connected *region* of plans on the smaller values. A region pays only as a whole, so it is
    one proposal. A Slice is emitted wherever a value holds more than is needed, as x does here.
 """
 
@@ -31,10 +31,10 @@ from passes.engine.proposal import Proposal
 from passes.engine.sizes import size_vector
 from passes.next_tools.idioms import fused_with
 from passes.pushdown.parts import PICKERS, Window, picks_of, taken
-from passes.pushdown.planning import Step, is_data, obstacle, reads_shape, steps_of, unprofitable
+from passes.pushdown.planning import NodePlan, is_data, obstacle, plans_of, reads_shape, unprofitable
 from passes.run import Run
 
-_MOST_PLANS = 6  # for one graph in one round; each gives up the nodes that the one before could not use
+_MOST_TRIES = 6  # for one graph in one round; each gives up the nodes that the one before could not use
 
 
 def drop_unread(run: Run) -> None:
@@ -49,44 +49,44 @@ def drop_unread(run: Run) -> None:
 
 def _narrow(run: Run, graph: Graph) -> None:
     stopped: set[Node] = set()
-    for _ in range(_MOST_PLANS):
+    for _ in range(_MOST_TRIES):
         nodes = list(graph)
-        steps = steps_of(run, nodes, stopped)
-        failed = unprofitable(steps)
-        if len(failed) == len(steps):
+        plans = plans_of(run, nodes, stopped)
+        failed = unprofitable(plans)
+        if len(failed) == len(plans):
             return
         if not failed:
-            for region in _regions(nodes, steps):
-                failed |= _Region(Proposal(run, region[-1]), steps).propose(region)
+            for region in _regions(nodes, plans):
+                failed |= _Region(Proposal(run, region[-1]), plans).propose(region)
             restore_order(graph)
         if not failed:
             return
         stopped |= failed
 
 
-def _regions(nodes: Sequence[Node], steps: dict[Node, Step]) -> Iterator[list[Node]]:
-    """The sets of steps that hand parts to each other, with the nodes that read their shapes, each in order."""
+def _regions(nodes: Sequence[Node], plans: dict[Node, NodePlan]) -> Iterator[list[Node]]:
+    """The sets of plans that hand parts to each other, with the nodes that read their shapes, each in order."""
     position = {node: i for i, node in enumerate(nodes)}
-    left = dict(steps)
+    left = dict(plans)
     while left:
         region, pending = set(), [left.popitem()[0]]
         while pending:
             region.add(node := pending.pop())
-            step = steps.get(node, Step({}, {}))
-            sources = (operand(node, i) for i in step.needs)
-            neighbours = [v.producer for v in sources if v.producer in steps and steps[v.producer].makes.get(v)]
-            neighbours += (reader for value, window in step.makes.items() if window for reader in value.uses)
+            plan = plans.get(node, NodePlan({}, {}))
+            sources = (operand(node, i) for i in plan.needs)
+            neighbours = [v.producer for v in sources if v.producer in plans and plans[v.producer].makes.get(v)]
+            neighbours += (reader for value, window in plan.makes.items() if window for reader in value.uses)
             for neighbour in filter(None, neighbours):
-                if neighbour in left or neighbour not in steps:
+                if neighbour in left or neighbour not in plans:
                     left.pop(neighbour, None)
                     pending.append(neighbour)
         yield sorted(region, key=position.__getitem__)
 
 
 class _Region:
-    def __init__(self, proposal: Proposal, steps: dict[Node, Step]) -> None:
+    def __init__(self, proposal: Proposal, plans: dict[Node, NodePlan]) -> None:
         self.proposal = proposal
-        self.steps = steps
+        self.plans = plans
         self.parts: dict[Value, tuple[Value, Window]] = {}  # for an old value, the new one and what that holds of it
         self.axes: dict[Dim, tuple[Value, int]] = {}  # for a size, an axis that will still have it
 
@@ -99,25 +99,25 @@ class _Region:
             except NotChanged as refusal:
                 if refusal.reason == Reason.INTERNAL_ERROR:
                     leave_remark(node, refusal)
-                return {node if node in self.steps else required(operand(node).producer)}
+                return {node if node in self.plans else required(operand(node).producer)}
         commit(proposal, "unread")
         return set()
 
     def _rebuild(self, node: Node) -> None:
-        proposal, step = self.proposal, self.steps.get(node)
-        if step is None:
+        proposal, plan = self.proposal, self.plans.get(node)
+        if plan is None:
             proposal.replace(result(node), self._vector(required(result(node).fact.symbols)))
             return
-        if step.picks and node.kind == "Gather" and not shape_of(operand(node, 1)):
-            made = {result(node): self._gathered(node, step.picks[result(node)])}
-        elif step.picks:
-            made = {value: self._take(operand(node), window) for value, window in step.picks.items()}
+        if plan.picks and node.kind == "Gather" and not shape_of(operand(node, 1)):
+            made = {result(node): self._gathered(node, plan.picks[result(node)])}
+        elif plan.picks:
+            made = {value: self._take(operand(node), window) for value, window in plan.picks.items()}
         else:
-            inputs = [value and self._take(value, step.needs.get(i, {})) for i, value in enumerate(node.inputs)]
-            made = {result(node): self._applied(node, step, inputs)}
+            inputs = [value and self._take(value, plan.needs.get(i, {})) for i, value in enumerate(node.inputs)]
+            made = {result(node): self._applied(node, plan, inputs)}
         for old, new in made.items():
-            if step.makes[old]:
-                self.parts[old] = new, step.makes[old]
+            if plan.makes[old]:
+                self.parts[old] = new, plan.makes[old]
                 self._note(new)
             else:
                 proposal.replace(old, new)
@@ -131,8 +131,8 @@ class _Region:
         return self.proposal.copy(node, self._take(data, others), operand(node, 1))
 
     def _take(self, value: Value, window: Window) -> Value:
-        source, held = self.parts.get(value, (value, {}))
-        part = taken(self.proposal, source, held, window)
+        source, present = self.parts.get(value, (value, {}))
+        part = taken(self.proposal, source, present, window)
         if window:
             self._note(source)
             self._note(part)
@@ -142,10 +142,10 @@ class _Region:
         for axis, size in enumerate(value.fact.shape or ()):
             self.axes.setdefault(size, (value, axis))
 
-    def _applied(self, node: Node, step: Step, inputs: list[Value | None]) -> Value:
-        proposal, data, made = self.proposal, required(inputs[0]), step.makes[result(node)]
+    def _applied(self, node: Node, plan: NodePlan, inputs: list[Value | None]) -> Value:
+        proposal, data, made = self.proposal, required(inputs[0]), plan.makes[result(node)]
         if node.kind in RESHAPES:
-            return proposal.inheriting(node, self._reshaped(node, step, data))
+            return proposal.inheriting(node, self._reshaped(node, plan, data))
         if node.kind in ("Conv", "ConvTranspose") and 1 in made and node.operation.attributes["group"] != 1:
             return proposal.copy(node, *inputs, group=shape_of(required(inputs[1]))[0])
         if node.kind == "Resize" and (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
@@ -159,9 +159,9 @@ class _Region:
             inputs[3] = proposal.emit("Concat", *entries, axis=0)
         return proposal.copy(node, *inputs)
 
-    def _reshaped(self, node: Node, step: Step, data: Value) -> Value:
+    def _reshaped(self, node: Node, plan: NodePlan, data: Value) -> Value:
         proposal, before, sizes = self.proposal, shape_of(operand(node)), list(shape_of(result(node)))
-        for (axis, part), own in zip(step.makes[result(node)].items(), step.needs[0]):
+        for (axis, part), own in zip(plan.makes[result(node)].items(), plan.needs[0]):
             length = exact_quotient(shape_of(data)[own], required(exact_quotient(before[own], part.size)))
             sizes[axis] = required(exact_quotient(sizes[axis], part.size)) * required(length)
         return in_shape(proposal, data, tuple(sizes), self.axes.get)

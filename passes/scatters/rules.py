@@ -4,23 +4,23 @@ from math import prod
 
 import numpy as np
 
-from folding import limits
 from folding.analysis.arguments import constant_of, operand, result, shape_of
-from folding.analysis.copying import copy_time
+from folding.analysis.cost import NODE, cost_of
 from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import GATHERS, INDEXED, RESHAPES, SCATTERS
-from folding.shapes.facts import static_shape, static_size
+from folding.shapes.facts import static_shape
 from passes.engine.builder import reshaped, windowed
-from passes.engine.price import Quote
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import constant_cuts
 from passes.peephole.cuts import cut_from_concat, cut_from_slice
+from passes.run import Run
 from passes.scatters.selection import flat_positions, reduction_of, selection_of, updates_of
 from passes.scatters.writes import Writes
 
-_INDEXED = SCATTERS & INDEXED
+_INDEXED_SCATTERS = SCATTERS & INDEXED
+_SPARE = 5 * NODE
 
 
 @rule("movement", *SCATTERS)
@@ -29,7 +29,7 @@ def scatter_of_nothing(node: Node, proposal: Proposal) -> Value | None:
     return operand(node) if 0 in shape_of(updates_of(node)) else None
 
 
-@rule("movement", *_INDEXED)
+@rule("movement", *_INDEXED_SCATTERS)
 def scatter_of_everything(node: Node, proposal: Proposal) -> Value | None:
     """Scatter(x, every index in order, updates) -> updates"""
     indices, updates, shape = required(constant_of(operand(node, 1))), updates_of(node), shape_of(operand(node))
@@ -47,20 +47,24 @@ def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
-    sizes = [static_size(value.fact.shape) for value in writes.views]
-    if not (proposal.run.avoids(node) or all(size is not None and size <= limits.SMALL_ELEMENTS for size in sizes)):
-        proposal.conditions.append(lambda offer: _require_faster(node, offer))
+    proposal.spare_ticks = _spare_ticks(proposal.run)
+    proposal.if_slower = f"Slices and a Concat would take longer; --avoid-ops {node.kind} rewrites it all the same"
     return True
 
 
-def _require_faster(scatter: Node, offer: Quote) -> None:
-    """A scatter copies its data once. What a write leaves is copied twice: by a Slice, and again by the Concat."""
-    if sum(map(copy_time, offer.nodes)) > sum(map(copy_time, offer.dying)):
-        detail = f"Slices and a Concat would take longer; --avoid-ops {scatter.kind} rewrites it all the same"
-        raise Declined(Reason.SLOWER, detail)
+def _spare_ticks(run: Run) -> int:
+    """Give the time that may be lost for each scatter that goes, since many tools do not take one.
+
+    That is enough to start a few more nodes. All scatters together get so much once, and 1% of the model's time.
+    """
+    if _spare_ticks not in run.remembered:
+        nodes = list(run.module.nodes())
+        shared = _SPARE + sum(cost_of(node, at=1).total for node in nodes) // 100
+        run.remembered[_spare_ticks] = min(_SPARE, shared // max(sum(node.kind in SCATTERS for node in nodes), 1))
+    return int(run.remembered[_spare_ticks])
 
 
-@rule("indices", *_INDEXED)
+@rule("indices", *_INDEXED_SCATTERS)
 def scatter_chain(node: Node, proposal: Proposal) -> Value | None:
     """Scatter(Scatter(x, indices, a), indices, b) -> Scatter(x, indices, b)"""
     inner = proposal.source(operand(node), node.kind)
@@ -71,6 +75,7 @@ def scatter_chain(node: Node, proposal: Proposal) -> Value | None:
 
 
 def _as_slice(node: Node, proposal: Proposal) -> Value | None:
+    """Take what a gather reads with a Slice, if that is a window. The result may lack the gather's shape."""
     data = operand(node)
     # Quantizers and fusions know a table by its Gather, and shape values have a pass of their own.
     if data.fact.constant or data.fact.symbols:

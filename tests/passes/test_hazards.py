@@ -41,6 +41,22 @@ CASES = {
         {"skip_passes": ["prune"]},
     ),
     "a slope larger than its data": (sketch("float[N] x", "float[3] s = ?", "p = PRelu(x, s); y = Shape(p)"), {}),
+    "a slope that stretches a fixed axis in a branch": (
+        parse(
+            """g (float[2, 1] x, bool c) => (float[?, ?] y) { k = Constant<value = float[2] {2, 1}>()
+                y = If(c) <then_branch = a () => (float[2, 1] p) { p = PRelu(x, k) },
+                           else_branch = b () => (float[2, 1] q) { n = Neg(k) q = PRelu(x, n) }> }"""
+        ),
+        {},
+    ),
+    "a loss with fewer labels than rows, which folding would show": (
+        sketch(
+            "float[6, 3] x",
+            "int64[4] k = {1, 1, 1, 1}, int64[2] t = {6, 3}",
+            's = Abs(t); r = Shape(x); m = Max(s, r); f = Flatten<axis=0>(x); z = Reshape(f, m); y = SoftmaxCrossEntropyLoss<reduction="none">(z, k)',
+        ),
+        {},
+    ),
     "an expanded exponent": (
         sketch("float[N] x", "float[1] e = {3}", "s = Shape(x); p = Expand(e, s); y = Pow(x, p)"),
         {"sizes": [200], "exact": True},

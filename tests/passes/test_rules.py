@@ -56,6 +56,11 @@ CASES = {
         ("float[n,2,3] x", "", "y = Transpose<perm=[1,0,2]>(x)", None),
         ("float[1,n,m] x", "", "y = Transpose<perm=[1,2,0]>(x)", None),  # no constant target fits every size
     ],
+    "transpose_after_split": [
+        ("float[n,32,2,3,4] x", INTS, "t = Transpose<perm=[2,0,3,4,1]>(x); a, b = Split<num_outputs=2>(t); y1 = Squeeze(a, i0); y2 = Squeeze(b, i0)", "Split Squeeze Transpose Squeeze Transpose"),
+        ("float[n,32,2,3,4] x", INTS, "t = Transpose<perm=[2,0,3,1,4]>(x); a, b = Split<num_outputs=2>(t); y1 = Squeeze(a, i0); y2 = Squeeze(b, i0)", None),
+        ("float[n,32,2,3,4] x", INTS, "t = Transpose<perm=[2,0,3,4,1]>(x); a, y2 = Split<num_outputs=2>(t); y1 = Squeeze(a, i0)", None),
+    ],
     "transpose_between_reshapes": [
         ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {2,3,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", "Transpose"),
         ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {3,2,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
@@ -248,7 +253,7 @@ CASES = {
     ],
     "transposes_cancel": [
         ("float[n,2,3] x", "float[2] c = ?", "a = Transpose<perm=[0,2,1]>(x); b = Mul(a, c); y = Transpose<perm=[0,2,1]>(b)", "Mul"),
-        ("float[n,2,3] x, float[n,2,3] z", "", "a = Transpose(x); b = Transpose(z); y = Concat<axis=0>(a, b)", "Concat Transpose"),
+        ("float[n,2,3] x, float[n,2,3] z", "", "a = Transpose<perm=[0,2,1]>(x); b = Transpose<perm=[0,2,1]>(z); y = Concat<axis=0>(a, b)", "Concat Transpose"),
         ("float[n,2,3] x", "", "a = Transpose(x); y = Neg(a)", None),
         ("float[n,n] x, float[n,n] z, float[n,n] w", "", "a = Transpose(x); b = Sum(a, z, w); y = Transpose(b)", None),
         ("float[n,2,3] x", "", "a = Transpose<perm=[0,2,1]>(x); y1 = Softmax(a); y2 = Transpose<perm=[0,2,1]>(y1); y3 = MatMul(a, x)", None),
@@ -307,8 +312,8 @@ def test_rule(rule, case):
 def test_every_rule_has_cases_of_both_kinds():
     names = {name for family, rules in REWRITING_PASSES.items() if family not in ("lower", "avoid") for name in rules}
     tables = dict(CASES)
-    for name in ("test_linear.py", "test_indices.py"):
-        tables |= run_path(str(Path(__file__).with_name(name)))["CASES"]
+    for name in ("linear/test_linear.py", "scatters/test_indices.py"):
+        tables |= run_path(str(Path(__file__).parent / name))["CASES"]
     assert names <= tables.keys()
     assert all({case[-1] is None for case in cases} == {True, False} for cases in tables.values())
 

@@ -48,6 +48,15 @@ def moved_ones():
         yield case(f"{typed(shape)} x", f"y = Transpose<perm = {list(perm)}>(x)", opset=opset)
 
 
+@family("transpose_after_split")
+def unbound():
+    for perm, axis, opset, lead in product(permutations(range(4)), range(-4, 4), (12, 18), (2, "n")):
+        shape = [lead, 3, 16, 17]
+        shape[perm[axis]] = 2
+        split = f"t = Transpose<perm = {list(perm)}>(x); a, b = Split<axis = {axis}>(t, [1, 1])"
+        yield case(f"{typed(shape)} x", f"{split}; y1 = Squeeze(a, [{axis}]); y2 = Squeeze(b, [{axis}])", opset=opset)
+
+
 @family("transpose_between_reshapes")
 def merged_and_parted():
     merges = ([-1, 2, 3], [0, -1, 3], [0, 0, -1], [-1, 3, 2])

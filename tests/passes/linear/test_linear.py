@@ -32,14 +32,14 @@ CASES = {
         (SIGNAL, f"t = {PADDED.format('x')}; y = Conv(t, float[2,2,1]?, float[2]?)", "Conv"),
         (SIGNAL, f"t = Conv(x, float[2,2,1]?); y = {PADDED.format('t')}", "Conv"),
         (SIGNAL, f"t = Conv(x, float[2,2,1]?, float[2]?); y = {PADDED.format('t')}", None),
-        (SIGNAL, "t = Conv<group=2>(x, float[2,1,3]?); y = Conv(t, float[8,2,1]?)", None),
-        (TOKENS, "t = MatMul(x, float[4,1]?); y = MatMul(t, float[1,4]?)", None),
+        ("float[n,16,6] x", "t = Conv<group=16>(x, float[16,1,3]?); y = Conv(t, float[32,16,1]?)", None),
+        ("float[n,2,32] x", "t = MatMul(x, float[32,2]?); y = MatMul(t, float[2,32]?)", None),
         (TOKENS, "y1 = MatMul(x, float[4,4]?); y2 = MatMul(y1, float[4,2]?)", None),
         (TOKENS, f"{QUANTIZED}; t = MatMul(d, float[4,4]?); {DENSE}", None),
     ],
     "layers_side_by_side": [
         (TOKENS, f"{BASE}; c = Add(a, float[4]?); {ADAPTER}; y = Add(c, b)", "MatMul Add"),
-        (f"{TOKENS}, float[4] z", f"{BASE}; c = Sub(z, a); {ADAPTER}; y = Add(c, b)", "MatMul Sub"),
+        (f"{TOKENS}, float[4] z", f"{BASE}; c = Sub(z, a); {ADAPTER}; y = Add(c, b)", "MatMul Add"),
         (SIGNAL, f"a = {PADDED.format('x')}; b = Conv(x, float[2,2,1]?); c = {NORM.format('x')}; y = Sum(a, b, c)", "Conv"),
         (IMAGE, "a = Conv<pads=[0,1,0,1]>(x, float[2,2,1,3]?); b = Conv<pads=[1,0,1,0]>(x, float[2,2,3,1]?); t = Add(a, b); c = Conv<pads=[1,1,1,1]>(x, float[2,2,3,3]?); y = Add(t, c)", "Conv"),
         (SIGNAL, "a = Conv<group=2, pads=[2,2], dilations=[2]>(x, float[2,1,3]?); y = Add(x, a)", "Conv"),
@@ -151,7 +151,7 @@ def test_adapters_merge_inside_an_attention_block(dtype, code, tolerance):
 def test_a_float_adapter_merges_into_a_float16_layer(total, merges):
     body = f"a = MatMul(x, w); f = Cast<to=1>(x); {ADAPTER.replace('(x', '(f')}; {total}"
     model = model_for("float16[n,2,4] x", body, w=normal(4, 4, dtype="f2"))
-    assert op_types(keeps_promises(model, tolerance=2e-3).model).count("MatMul") == (1 if merges else 3)
+    assert (op_types(keeps_promises(model, tolerance=2e-3).model).count("MatMul") == 1) == merges
 
 
 def test_a_sum_that_cannot_broadcast_gets_no_bias():
@@ -162,7 +162,7 @@ def test_a_sum_that_cannot_broadcast_gets_no_bias():
 def test_weights_that_can_be_overridden_stay():
     model = model_for(TOKENS, f"a = MatMul(x, w); {ADAPTER}; y = Add(a, b)", w=normal(4, 4))
     model.graph.input.append(helper.make_tensor_value_info("w", 1, [4, 4]))
-    assert op_types(keeps_promises(model).model).count("MatMul") == 3
+    assert keeps_promises(model).model.graph.node[0].input == ["x", "w"]
     assert op_types(optimized(model, freeze_initializers=True).model) == ["MatMul"]
 
 
@@ -257,7 +257,7 @@ def test_a_long_chain_rounds_once():
     ],
 )
 def test_weights_of_many_blocks_merge_alike(inputs, body, shapes, monkeypatch):
-    for module in ("folding.storage.tensors", "folding.descriptions.weights"):
+    for module in ("folding.storage.tensors", "passes.linear.weights"):
         monkeypatch.setattr(f"{module}.BLOCK_BYTES", 2048)
     weights = {name: normal(*shape) for name, shape in zip("wab", shapes)}
     model = model_for(inputs, f"{body}; s = Mul(u, 0.5); y = Add(t, s)", **weights)

@@ -24,7 +24,7 @@ from oracle import assert_same, keeps_promises, op_types, optimized, parse, reas
         ("y = HardSwish(x)", "HardSwish HardSigmoid", "Mul Add Min Max Mul"),
         ("y = LayerNormalization(x, b, b)", "LayerNormalization", "ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add"),
         ("y = Identity(x)", "Identity", "Cast"),
-        ("t = Transpose(x); y = Transpose(t)", "Identity", "Transpose Transpose"),
+        ("t = Transpose(x); y = Transpose(t)", "Identity", "Cast"),
     ],
 )
 def test_an_avoided_op_is_spelled_as_a_person_would(body, avoided, left):

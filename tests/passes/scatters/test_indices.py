@@ -6,8 +6,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxfold
-from folding.kernels.slicing import pieces
 from oracle import keeps_promises, op_types, optimized, reasons, run, sketch
+from passes.scatters import pieces
 
 INTS = "int64 n0 = {0}, int64 n1 = {1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"  # fmt: skip
 ROWS = "s = Shape(x); n = Gather(s, n0); r = Range(n0, n, n1)"
@@ -35,7 +35,7 @@ CASES = {
         ("float[n,m] x, float[n,m] u", INTS, f"{ROWS}; i = Unsqueeze(r, m1); w = ScatterND(x, i, u); y = Relu(w)", "Relu"),
         ("float[n,3] x", INTS, f"{ROWS}; c = Slice(r, i1, end); i = Unsqueeze(c, m1); u = Slice(x, i0, m1); {WRITE}", "Slice Slice Concat"),
         ("float[n,6] x, float[n,2] u", "int64[2] c = {4, 5}", "s = Shape(u); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, u)", "Slice Concat"),
-        ("float[n,6] x, float[m,2] u", "int64[2] c = {4, 5}", "s = Shape(u); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, u)", None),
+        ("float[n,6] x, float[m,2] u", "int64[2] c = {4, 5}", "s = Shape(u); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, u)", "Slice Shape Concat Slice Concat Concat"),
         ("float[2,2] u", "int64[2] s = {4, 5}, int64[2,2,2] i = {1,2, 1,3, 2,2, 2,3}", f"x = ConstantOfShape(s); {WRITE}", "Pad"),
         ("float[n,3] x", INTS, f"{ROWS}; z = ConstantOfShape(s); c = Slice(r, i1, end); i = Unsqueeze(c, m1); u = Slice(x, i0, m1); y = ScatterND(z, i, u)", "Shape ConstantOfShape Slice Slice Concat"),
         # A Range that turns out to have one element is repeated by the Expand.

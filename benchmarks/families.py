@@ -1,0 +1,200 @@
+"""Models for `harm.py`: for each rule or pass that changes real work, sizes at which it should win and should lose.
+
+A family yields graphs in ONNX's text syntax. A constant may stand where it is read: `[1, 2]` is a list of int64, and
+`W(8, 3, 1, 1)` is a random weight of that shape. The values whose names start with `y` are the outputs.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto, numpy_helper, parser
+
+
+class Member(NamedTuple):
+    inputs: str  # all are float32, as in "x[n,64] z[n,64]"
+    body: str
+    sizes: tuple[int, ...] = (1,)  # that the dynamic axes are timed at
+
+    def shapes(self, size: int) -> dict[str, list[int]]:
+        found = re.findall(r"(\w+)\[(.*?)\]", self.inputs)
+        return {name: [int(n) if n.isdigit() else size for n in axes.split(",")] for name, axes in found}
+
+    def model(self) -> ModelProto:
+        rng, constants = np.random.default_rng(0), []
+
+        def stored(match: re.Match[str]) -> str:
+            numbers = [int(word) for word in (match[1] or match[2]).split(",")]
+            array = (rng.uniform(0.8, 1.2, numbers) / prod(numbers[1:])).astype("f") if match[1] else np.array(numbers)
+            constants.append(numpy_helper.from_array(array, f"constant{len(constants)}"))
+            return constants[-1].name
+
+        body = re.sub(r"W\((.*?)\)|(?<!=)\[([-\d, ]+)\]", stored, self.body)
+        inputs = ", ".join(f"float{axes} {name}" for name, axes in re.findall(r"(\w+)(\[.*?\])", self.inputs))
+        model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g ({inputs}) => () {{ {body} }}')
+        model.graph.initializer.extend(constants)
+        names = [name for node in model.graph.node for name in node.output if name.startswith("y")]
+        model.graph.output.extend(ValueInfoProto(name=name) for name in names)
+        return model
+
+
+Family = Callable[[], Iterator[Member]]
+FAMILIES: dict[str, Family] = {}
+BATCHES, LENGTHS = (1, 32), (1, 16, 512)
+
+
+def family(function: Family) -> Family:
+    FAMILIES[function.__name__] = function
+    return function
+
+
+def conv(data: str, outputs: int, inputs: int, taps: int, groups: int = 1) -> str:
+    weights = f"W({outputs},{inputs // groups},{taps},{taps})"
+    return f"Conv<group={groups}, pads={[taps // 2] * 4}>({data}, {weights}, W({outputs}))"
+
+
+@family
+def unread_channels() -> Iterator[Member]:
+    for (width, kept), taps, is_depthwise in product([(64, 54), (64, 33), (48, 7), (96, 80)], (3, 7), (True, False)):
+        second = conv("b", width, width, taps if is_depthwise else taps // 2, width if is_depthwise else 1)
+        body = f"a = {conv('x', width, width, 1)} b = Relu(a) c = {second} d = Relu(c) y = Slice(d, [0], [{kept}], [1])"
+        yield Member(f"x[n,{width},20,20]", body, BATCHES)
+
+
+@family
+def unread_pixels() -> Iterator[Member]:
+    for (inputs, outputs), cut in product([(64, 64), (256, 8), (30, 30)], ("[4], [28], [3]", "[0], [32], [3], [2]")):
+        body = f"a = {conv('x', inputs, 16, 3)} b = Relu(a) c = {conv('b', outputs, inputs, 1)} y = Slice(c, {cut})"
+        yield Member("x[n,16,32,32]", body, (1, 8))
+
+
+@family
+def unread_tokens() -> Iterator[Member]:
+    for width, cut in product(
+        (16, 384), ("[0], [1], [1]", "[-1], [99999999999], [1]", "[0], [3], [2]", "[0], [14], [2]")
+    ):
+        body = f"a = Add(x, z) b = Tanh(a) c = MatMul(b, W({width},{width})) d = Add(c, a) y = Slice(d, {cut})"
+        yield Member(f"x[1,n,{width}] z[1,n,{width}]", body, LENGTHS)
+    for width, kept, step in [(4, 2, 1), (8, 7, 1), (64, 48, 1), (64, 64, 2)]:
+        body = f"a = Mul(x, z) b = Add(a, w) y = Slice(b, [0], [{kept}], [1], [{step}])"
+        yield Member(f"x[n,{width}] z[n,{width}] w[n,{width}]", body, (16, 4096))
+
+
+@family
+def scatter_to_concat() -> Iterator[Member]:
+    for (rows, width), first in product([(64, 64), (64, 4096), (512, 512)], (0, 5)):
+        for count in (1, rows // 2):
+            write = f"i = Unsqueeze({list(range(first, first + count))}, [1]) s = ScatterND(a, i, u)"
+            yield Member(f"x[{rows},{width}] u[{count},{width}]", f"a = Exp(x) {write} y = Tanh(s)")
+    for width, count in [(4, 1), (8, 4), (256, 2), (256, 128)]:
+        write = f"h = Shape(u) i = Expand({list(range(1, count + 1))}, h) s = ScatterElements<axis=1>(a, i, u)"
+        yield Member(f"x[n,{width}] u[n,{count}]", f"a = Exp(x) {write} y = Tanh(s)", (16, 4096))
+    for rows in (8, 24, 64):  # each row is written from all those before it
+        steps = (
+            f"p{i} = Slice(m{i - 1}, [0], [{i}]) r{i} = ReduceMean(p{i}, [0]) k{i} = Unsqueeze([{i}], [1]) "
+            f"m{i} = ScatterND(m{i - 1}, k{i}, r{i})"
+            for i in range(1, rows)
+        )
+        yield Member(f"x[{rows},8]", f"m0 = Exp(x) {' '.join(steps)} y = Tanh(m{rows - 1})")
+
+
+@family
+def gather_to_slice() -> Iterator[Member]:
+    for width, axis, step in product((8, 256), (1, 2), (1, 2)):
+        body = f"g = Gather<axis={axis}>(x, {list(range(0, width - 2, step))}) y = Tanh(g)"
+        yield Member(f"x[n,{width},{width}]", body, BATCHES)
+
+
+@family
+def slices_and_concats() -> Iterator[Member]:
+    for width in (2, 8, 512):
+        halves = f"a = Slice(x, [0], [{width // 2}], [1]) b = Slice(x, [{width // 2}], [{width}], [1])"
+        yield Member(f"x[n,{width}]", f"{halves} y = Mul(a, b)", (16, 4096))
+        joined = "a = Concat<axis=1>(x, z) b = Concat<axis=1>(a, x)"
+        yield Member(f"x[n,{width}] z[n,{width}]", f"{joined} y = Tanh(b)", (16, 4096))
+        yield Member(f"x[n,{width}] z[n,{width}]", f"{joined} y1 = Tanh(b) y2 = Slice(b, [0], [1], [1])", (16, 4096))
+
+
+@family
+def needless_expand() -> Iterator[Member]:
+    for width, small in product((2, 16, 512), ("z[n,1]", "z[1,{}]")):
+        inputs, expand = f"x[n,{width}] {small.format(width)}", "s = Shape(x) e = Expand(z, s) a = Mul(x, e)"
+        yield Member(inputs, f"{expand} y = Tanh(a)", (16, 4096))
+        yield Member(inputs, f"{expand} b = Tanh(a) y = Add(b, e)", (16, 4096))
+
+
+@family
+def transposes() -> Iterator[Member]:
+    there, back = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"
+    for width in (3, 64):
+        middles = (f"Mul(a, W({width},1,1))", "Softmax<axis=3>(a)", "Pad(a, [0,0,1,1,0,0,1,1])", "Concat<axis=1>(a, a)")
+        for middle in (*middles, "ReduceMax(a, [3])"):
+            yield Member(f"x[n,32,32,{width}]", f"a = {there}(x) b = {middle} c = {back}(b) y = Tanh(c)", BATCHES)
+    for perm, heads in product(("[2,0,3,4,1]", "[2,0,3,1,4]"), (2, 12)):
+        parts = " ".join(f"s{i} = Squeeze(p{i}, [0]) y{i} = Softmax(s{i})" for i in range(3))
+        body = f"t = Transpose<perm={perm}>(x) p0, p1, p2 = Split(t, [1,1,1]) {parts}"
+        yield Member(f"x[1,n,3,{heads},16]", body, LENGTHS)
+
+
+@family
+def scales_into_weights() -> Iterator[Member]:
+    for width, taps in product((3, 30, 64), (1, 3)):
+        scaled = f"a = Mul(x, W({width},1,1)) b = Add(a, W({width},1,1))"
+        yield Member(f"x[n,{width},24,24]", f"{scaled} c = {conv('b', 32, width, taps)} y = Mul(c, W(32,1,1))", BATCHES)
+    for width in (16, 512):
+        body = f"a = MatMul(x, W({width},{width})) b = Add(a, W({width})) y = Mul(b, W({width}))"
+        yield Member(f"x[n,{width}]", body, LENGTHS)
+        yield Member(f"x[1,n,{width}]", f"{body.replace('y =', 'c =')} y = Reshape(c, [-1,{width}])", LENGTHS)
+
+
+@family
+def picks_into_weights() -> Iterator[Member]:
+    for width, taps in product((3, 5, 7, 12, 13, 16, 32), (1, 3)):
+        body = f"a = SpaceToDepth<blocksize=2>(x) b = {conv('a', 32, 4 * width, taps)} y = Relu(b)"
+        yield Member(f"x[n,{width},48,48]", body, (1, 8))
+    for width in (3, 30):
+        body = f"a = Gather<axis=1>(x, {list(range(width))[::-1]}) y = {conv('a', 32, width, 3)}"
+        yield Member(f"x[n,{width},24,24]", body, BATCHES)
+
+
+@family
+def pad_into_conv() -> Iterator[Member]:
+    for (width, groups), taps, side in product([(3, 1), (30, 1), (64, 1), (64, 64)], (3, 7), (8, 32)):
+        pad = f"a = Pad(x, {[0, 0, taps // 2, taps // 2] * 2})"
+        body = f"{pad} y = Conv<group={groups}>(a, W(64,{width // groups},{taps},{taps}))"
+        yield Member(f"x[n,{width},{side},{side}]", body, (1, 8))
+
+
+@family
+def layers_in_a_row() -> Iterator[Member]:
+    for inputs, middle, outputs in [(256, 128, 256), (256, 136, 256), (512, 2048, 512), (768, 768, 2), (16, 8, 16)]:
+        body = f"a = MatMul(x, W({inputs},{middle})) y = MatMul(a, W({middle},{outputs}))"
+        yield Member(f"x[n,{inputs}]", body, LENGTHS)
+    for (inputs, middle, outputs), taps in product([(30, 32, 32), (32, 30, 32), (13, 16, 16), (64, 56, 64)], (1, 3)):
+        body = f"a = {conv('x', middle, inputs, taps)} y = {conv('a', outputs, middle, 1)}"
+        yield Member(f"x[n,{inputs},24,24]", body, (1, 8))
+    for width, outputs in product((16, 30), (1, 4, 32)):
+        body = f"a = {conv('x', width, width, 3, width)} y = {conv('a', outputs, width, 1)}"
+        yield Member(f"x[n,{width},24,24]", body, (1, 8))
+
+
+@family
+def layers_side_by_side() -> Iterator[Member]:
+    for width, rank in product((64, 1024), (1, 16)):
+        adapter = f"d = MatMul(x, W({width},{rank})) u = MatMul(d, W({rank},{width}))"
+        yield Member(f"x[1,n,{width}]", f"a = MatMul(x, W({width},{width})) {adapter} y = Add(a, u)", LENGTHS)
+    for width, is_depthwise, taps in product((30, 64), (True, False), (1, 5)):
+        first, second = (conv("x", width, width, each, width if is_depthwise else 1) for each in (3, taps))
+        yield Member(f"x[n,{width},24,24]", f"a = {first} b = {second} c = Add(a, b) y = Add(c, x)", (1, 8))
+
+
+@family
+def loops() -> Iterator[Member]:
+    for trips, width in product((2, 8), (16, 256)):
+        step = "w = Tanh(z) m = MatMul(s, w) t = Tanh(m) d = Identity(c)"
+        body = f"b (int64 i, bool c, float[?,?] s) => (bool d, float[?,?] t) {{ {step} }}"
+        text = f"k = Constant<value_int={trips}>() y = Loop<body={body}>(k, , x)"
+        yield Member(f"x[n,{width}] z[{width},{width}]", text, (1, 64))

@@ -1,0 +1,181 @@
+"""The cost model: how long a node takes on each run. Every proposal and every planner is judged by it.
+
+Time is counted in *ticks*. In one tick a core does one float32 multiply-add of a large product, or reads or writes one
+byte; that is about 1/40 ns. The constants are the same on every machine, so that results are too. They were fitted to
+onnxruntime on a CPU, and `benchmarks/harm.py` holds them against a clock.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from folding.analysis.arguments import axis_of, operand, optional, perm_of, result
+from folding.analysis.work import arithmetic_of, does_no_work, elements_of, sizes_of
+from folding.dtypes import NUMPY
+from folding.errors import NotChanged
+from folding.graph.ir import Node, Value
+from folding.ops.traits import BROADCASTING, COPIES, GATHERS, INDEXED, PRODUCTS, SCATTERS, figures_of
+from folding.shapes.dims import NOMINAL_SIZE
+
+NODE = 20_000  # to start a kernel and allocate its result
+_PIECE = 4_000  # for each input of a Concat, and each result of a Split
+_ELEMENT = 4  # for an operation on one element, beside moving its bytes
+
+# For each *run*: a stretch of adjacent elements that a kernel handles in one go, after it has worked out the address.
+_RUN = {
+    "Concat": 100,
+    "Split": 100,
+    "Slice": 200,
+    "Transpose": 200,
+    "Gather": 320,
+    "GatherND": 320,
+    "ScatterND": 320,
+    "Pad": 600,
+    "Expand": 1000,
+}
+_BROADCAST_RUN = 500
+_INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
+_INDEX_ROW = 320  # and for each row of them
+_TILED = 8  # for each element of a Transpose that moves one axis to or from the end, which is done in tiles
+
+# A fast convolution keeps blocks of channels together, one block to a vector, and pads the last block with zeros.
+_LANES = 8
+ALIGNMENT = 4  # It is taken only if the input channels are a multiple of this, or fewer than a vector holds.
+_DEPTHWISE = 2  # for each multiply-add of a fast depthwise convolution, which uses each loaded number once
+_UNFOLDED = 10  # for each number that any other convolution first copies into a matrix; a stride multiplies that
+_REORDERED = 20  # for each input of such a convolution: its fast neighbours leave their blocks, and go back to them
+
+
+class Cost(NamedTuple):
+    """The ticks of a node, in two parts: what any kernel would take, and what is particular to this one."""
+
+    common: int  # to start, and to move its bytes
+    kernel: str = ""
+    own: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.common + self.own
+
+
+def bytes_of(value: Value | None, at: int = NOMINAL_SIZE) -> int:
+    dtype = value.fact.dtype if value else 0
+    return elements_of(value.fact, at) * (NUMPY[dtype].itemsize if dtype in NUMPY else 4) if value else 0
+
+
+def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
+    """Estimate a node with every dynamic axis at one size. A runtime computes a constant once, when it loads."""
+    if does_no_work(node):
+        return Cost(0 if all(value.fact.constant for value in node.outputs if value) else NODE)
+    common = NODE + _moved_bytes(node, at)
+    if node.kind in ("Concat", "Split"):
+        common += _PIECE * max(len(node.inputs), len(node.outputs))
+    try:
+        return Cost(common, *_own_ticks(node, at))
+    except (NotChanged, LookupError):  # a rank is not known, or does not fit the op
+        return Cost(common, node.kind, _ELEMENT * arithmetic_of(node, at))
+
+
+def cut_ticks(size: float, runs: float) -> float:
+    """Estimate a Slice that copies this many bytes in this many runs."""
+    return NODE + 2 * size + _RUN["Slice"] * runs
+
+
+def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[str, int]:
+    """Name the kernel of a Conv with weights of this shape, or of a matrix, and give its ticks at one position."""
+    outputs, width, *window = weights
+    inputs, taps = width * groups, prod(window)
+    if not window:
+        return "MatMul", _padded(outputs) * width
+    if len(window) == 2 and groups == inputs == outputs > 1 and groups % ALIGNMENT == 0:
+        return "depthwise Conv", _DEPTHWISE * _padded(outputs) * taps
+    if len(window) == 2 and groups == 1 and (width < _LANES or width % ALIGNMENT == 0):
+        return "fast Conv", _padded(outputs) * (width if width < _LANES else _padded(width)) * taps
+    if len(window) == 2 and width % _LANES == 0 and outputs % (groups * _LANES) == 0:
+        return "fast Conv", outputs * width * taps
+    unfolded = _UNFOLDED * inputs * taps * stride if taps * stride > 1 else 0
+    return "Conv", outputs * width * taps + unfolded + (_REORDERED * inputs if len(window) == 2 else 0)
+
+
+def _padded(channels: int) -> int:
+    return -(-channels // _LANES) * _LANES
+
+
+def _moved_bytes(node: Node, at: int) -> int:
+    """Count the bytes that a node reads and writes."""
+    written = sum(bytes_of(value, at) for value in node.outputs)
+    if node.kind in COPIES or node.kind in GATHERS:
+        return 2 * written
+    if node.kind in SCATTERS & INDEXED:
+        data, made = optional(node, 0), node.outputs[0]
+        in_place = node.kind != "ScatterND" and data and data.producer and made and not made.is_output
+        return 2 * bytes_of(optional(node, 2), at) + (0 if in_place else 2 * written)
+    return written + sum(bytes_of(value, at) for value in node.inputs if value and not value.fact.symbols)
+
+
+def _own_ticks(node: Node, at: int) -> tuple[str, int]:
+    """Name the kernel of a node, and give the ticks that it takes beside starting and moving bytes."""
+    kind, after = node.kind, sizes_of(result(node).fact, at)
+    if kind == "Conv":
+        attributes = node.operation.attributes
+        weights, strides = sizes_of(operand(node, 1).fact, at), attributes.get("strides") or ()
+        kernel, ticks = layer_ticks(weights, max(attributes["group"], 1), prod(strides))
+        return kernel, ticks * after[0] * prod(after[2:])
+    if kind in PRODUCTS:
+        columns = max(after[-1], 1) if after else 1
+        return "MatMul", arithmetic_of(node, at) // columns * _padded(columns)
+    if figures_of(kind).weights:
+        return kind, arithmetic_of(node, at)
+    if kind == "Transpose":
+        return kind, _transposing(perm_of(node), after)
+    if kind == "Gather" and elements_of(operand(node, 1).fact, at) == 1:
+        return "Slice", _RUN["Slice"] * _runs(node, at)  # a runtime may take it for one
+    if kind in _RUN:
+        return kind, _RUN[kind] * _runs(node, at)
+    if kind in INDEXED:
+        indices = sizes_of(operand(node, 1).fact, at)
+        return kind, _INDEX[kind in SCATTERS] * prod(indices) + _INDEX_ROW * prod(indices[:-1])
+    ticks = _ELEMENT * arithmetic_of(node, at)
+    if kind in BROADCASTING:
+        return "elementwise", ticks + _BROADCAST_RUN * _broadcast_runs(node, after, at)
+    if kind == "BatchNormalization":
+        return "elementwise", 2 * ticks + _BROADCAST_RUN * prod(after[:2])
+    if kind in ("Softmax", "LogSoftmax") and axis_of(node) != len(after) - 1:
+        ticks += 2 * (2 * bytes_of(result(node), at) + _TILED * prod(after))  # a Transpose before it, and one after
+    return kind, ticks
+
+
+def _transposing(perm: Sequence[int], sizes: list[int]) -> int:
+    last = max((axis for axis, source in enumerate(perm) if axis != source), default=-1)
+    others = ([axis for axis in perm if axis != moved] for moved in perm)
+    if prod(sizes[last + 1 :]) == 1 and any(rest == sorted(rest) for rest in others):
+        return _TILED * prod(sizes)
+    return _RUN["Transpose"] * prod(sizes[: last + 1])
+
+
+def _runs(node: Node, at: int) -> int:
+    """Count the runs of one of the ops of `_RUN`."""
+    kind, before, after = node.kind, sizes_of(operand(node).fact, at), sizes_of(result(node).fact, at)
+    if kind.endswith("ND"):
+        return prod(sizes_of(operand(node, 1).fact, at)[:-1])
+    if kind in ("Concat", "Split"):
+        return prod(after[: axis_of(node)]) * len(node.inputs if kind == "Concat" else node.outputs)
+    if kind == "Gather":
+        return prod(before[: axis_of(node)]) * elements_of(operand(node, 1).fact, at)
+    before = [1] * (len(after) - len(before)) + before
+    last = max((axis for axis, size in enumerate(after) if before[axis] != size), default=0)
+    if kind == "Expand":
+        return prod(before[:last])
+    steps = optional(node, 4) if kind == "Slice" else None
+    if steps and set(steps.fact.integers() or ()) != {1}:
+        return prod(after[: last + 1]) // (2 if last == len(after) - 1 else 1)  # a plain loop takes single elements
+    return prod(after[:last])
+
+
+def _broadcast_runs(node: Node, after: list[int], at: int) -> int:
+    """Count the runs of an elementwise op but the first. A run ends where an input starts or stops being stretched."""
+    shapes = [[1] * len(after) + sizes_of(value.fact, at) for value in node.inputs if value]
+    axes = [axis for axis in range(-len(after), 0) if after[axis] != 1]
+    stretched = [[shape[axis] == 1 for shape in shapes] for axis in axes]
+    outer = [axis for axis, own in zip(axes, stretched) if own != stretched[-1]]
+    return max(prod(after[: outer[-1] + 1]) - 1, 0) if outer else 0
