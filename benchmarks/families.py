@@ -11,7 +11,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, numpy_helper, parser
+from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper, parser
 
 
 class Member(NamedTuple):
@@ -24,7 +24,7 @@ class Member(NamedTuple):
         return {name: [int(n) if n.isdigit() else size for n in axes.split(",")] for name, axes in found}
 
     def model(self) -> ModelProto:
-        rng, constants = np.random.default_rng(0), []
+        rng, constants = np.random.default_rng(0), list[TensorProto]()
 
         def stored(match: re.Match[str]) -> str:
             numbers = [int(word) for word in (match[1] or match[2]).split(",")]
@@ -66,9 +66,9 @@ def unread_channels() -> Iterator[Member]:
 
 @family
 def unread_pixels() -> Iterator[Member]:
-    for (inputs, outputs), cut in product([(64, 64), (256, 8), (30, 30)], ("[4], [28], [3]", "[0], [32], [3], [2]")):
-        body = f"a = {conv('x', inputs, 16, 3)} b = Relu(a) c = {conv('b', outputs, inputs, 1)} y = Slice(c, {cut})"
-        yield Member("x[n,16,32,32]", body, (1, 8))
+    for width, cut in product((30, 64), ("[4], [28], [3]", "[0], [32], [3], [2]", "[8,8], [16,16], [2,3]")):
+        body = f"a = {conv('x', width, 16, 1)} b = Sigmoid(a) c = Mul(a, b) d = Mul(c, z) y = Slice(d, {cut})"
+        yield Member(f"x[n,16,32,32] z[n,{width},32,32]", body, (1, 8))
 
 
 @family

@@ -10,6 +10,7 @@ member goes to standard error, and a table of the families to standard output. T
 import sys
 from collections.abc import Callable, Iterator
 from statistics import geometric_mean, median
+from textwrap import shorten
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from onnx import ModelProto
 import onnxfold
 from folding.analysis.cost import NODE, cost_of
 from onnxfold.optimization import Optimization, load
+from onnxfold.reporting.arithmetic import runs_of
 from passes.options import Options
 
 SLOWER = 1.05
@@ -38,7 +40,7 @@ class Figures(NamedTuple):
 def predicted_ticks(model: ModelProto, shapes: dict[str, list[int]]) -> int:
     """Give the cost model's time for the model as it is, on inputs of these shapes."""
     as_it_is = Optimization(load(model), Options(input_shape=shapes, only_ops=()))
-    return _CALL + sum(cost_of(node).total for node in as_it_is.run.module.nodes())
+    return _CALL + sum(cost_of(node).total * runs_of(node.graph) for node in as_it_is.run.module.nodes())
 
 
 def timer(model: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> Callable[[int], float]:
@@ -83,7 +85,7 @@ def figures_of(name: str, member: Member) -> Iterator[Figures]:
         figures = Figures(predicted, *(share(original, result.model, feeds, threads) for threads in (1, 0)))
         numbers = "predicted {:.2f}  one thread {:.2f}  all {:.2f}".format(*figures)
         mark = "SLOWER" if max(figures[1:]) > SLOWER else ""
-        print(f"{name:<20} {numbers} {mark:<6} {shapes} {member.body[:200]}", file=sys.stderr, flush=True)
+        print(f"{name:<20} {numbers} {mark:<6} {shapes} {shorten(member.body, 200)}", file=sys.stderr, flush=True)
         yield figures
 
 

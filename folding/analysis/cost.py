@@ -17,8 +17,8 @@ from folding.graph.ir import Node, Value
 from folding.ops.traits import BROADCASTING, COPIES, GATHERS, INDEXED, PRODUCTS, SCATTERS, figures_of
 from folding.shapes.dims import NOMINAL_SIZE
 
-NODE = 20_000  # to start a kernel and allocate its result
-_PIECE = 4_000  # for each input of a Concat, and each result of a Split
+NODE = 20_000  # to start a kernel with two inputs and one result
+_PIECE = 4_000  # for each further input or result: a piece of a Concat or Split, or a list of a Slice
 _ELEMENT = 4  # for an operation on one element, beside moving its bytes
 
 # For each *run*: a stretch of adjacent elements that a kernel handles in one go, after it has worked out the address.
@@ -67,18 +67,19 @@ def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
     """Estimate a node with every dynamic axis at one size. A runtime computes a constant once, when it loads."""
     if does_no_work(node):
         return Cost(0 if all(value.fact.constant for value in node.outputs if value) else NODE)
-    common = NODE + _moved_bytes(node, at)
-    if node.kind in ("Concat", "Split"):
-        common += _PIECE * max(len(node.inputs), len(node.outputs))
+    start, moved = NODE + _PIECE * max(len(node.inputs) + len(node.outputs) - 3, 0), _moved_bytes(node, at)
     try:
-        return Cost(common, *_own_ticks(node, at))
+        kernel, own = _own_ticks(node, at)
     except (NotChanged, LookupError):  # a rank is not known, or does not fit the op
-        return Cost(common, node.kind, _ELEMENT * arithmetic_of(node, at))
+        kernel, own = node.kind, _ELEMENT * arithmetic_of(node, at)
+    if kernel == "Slice":  # it copies on one core, where a Gather or a Concat uses all
+        return Cost(start, kernel, moved + own)
+    return Cost(start + moved, kernel, own)
 
 
 def cut_ticks(size: float, runs: float) -> float:
     """Estimate a Slice that copies this many bytes in this many runs."""
-    return NODE + 2 * size + _RUN["Slice"] * runs
+    return NODE + 2 * _PIECE + 2 * size + _RUN["Slice"] * runs
 
 
 def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[str, int]:
@@ -94,7 +95,8 @@ def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[s
     if len(window) == 2 and width % _LANES == 0 and outputs % (groups * _LANES) == 0:
         return "fast Conv", outputs * width * taps
     unfolded = _UNFOLDED * inputs * taps * stride if taps * stride > 1 else 0
-    return "Conv", outputs * width * taps + unfolded + (_REORDERED * inputs if len(window) == 2 else 0)
+    rows = outputs if outputs == groups > 1 else _padded(outputs // groups) * groups
+    return "Conv", rows * width * taps + unfolded + (_REORDERED * inputs if len(window) == 2 else 0)
 
 
 def _padded(channels: int) -> int:

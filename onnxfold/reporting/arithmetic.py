@@ -37,10 +37,10 @@ def estimate_arithmetic(run: Run) -> Arithmetic:
 def _arithmetic(node: Node) -> int:
     own = 0 if node.subgraphs else arithmetic_of(node)
     never_ran = own and any(value and value.fact is UNSWEPT for value in node.outputs)
-    return own * _runs(node.graph) if own and not never_ran else 0
+    return own * runs_of(node.graph) if own and not never_ran else 0
 
 
-def _runs(graph: Graph) -> int:
+def runs_of(graph: Graph) -> int:
     """How often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
     owner = graph.owner
     if owner is None:
@@ -48,4 +48,4 @@ def _runs(graph: Graph) -> int:
     first = owner.inputs[0].fact if owner.kind == "Loop" and owner.inputs and owner.inputs[0] else None
     trips = first and (first.symbols or first.integers())
     is_counted = trips and 0 <= nominal(trips[0]) < 2**31  # a while loop is given the largest count
-    return _runs(owner.graph) * (nominal(trips[0]) if trips and is_counted else 1)
+    return runs_of(owner.graph) * (nominal(trips[0]) if trips and is_counted else 1)

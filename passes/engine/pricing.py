@@ -1,6 +1,5 @@
 """What a proposal would change: the time of each run, and the bytes of the file."""
 
-from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -57,16 +56,15 @@ def size_that_loses(offer: Quote, spare: int) -> int | None:
 def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int) -> int:
     """Estimate by how much the new nodes are slower than the dying ones.
 
-    The same kernel with less work is surely faster. Where work goes from one kernel to another, the estimates of both
-    may be off, so the doubt counts against the proposal.
+    The same kernel with less work is surely faster. But where a kernel gets more work, in all or in its largest node,
+    the estimates may be off, so a part of that work counts twice.
     """
-    common, by_kernel = 0, Counter[str]()
-    for sign, some in ((1, nodes), (-1, dying)):
-        for node in some:
-            cost = cost_of(node, at)
-            common += sign * cost.common
-            by_kernel[cost.kernel] += sign * cost.own
-    return common + by_kernel.total() + int(_DOUBT * (+by_kernel).total())
+    new, old = ([cost_of(node, at) for node in some] for some in (nodes, dying))
+    ticks = sum(cost.total for cost in new) - sum(cost.total for cost in old)
+    for kernel in {cost.kernel for cost in new if cost.own}:
+        after, before = ([cost.own for cost in costs if cost.kernel == kernel] for costs in (new, old))
+        ticks += int(_DOUBT * max(sum(after) - sum(before), max(after) - max(before, default=0), 0))
+    return ticks
 
 
 def _naming_bytes(proposal: Proposal, old: Value, new: Value) -> int:

@@ -15,7 +15,7 @@ from folding.storage.tensors import Tensor
 from passes.engine.proposal import Proposal
 from passes.linear.decoding import is_quantized, is_transposed, layer_of, weights_position
 from passes.linear.layer import Layer
-from passes.linear.weights import RoundedBias, RoundedWeights, peaks, stored, swapped
+from passes.linear.weights import RoundedBias, RoundedWeights, peaks, refusing_underflow, stored, swapped
 
 # Weights that are quantized to int8 with one scale have an error that grows with their peak. Up to these bounds
 # onnxruntime's dynamic quantizer errs by at most a quarter more on the median channel.
@@ -23,6 +23,8 @@ PEAK_GROWTH = 4 / 3
 _SPREAD = 3  # of the largest scale over the smallest
 _MATRIX_SHIFT = 2  # a smaller shift is as likely to take the input away from 0 as to centre it
 _LARGEST_WEIGHT = 2**20  # far beyond trained models, even after a normalization by a variance near 0
+_PROBES = 16
+_PROBE_LOW, _PROBE_HIGH = 16, 4  # they find a length so much too low or too high less than once in 10^15
 _LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
 
 
@@ -71,8 +73,11 @@ def _window(layer: Layer, node: Node) -> dict[str, object]:
 
 
 def _check_weights(new: RoundedWeights, groups: int, old: Tensor) -> None:
+    """Refuse new weights that take too long to compute, or that would overflow or vanish in their dtype."""
     if new.work > limits.WORK + limits.WORK_PER_BYTE * new.nbytes:
         raise Declined(Reason.TOO_MUCH_WORK, "multiplying the weights is over the limit")
+    if new.exact.is_large and _is_far_from_limits(new):
+        return
     sizes, tiny = np.concatenate(peaks(new.exact, groups)), float(ml_dtypes.finfo(NUMPY[new.dtype]).tiny)
     _check_finite(sizes, new.dtype)
     if sizes.max() > _LARGEST_WEIGHT:
@@ -84,6 +89,23 @@ def _check_weights(new: RoundedWeights, groups: int, old: Tensor) -> None:
         lost &= (before == 0) | (before >= tiny)
     if lost.any():
         raise Declined(Reason.PRECISION, f"a channel of the new weights would lose its digits in {NUMPY[new.dtype]}")
+
+
+def _is_far_from_limits(new: RoundedWeights) -> bool:
+    """Tell, without computing a matrix, that the peak of each row and column is 0 or well within the dtype's range.
+
+    A row times a random normal vector is normal, with the row's length as its deviation. So a few such probes give that
+    length, and the peak lies between the length and the length over the root of the row's size.
+    """
+    info, rng = ml_dtypes.finfo(NUMPY[new.dtype]), np.random.default_rng(0)
+    for transposed, size in zip((False, True), new.shape):
+        with refusing_underflow():
+            images = new.exact.times(rng.standard_normal((_PROBES, size)), transposed).astype(np.float64)
+        lengths = np.hypot.reduce(images[:, images.any(0)]) / sqrt(_PROBES)
+        lowest, highest = lengths / (_PROBE_HIGH * sqrt(size)), lengths * _PROBE_LOW
+        if not ((lowest >= float(info.tiny)) & (highest <= min(float(info.max), _LARGEST_WEIGHT))).all():
+            return False
+    return True
 
 
 def _check_finite(values: Array, dtype: int) -> None:

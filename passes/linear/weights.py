@@ -1,15 +1,18 @@
-"""Arithmetic on weights: in float64, a block at a time, and rounded only when the result is stored.
+"""Arithmetic on weights: a block at a time, and only when the result is stored.
 
-The axes are those of a Conv: output channels, input channels of one group, and the taps of the kernel.
+The axes are those of a Conv: output channels, input channels of one group, and the taps of the kernel. All is computed
+in float64 and rounded once, but for products of large matrices. Those are computed in float32, as a runtime would, and
+are never held: a block of a product is a block of its last factor, taken through the other factors in turn.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from folding.dtypes import NUMPY, Array
+from folding.dtypes import DOUBLE, NUMPY, Array
 from folding.errors import Declined, Reason
 from folding.storage.files import BLOCK_BYTES
 from folding.storage.tensors import (
@@ -18,15 +21,17 @@ from folding.storage.tensors import (
     PiecewiseTensor,
     Tensor,
     block_indices,
-    exceeds_block,
     index_of,
 )
+from passes.linear.multiplying import Precision, multiplied
 
-Block = Callable[[slice, slice], Array]  # some rows and columns, with all their taps
+Block = Callable[[slice, slice], Array]  # gives some rows and columns, with all their taps
+Times = Callable[[Array, bool], Array]  # gives x @ matrix, or if the flag is set, x @ matrix.T
 
 ALL = slice(None)
 _MOST_STEPS = 64  # operations behind weights that are computed again, rather than held
 _REREAD_WORK = 8  # for each element of a factor, which is computed again for each block of a product
+_LARGE = 2**20  # elements of a matrix
 
 
 class Weights(NamedTuple):
@@ -35,17 +40,40 @@ class Weights(NamedTuple):
     operands: tuple[Tensor, ...] = ()
     steps: int = 0
     work: int = 0
+    precision: Precision = np.float64  # that holds all stored numbers behind them
+    shortcut: Times | None = None  # multiplies by a matrix without computing it
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.shape) == 2 and prod(self.shape) >= _LARGE
 
     def values(self, rows: slice = ALL, columns: slice = ALL) -> Array:
-        try:
-            with np.errstate(under="raise"):
-                return self.block(rows, columns)
-        except FloatingPointError:
-            raise Declined(Reason.PRECISION, "the weights would vanish even in float64") from None
+        with refusing_underflow():
+            return self.block(rows, columns)
+
+    def times(self, vectors: Array, transposed: bool) -> Array:
+        """Multiply some row vectors by this matrix, or by its transpose."""
+        if self.shortcut:
+            return self.shortcut(vectors, transposed)
+        height = max(BLOCK_BYTES // (np.dtype(self.precision).itemsize * self.shape[1]), 1)
+        cuts = [slice(start, start + height) for start in range(0, self.shape[0], height)]
+        if transposed:
+            return np.hstack([multiplied(vectors, self.block(cut, ALL).T, self.precision) for cut in cuts])
+        parts = (multiplied(vectors[:, cut], self.block(cut, ALL), self.precision) for cut in cuts)
+        return sum(parts, next(parts))
+
+
+@contextmanager
+def refusing_underflow() -> Iterator[None]:
+    try:
+        with np.errstate(under="raise"):
+            yield
+    except FloatingPointError:
+        raise Declined(Reason.PRECISION, "the weights would vanish even in float64") from None
 
 
 class RoundedWeights(PiecewiseTensor):
-    """A later rewrite goes on from `exact`, so that a chain of them rounds once."""
+    """New weights as a tensor. A later rewrite goes on from `exact`, so that a chain of them rounds once."""
 
     def __init__(self, exact: Weights, dtype: int) -> None:
         super().__init__(dtype, exact.shape, exact.operands)
@@ -56,11 +84,13 @@ class RoundedWeights(PiecewiseTensor):
         return self.exact.block(rows, columns)[ALL, ALL, *taps]
 
     def axis_to_halve(self, window: list[range]) -> int | None:
-        return 0 if len(window[0]) > 1 and exceeds_block(map(len, window)) else None
+        # Each piece of a product reads all its other factors, so it is larger than other pieces.
+        most = BLOCK_BYTES // (2 if self.work > _REREAD_WORK * prod(self.shape) and self.exact.is_large else 8)
+        return 0 if len(window[0]) > 1 and prod(map(len, window)) > most else None
 
 
 class RoundedBias(ArrayTensor):
-    """Likewise."""
+    """A new bias as a tensor, which keeps its `exact` values for a later rewrite."""
 
     def __init__(self, exact: Array, dtype: int) -> None:
         super().__init__(exact.astype(NUMPY[dtype]))
@@ -72,29 +102,39 @@ def unrounded(tensor: Tensor) -> Array:
 
 
 def stored(tensor: Tensor) -> Weights:
+    """Give the weights that a tensor holds. The blocks of a large matrix keep its own dtype, which saves a copy."""
+    if isinstance(tensor, RoundedWeights):
+        return tensor.exact
+
     def block(rows: slice, columns: slice) -> Array:
-        values = tensor.part((rows, columns, *[ALL] * (len(tensor.shape) - 2))).astype(np.float64)
+        values = tensor.part((rows, columns, *[ALL] * (len(tensor.shape) - 2)))
+        values = values if weights.is_large else values.astype(np.float64)
         tensor.release()
         return values
 
-    return (
-        tensor.exact if isinstance(tensor, RoundedWeights) else Weights(tensor.shape, block, (tensor,), 0, tensor.work)
+    weights = Weights(
+        tensor.shape, block, (tensor,), 0, tensor.work, np.float64 if tensor.dtype == DOUBLE else np.float32
     )
+    return weights
 
 
-def held(array: Array) -> Weights:
-    return Weights(array.shape, lambda rows, columns: array[rows, columns])
+def held(array: Array, precision: Precision = np.float64) -> Weights:
+    return Weights(array.shape, lambda rows, columns: array[rows, columns], precision=precision)
 
 
-def _derived(shape: Sequence[int], block: Block, *sources: Weights, work: int = 0) -> Weights:
+def _derived(
+    shape: Sequence[int], block: Block, *sources: Weights, work: int = 0, shortcut: Times | None = None
+) -> Weights:
     operands = tuple(dict.fromkeys(tensor for source in sources for tensor in source.operands))
     steps = 1 + sum(source.steps for source in sources)
-    weights = Weights(tuple(shape), block, operands, steps, work + sum(source.work for source in sources))
-    return held(weights.values()) if steps > _MOST_STEPS else weights
+    precision = np.float32 if all(source.precision is np.float32 for source in sources) else np.float64
+    work = max(work, *(source.work for source in sources))
+    weights = Weights(tuple(shape), block, operands, steps, work, precision, shortcut)
+    return held(weights.values(), precision) if steps > _MOST_STEPS else weights
 
 
 def swapped(weights: Weights, groups: int) -> Weights:
-    """With the rows and columns of each group swapped, which is how MatMul and ConvTranspose store them."""
+    """Swap the rows and columns of each group, which is how MatMul and ConvTranspose store them."""
     height, width, *taps = weights.shape
     shape = (groups * width, height // groups, *taps)
 
@@ -103,29 +143,43 @@ def swapped(weights: Weights, groups: int) -> Weights:
             return weights.block(columns, rows).swapaxes(0, 1)
         return weights.block(ALL, ALL).reshape(groups, -1, width, *taps).swapaxes(1, 2).reshape(shape)[rows, columns]
 
-    return _derived(shape, block, weights)
+    return _derived(shape, block, weights, shortcut=lambda vectors, transposed: weights.times(vectors, not transposed))
 
 
 def _by_row(vector: Array, shape: Sequence[int], rows: slice, columns: slice) -> Array:
-    """What a block of weights of this shape meets of a vector of all input channels."""
+    """Give what a block of weights of this shape meets of a vector of all input channels."""
     grouped = vector.reshape(-1, shape[1], *[1] * (len(shape) - 2))[:, columns]
     return grouped if len(grouped) == 1 else grouped[np.arange(shape[0])[rows] // (shape[0] // len(grouped))]
 
 
 def outputs_scaled(weights: Weights, scale: Array) -> Weights:
     factors = scale.reshape(-1, *[1] * (len(weights.shape) - 1))
-    return _derived(weights.shape, lambda rows, columns: weights.block(rows, columns) * factors[rows], weights)
+
+    def block(rows: slice, columns: slice) -> Array:
+        return weights.block(rows, columns) * factors[rows]
+
+    return _derived(weights.shape, block, weights, shortcut=_scaled_times(weights, scale, of_rows=True))
 
 
 def inputs_scaled(weights: Weights, scale: Array) -> Weights:
     def block(rows: slice, columns: slice) -> Array:
         return weights.block(rows, columns) * _by_row(scale, weights.shape, rows, columns)
 
-    return _derived(weights.shape, block, weights)
+    shortcut = _scaled_times(weights, scale, of_rows=False) if len(scale) == weights.shape[1] else None
+    return _derived(weights.shape, block, weights, shortcut=shortcut)
+
+
+def _scaled_times(weights: Weights, scale: Array, of_rows: bool) -> Times:
+    def times(vectors: Array, transposed: bool) -> Array:
+        if of_rows == transposed:
+            return weights.times(vectors, transposed) * scale
+        return weights.times(vectors * scale, transposed)
+
+    return times
 
 
 def regrouped(weights: Weights, ratio: int, groups: int) -> Weights:
-    """With each `ratio` of its groups made one, by zeros between them."""
+    """Make one group of each `ratio` groups, with zeros between them."""
     height, width, *taps = weights.shape
 
     def block(rows: slice, columns: slice) -> Array:
@@ -138,25 +192,31 @@ def regrouped(weights: Weights, ratio: int, groups: int) -> Weights:
 
 
 def summed(taps: Sequence[int], *terms: tuple[Weights, Sequence[slice]]) -> Weights:
-    """Each term goes to some of the taps of a kernel that holds them all."""
+    """Add weights. Each term goes to some of the taps of a kernel that holds them all."""
+    sources = [weights for weights, _ in terms]
 
     def block(rows: slice, columns: slice) -> Array:
-        parts = [weights.block(rows, columns) for weights, _ in terms]
-        if not taps:
-            return sum(parts[1:], parts[0])
-        total = np.zeros((*parts[0].shape[:2], *taps))
+        parts = [weights.block(rows, columns) for weights in sources]
+        total = np.zeros((*parts[0].shape[:2], *taps), order="F" if np.isfortran(parts[0]) else "C")
         for part, (_, places) in zip(parts, terms):
             total[ALL, ALL, *places] += part
         return total
 
-    return _derived((*terms[0][0].shape[:2], *taps), block, *(weights for weights, _ in terms))
+    def times(vectors: Array, transposed: bool) -> Array:
+        return np.sum([weights.times(vectors, transposed) for weights in sources], 0, np.float64)
+
+    return _derived((*sources[0].shape[:2], *taps), block, *sources, shortcut=times)
 
 
 def product(first: Weights, second: Weights, groups: int) -> Weights:
-    """Of two that have these groups. Each tap of the second becomes all the taps of the first."""
-    first, second = (held(w.values()) if w.work > _REREAD_WORK * prod(w.shape) else w for w in (first, second))
+    """Give the weights of two layers in a row with these groups. Each tap of the second becomes all of the first's."""
     shape = (second.shape[0], first.shape[1], *(a * b for a, b in zip(first.shape[2:], second.shape[2:])))
     inner = second.shape[1]
+    if groups == 1 and len(shape) == 2 and (first.is_large or second.is_large or prod(shape) >= _LARGE):
+        return _large_product(first, second)
+    first, second = (
+        held(w.values(), w.precision) if w.work > _REREAD_WORK * prod(w.shape) else w for w in (first, second)
+    )
 
     def block(rows: slice, columns: slice) -> Array:
         if groups > 1:
@@ -169,6 +229,23 @@ def product(first: Weights, second: Weights, groups: int) -> Weights:
         return sum(parts, next(parts))
 
     return _derived(shape, block, first, second, work=prod(shape) * inner // 8)
+
+
+def _large_product(first: Weights, second: Weights) -> Weights:
+    """Give second @ first. A block starts from the factor of which it needs the smaller share."""
+    height, width = second.shape[0], first.shape[1]
+
+    def block(rows: slice, columns: slice) -> Array:
+        row_count, column_count = len(range(height)[rows]), len(range(width)[columns])
+        if (row_count * width, row_count) <= (column_count * height, column_count):
+            return first.times(second.block(rows, ALL), False)[:, columns]
+        return second.times(first.block(ALL, columns).T, True).T[rows]
+
+    def times(vectors: Array, transposed: bool) -> Array:
+        near, far = (first, second) if transposed else (second, first)
+        return far.times(near.times(vectors, transposed), transposed)
+
+    return _derived((height, width), block, first, second, work=height * width * second.shape[1] // 8, shortcut=times)
 
 
 def _contracted(first: Array, second: Array) -> Array:
@@ -185,7 +262,9 @@ def _cuts(weights: Weights) -> list[tuple[slice, ...]]:
 
 
 def applied(weights: Weights, vector: Array) -> Array:
-    """The result for an input that is this vector at every position."""
+    """Give a layer's result for an input that is this vector at every position."""
+    if weights.is_large and len(vector) == weights.shape[1]:
+        return weights.times(vector[None], True)[0].astype(np.float64)
     total = np.zeros(weights.shape[0])
     for rows, columns in _cuts(weights):
         terms = weights.block(rows, columns) * _by_row(vector, weights.shape, rows, columns)
@@ -194,7 +273,7 @@ def applied(weights: Weights, vector: Array) -> Array:
 
 
 def peaks(weights: Weights, groups: int) -> tuple[Array, Array]:
-    """The largest magnitude in each row, and in each column of each group."""
+    """Find the largest magnitude in each row, and in each column of each group."""
     height, width, *taps = weights.shape
     of_rows, of_columns = np.zeros(height), np.zeros((groups, width))
     for rows, columns in _cuts(weights) if groups == 1 else [(ALL, ALL)]:

@@ -1,11 +1,13 @@
 """Rules for scatters and gathers whose indices are known."""
 
+from fractions import Fraction
 from math import prod
 
 import numpy as np
 
 from folding.analysis.arguments import constant_of, operand, result, shape_of
 from folding.analysis.cost import NODE, cost_of
+from folding.analysis.work import does_no_work
 from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import GATHERS, INDEXED, RESHAPES, SCATTERS
@@ -20,7 +22,8 @@ from passes.scatters.selection import flat_positions, reduction_of, selection_of
 from passes.scatters.writes import Writes
 
 _INDEXED_SCATTERS = SCATTERS & INDEXED
-_SPARE = 5 * NODE
+_MOST_SPARE = 5 * NODE
+_SPARE_SHARE = Fraction(1, 100)
 
 
 @rule("movement", *SCATTERS)
@@ -53,14 +56,15 @@ def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
 
 
 def _spare_ticks(run: Run) -> int:
-    """Give the time that may be lost for each scatter that goes, since many tools do not take one.
+    """Give the time that may be lost for each scatter, GatherND or GatherElements that goes, as many tools lack them.
 
-    That is enough to start a few more nodes. All scatters together get so much once, and 1% of the model's time.
+    It is at most the start of a few nodes, and all of them together get a small share of the model's time.
     """
     if _spare_ticks not in run.remembered:
         nodes = list(run.module.nodes())
-        shared = _SPARE + sum(cost_of(node, at=1).total for node in nodes) // 100
-        run.remembered[_spare_ticks] = min(_SPARE, shared // max(sum(node.kind in SCATTERS for node in nodes), 1))
+        count = sum(not does_no_work(node) for node in nodes if node.kind in SCATTERS or node.kind in INDEXED)
+        ticks = sum(cost_of(node, at=1).total for node in nodes)
+        run.remembered[_spare_ticks] = min(_MOST_SPARE, int(_SPARE_SHARE * ticks) // max(count, 1))
     return int(run.remembered[_spare_ticks])
 
 
@@ -103,5 +107,6 @@ def gather_to_slice(node: Node, proposal: Proposal) -> bool:
     for old in (result(reader), result(node)) if reader and operand(reader) is result(node) else (result(node),):
         if old.fact.shape is not None and (new := reshaped(proposal, taken, old.fact.shape)):
             proposal.replace(old, new)
+            proposal.spare_ticks = _spare_ticks(proposal.run) if node.kind in INDEXED else 0
             return True
     return False

@@ -41,13 +41,9 @@ CASES = {
         {"skip_passes": ["prune"]},
     ),
     "a slope larger than its data": (sketch("float[N] x", "float[3] s = ?", "p = PRelu(x, s); y = Shape(p)"), {}),
-    "a slope that stretches a fixed axis in a branch": (
-        parse(
-            """g (float[2, 1] x, bool c) => (float[?, ?] y) { k = Constant<value = float[2] {2, 1}>()
-                y = If(c) <then_branch = a () => (float[2, 1] p) { p = PRelu(x, k) },
-                           else_branch = b () => (float[2, 1] q) { n = Neg(k) q = PRelu(x, n) }> }"""
-        ),
-        {},
+    "a slope that stretches a fixed axis": (
+        sketch("float[N, 1] x", "float[2] s = ?", "n = Neg(s); p = PRelu(x, n); y = Shape(p)"),
+        {"write_shapes": True},
     ),
     "a loss with fewer labels than rows, which folding would show": (
         sketch(

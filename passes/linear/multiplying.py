@@ -1,0 +1,47 @@
+"""Large matrix products on all cores, with the same bits on any number of them."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Lock
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from folding.dtypes import Array
+
+Precision = type[np.float32] | type[np.float64]
+
+_STRIP = 256  # columns for one task; BLAS may round a column by its place in the task, so this never varies
+_ONE_AT_A_TIME = Lock()  # since the number of BLAS's threads belongs to the whole process
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def multiplied(left: Array, right: Array, precision: Precision) -> Array:
+    """Give left @ right in this precision, or in float64 if a number would leave the range of float32 on the way."""
+    try:
+        return _in_strips(left, right, precision)
+    except FloatingPointError:
+        if precision is np.float64:
+            raise
+        return _in_strips(left, right, np.float64)
+
+
+def _in_strips(left: Array, right: Array, precision: Precision) -> Array:
+    leaving = "raise" if precision is np.float32 else np.geterr()["under"]
+    out = np.empty((len(left), right.shape[1]), precision)
+
+    def fill(start: int) -> None:
+        strip = slice(start, start + _STRIP)
+        with np.errstate(all="ignore", under=leaving, over=leaving):
+            np.matmul(left, np.require(right[:, strip], precision, "A"), out[:, strip])
+
+    with np.errstate(all="ignore", under=leaving, over=leaving):
+        left = np.require(left, precision, "A")
+    with _ONE_AT_A_TIME, _controller().limit(limits=1, user_api="blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, range(0, right.shape[1], _STRIP)))
+    return out
