@@ -19,11 +19,11 @@ from passes.engine.rule import rule
 from passes.linear.decoding import AFFINE, LAYERS, affine_of, data_of, layer_of, pool_of
 from passes.linear.layer import Layer, added, composed, diagonal
 from passes.linear.placing import PEAK_GROWTH, check_input, check_scale, limits_scales, placed
-from passes.linear.weights import peaks
 
 _SUMS = ("Add", "Sub", "Sum")
 _STEPS = (*LAYERS, *AFFINE, "AveragePool", "Cast")
 _MOST_LAYERS = 8  # that the branches of one value are tried against
+_SAMPLED_ROWS = 16  # of a large matrix, to find about how large its weights are
 _WIDER = {FLOAT16: (FLOAT, DOUBLE), TensorProto.BFLOAT16: (FLOAT, DOUBLE), FLOAT: (DOUBLE,)}
 
 Place = tuple[Node, int]  # an input of a sum
@@ -105,7 +105,9 @@ def _joined(proposal: Proposal, host: _Branch, other: _Branch) -> _Branch | None
     if cost > host.cost + other.cost:
         return None
     if other.layer.is_diagonal and limits_scales(proposal, layer):
-        peak = peaks(host.layer.weights, 1)[0].max()
+        weights = host.layer.weights
+        step = max(weights.shape[0] // _SAMPLED_ROWS, 1) if weights.is_large else 1  # too low a peak only refuses more
+        peak = np.abs(weights.values(slice(0, None, step))).max()
         if peak + np.abs(other.layer.scale()).max() > PEAK_GROWTH * peak:
             raise Declined(Reason.UNEVEN_SCALE, "beside the identity, int8 weights would lose their digits")
     return _Branch(host.terms + other.terms, layer, cost)

@@ -38,10 +38,15 @@ def _in_strips(left: Array, right: Array, precision: Precision) -> Array:
     def fill(start: int) -> None:
         strip = slice(start, start + _STRIP)
         with np.errstate(all="ignore", under=leaving, over=leaving):
-            np.matmul(left, np.require(right[:, strip], precision, "A"), out[:, strip])
+            np.matmul(left, _for_blas(right[:, strip], precision), out[:, strip])
 
     with np.errstate(all="ignore", under=leaving, over=leaving):
-        left = np.require(left, precision, "A")
+        left = _for_blas(left, precision)
     with _ONE_AT_A_TIME, _controller().limit(limits=1, user_api="blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(fill, range(0, right.shape[1], _STRIP)))
     return out
+
+
+def _for_blas(matrix: Array, precision: Precision) -> Array:
+    """Give a matrix in a form that BLAS reads. A weight may lie at any offset of its file, and a view at any step."""
+    return matrix.astype(precision, copy=not (matrix.flags.aligned and matrix.itemsize in matrix.strides))

@@ -31,6 +31,7 @@ Times = Callable[[Array, bool], Array]  # gives x @ matrix, or if the flag is se
 ALL = slice(None)
 _MOST_STEPS = 64  # operations behind weights that are computed again, rather than held
 _REREAD_WORK = 8  # for each element of a factor, which is computed again for each block of a product
+_MOST_VIEWED = 64 << 20  # bytes of a matrix that is read in place; a strided view may touch all its pages
 _LARGE = 2**20  # elements of a matrix
 
 
@@ -107,8 +108,12 @@ def stored(tensor: Tensor) -> Weights:
         return tensor.exact
 
     def block(rows: slice, columns: slice) -> Array:
-        values = tensor.part((rows, columns, *[ALL] * (len(tensor.shape) - 2)))
-        values = values if weights.is_large else values.astype(np.float64)
+        if not weights.is_large:
+            values = tensor.part((rows, columns, *[ALL] * (len(tensor.shape) - 2))).astype(np.float64)
+        elif tensor.at_hand and tensor.nbytes <= _MOST_VIEWED:
+            values = tensor.array()[rows, columns]
+        else:
+            values = tensor.part((rows, columns))
         tensor.release()
         return values
 
@@ -203,7 +208,7 @@ def summed(taps: Sequence[int], *terms: tuple[Weights, Sequence[slice]]) -> Weig
         return total
 
     def times(vectors: Array, transposed: bool) -> Array:
-        return np.sum([weights.times(vectors, transposed) for weights in sources], 0, np.float64)
+        return sum((weights.times(vectors, transposed) for weights in sources), np.zeros(1))
 
     return _derived((*sources[0].shape[:2], *taps), block, *sources, shortcut=times)
 
@@ -264,7 +269,7 @@ def _cuts(weights: Weights) -> list[tuple[slice, ...]]:
 def applied(weights: Weights, vector: Array) -> Array:
     """Give a layer's result for an input that is this vector at every position."""
     if weights.is_large and len(vector) == weights.shape[1]:
-        return weights.times(vector[None], True)[0].astype(np.float64)
+        return weights.times(vector[None], True).ravel().astype(np.float64)
     total = np.zeros(weights.shape[0])
     for rows, columns in _cuts(weights):
         terms = weights.block(rows, columns) * _by_row(vector, weights.shape, rows, columns)

@@ -265,7 +265,8 @@ def test_weights_of_many_blocks_merge_alike(inputs, body, shapes, monkeypatch):
 
 
 def test_an_adapter_merges_without_holding_the_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr("folding.storage.tensors.BLOCK_BYTES", 1 << 18)
+    for module in ("folding.storage.tensors", "passes.linear.weights"):
+        monkeypatch.setattr(f"{module}.BLOCK_BYTES", 1 << 18)
     body = "t = MatMul(x, w); d = MatMul(x, a); u = MatMul(d, b); s = Mul(u, 0.5); y = Add(t, s)"
     model = model_for("float[n,2048] x", body, w=normal(2048, 1024), a=normal(2048, 4), b=normal(4, 1024))
     onnx.save(model, tmp_path / "in.onnx")

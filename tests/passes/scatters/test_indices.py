@@ -54,7 +54,8 @@ CASES = {
         ("float[n,6] x", INTS, "y = Gather<axis=1>(x, n1)", None),
         ("float[n,6] x", INTS, "g = Gather<axis=1>(x, n1); y = Unsqueeze(g, i1)", "Slice"),
         ("float[n,1] x, float[n,1] u", INTS, "c = Concat<axis=1>(x, u); y = Gather<axis=1>(c, n1)", "Squeeze"),
-        ("float[4,n] x", rows(1, 2), "y = GatherND(x, i)", "Slice"),
+        ("float[4,8] x", rows(1, 2), "y = GatherND(x, i)", "Slice"),
+        ("float[4,n] x", rows(1, 2), "y = GatherND(x, i)", None),  # long rows are gathered on all cores
         ("float[2,6] x", "int64[2,2] i = {3, 4, 3, 4}", "y = GatherElements<axis=1>(x, i)", "Slice"),
         ("float[2,6] x", "int64[2,2] i = {3, 3, 4, 4}", "y = GatherElements<axis=1>(x, i)", None),
     ],
