@@ -6,7 +6,7 @@ COUNT ?= 20000
 COMMIT ?= HEAD
 FOLDERS ?= models
 
-.PHONY: demo test lint docs harness fuzz same bench wheel
+.PHONY: demo test lint docs harness fuzz same harm bench wheel
 
 demo: $(VENV)/.product
 	mkdir -p build
@@ -34,6 +34,9 @@ fuzz: $(VENV)/.dev
 
 same: $(VENV)/.product
 	$(BIN)/python benchmarks/same_bytes.py $(COMMIT) $(FOLDERS)
+
+harm: $(VENV)/.dev
+	$(BIN)/python benchmarks/harm.py $(FAMILIES)
 
 # All tools share one environment, and onnxfold is installed into it as a user would have it.
 bench: build/bench-env/.peers

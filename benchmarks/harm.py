@@ -7,8 +7,12 @@ session of the original as a control. A figure is the result's time as a share o
 member goes to standard error, and a table of the families to standard output. The exit code is 1 if a result is slower.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
 from statistics import geometric_mean, median
 from textwrap import shorten
 from time import perf_counter, thread_time
@@ -24,30 +28,36 @@ from folding.analysis.cost import NODE, cost_of
 from onnxfold.optimization import Optimization, load
 from onnxfold.reporting.arithmetic import runs_of
 from passes.options import Options
+from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
 
 SLOWER = 1.05
+_NEGLIGIBLE = 1e-6  # seconds; the price lets a rewrite start a node or two more where a dynamic axis is 1
 _CALL = 12 * NODE  # what a call from Python takes, beside its nodes
 _TURNS, _TURN_SECONDS = 9, 0.003
-_TRIES = 4  # a figure that looks slower, or whose control is off, is measured in new sessions, and the median counts
+_TRIES = 7  # a figure that looks slower, or whose control is off, is measured in new sessions, and the median counts
 
 
 class Figures(NamedTuple):
     predicted: float
     one_thread: float
     all_threads: float
+    is_slower: bool
 
 
 def predicted_ticks(model: ModelProto, shapes: dict[str, list[int]]) -> int:
     """Give the cost model's time for the model as it is, on inputs of these shapes."""
-    as_it_is = Optimization(load(model), Options(input_shape=shapes, only_ops=()))
+    as_it_is = Optimization(load(model), Options(input_shape=shapes, skip_passes=[*FOLDING_PASSES, *REWRITING_PASSES]))
     return _CALL + sum(cost_of(node).total * runs_of(node.graph) for node in as_it_is.run.module.nodes())
 
 
 def timer(model: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> Callable[[int], float]:
     """Load a model, and give a function that times so many runs: CPU time for one thread, and else wall time."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle sessions would take the cores
+    options.log_severity_level = 4
+    if threads == 1:
+        options.intra_op_num_threads = 1
+    else:
+        options.use_per_session_threads = False
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     clock = thread_time if threads == 1 else perf_counter
 
@@ -61,7 +71,8 @@ def timer(model: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> Call
     return seconds
 
 
-def share(original: ModelProto, result: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> float:
+def share(original: ModelProto, result: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> tuple[float, float]:
+    """Give the result's time as a share of the original's, and the original's seconds."""
     shares = []
     for _ in range(_TRIES):
         timers = [timer(model, feeds, threads) for model in (original, original, result)]
@@ -71,7 +82,21 @@ def share(original: ModelProto, result: ModelProto, feeds: dict[str, np.ndarray]
         shares.append(own)
         if len(shares) == 1 and own * max(control, 1 / control) < SLOWER:
             break
-    return median(shares)
+    return median(shares), median(turn[0] for turn in turns)
+
+
+def share_on_all_threads(original: ModelProto, result: ModelProto, feeds: dict[str, np.ndarray]) -> tuple[float, float]:
+    """Time in a process whose sessions have one pool of threads. With a pool each, idle ones would take the cores."""
+    return _pooled_process().submit(share, original, result, feeds, 0).result()
+
+
+@cache
+def _pooled_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"), _share_threads)
+
+
+def _share_threads() -> None:
+    onnxruntime.set_global_thread_pool_sizes(os.cpu_count(), 1)
 
 
 def figures_of(name: str, member: Member) -> Iterator[Figures]:
@@ -82,25 +107,27 @@ def figures_of(name: str, member: Member) -> Iterator[Figures]:
         shapes = member.shapes(size)
         feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
         predicted = predicted_ticks(result.model, shapes) / predicted_ticks(original, shapes)
-        figures = Figures(predicted, *(share(original, result.model, feeds, threads) for threads in (1, 0)))
+        timings = share(original, result.model, feeds, 1), share_on_all_threads(original, result.model, feeds)
+        is_slower = any(own > SLOWER and (own - 1) * seconds > _NEGLIGIBLE for own, seconds in timings)
+        figures = Figures(predicted, timings[0][0], timings[1][0], is_slower)
         numbers = "predicted {:.2f}  one thread {:.2f}  all {:.2f}".format(*figures)
-        mark = "SLOWER" if max(figures[1:]) > SLOWER else ""
-        print(f"{name:<20} {numbers} {mark:<6} {shapes} {shorten(member.body, 200)}", file=sys.stderr, flush=True)
+        mark = f"of {timings[0][1] * 1e6:7.0f} us {'SLOWER' * is_slower:<6}"
+        print(f"{name:<20} {numbers} {mark} {shapes} {shorten(member.body, 200)}", file=sys.stderr, flush=True)
         yield figures
 
 
 def main(names: list[str]) -> int:
     print("| Family | Models | Rewritten | Predicted | One thread | Worst | All threads | Worst |")
     print("|---|---:|---:|---:|---:|---:|---:|---:|")
-    worst = 0.0
+    is_harmful = False
     for name in names or FAMILIES:
         members = [list(figures_of(name, member)) for member in FAMILIES[name]()]
-        predicted, *measured = zip(*(figures for member in members for figures in member))
+        predicted, *measured, slower = zip(*(figures for member in members for figures in member))
         cells = [f"{geometric_mean(shares):.2f} | {max(shares):.2f}" for shares in measured]
         counts = f"{len(members)} | {sum(map(bool, members))}"
         print(f"| `{name}` | {counts} | {geometric_mean(predicted):.2f} | {' | '.join(cells)} |", flush=True)
-        worst = max(worst, *map(max, measured))
-    return int(worst > SLOWER)
+        is_harmful |= any(slower)
+    return int(is_harmful)
 
 
 if __name__ == "__main__":

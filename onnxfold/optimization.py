@@ -76,7 +76,7 @@ class Optimization:
 
     @property
     def size(self) -> int:
-        """As it was last saved, or else as it would be under the input's name."""
+        """The bytes of the result as it was last saved, or else as it would be under the input's name."""
         return (self.plan or plan_files(self.model, self.model.path or Path("model.onnx"))).size
 
     def report(self) -> Report:
@@ -115,7 +115,7 @@ class Optimization:
         progress: Progress | None = None,
         accept: Callable[[Path], bool] | None = None,
     ) -> None:
-        """`accept` is shown the very files before they get their names, and says whether to keep them."""
+        """Write the result. `accept` sees the very files before they get their names, and says whether to keep them."""
         model = self.model
         check_target(path, model)
         plan = plan_files(model, path, external_data, lossless=True)

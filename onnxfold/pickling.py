@@ -53,7 +53,7 @@ class _Unpickled(Picklable):
 
 
 def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredModel:
-    """A copy that needs no file. A weight that is in `loaded` already is not read again."""
+    """Make a copy that needs no file. A weight that is in `loaded` already is not read again."""
     copy = StoredModel()
     copy.size, copy.path, copy.data_files = model.size, model.path, model.data_files
     copy.proto.CopyFrom(model.proto)

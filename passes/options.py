@@ -80,7 +80,7 @@ class Options:
         return op_type not in self.skip_ops and (self.only_ops is None or op_type in self.only_ops)
 
     def guard(self, op_type: str, name: str) -> NotChanged | None:
-        """Why a node may not be touched."""
+        """Say why a node may not be touched."""
         for pattern in self.keep:
             if name == pattern or fnmatchcase(name, pattern):
                 return Kept(Reason.EXCLUDED, f'its name matches --keep "{pattern}"')
@@ -110,7 +110,7 @@ def _items(option: str, given: object) -> Iterable[tuple[str, object]]:
 
 
 def _shape(name: str, given: object) -> tuple[int | str | None, ...]:
-    """None, -1 or a name leaves an axis dynamic."""
+    """Check a shape. None, -1 or a name leaves an axis dynamic."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise OnnxFoldError(f'the shape of "{name}" must be a list of sizes, not {given!r}')
     sizes = (None if size == -1 else size for size in given)

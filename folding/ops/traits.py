@@ -23,7 +23,7 @@ FREE: set[str] = set()  # A runtime touches no element.
 
 # Ops that compute.
 UNARY: set[str] = set()  # Each element of the result is a function of the one input's.
-BROADCASTING: set[str] = set()  # The same for several inputs, which broadcast.
+BROADCASTING: set[str] = set()  # Each is a function of those of several inputs, which broadcast.
 ELEMENTWISE: set[str] = set()  # Those two kinds, and ops that are elementwise in their first input.
 STRETCHING: set[str] = set()  # An input axis of size 1 is stretched. Any other op needs the result's size there.
 VARIADIC: set[str] = set()  # Any number of inputs broadcast, but only from opset 8.

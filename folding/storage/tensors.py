@@ -40,7 +40,7 @@ class Tensor(ABC):
 
     @abstractmethod
     def array(self) -> Array:
-        """All values. The array may be a view of a file: it must be neither written to nor kept."""
+        """Give all values. The array may be a view of a file: it must be neither written to nor kept."""
 
     def part(self, index: Index) -> Array:
         return _contiguous(self.array()[index], self.release)
@@ -50,14 +50,14 @@ class Tensor(ABC):
             source.release()
 
     def blocks(self) -> Iterator[Array]:
-        """The values in row-major order, a few megabytes at a time."""
+        """Yield the values in row-major order, a few megabytes at a time."""
         whole = None if self.streams else self.array()
         for index in block_indices(self.shape, NUMPY[self.dtype].itemsize):
             yield self.part(index) if whole is None else _contiguous(whole[index], self.release)
             self.release()
 
     def tobytes(self) -> bytes:
-        """The tensor's `raw_data`."""
+        """Give the tensor's `raw_data`."""
         data = raw_data_of(self.array())
         self.release()
         return data
@@ -128,14 +128,14 @@ class ComputedTensor(Tensor):
 
 
 class PiecewiseTensor(ComputedTensor):
-    """One of which any part can be computed by itself."""
+    """A tensor of which any part can be computed by itself."""
 
     @abstractmethod
     def piece(self, window: list[range]) -> Array:
-        """The values at these positions, or an array that broadcasts to them."""
+        """Compute the values at these positions, or an array that broadcasts to them."""
 
     def axis_to_halve(self, window: list[range]) -> int | None:
-        """One along which to cut a piece that would take too much memory."""
+        """Give the axis along which to cut a piece that would take too much memory, or else None."""
         return None
 
     def part(self, index: Index) -> Array:
@@ -213,7 +213,7 @@ class StreamedTensor(PiecewiseTensor):
 
 
 def exceeds_block(shape: Iterable[int]) -> bool:
-    """In float64, which is what kernels compute in."""
+    """Tell whether a shape is larger than a block in float64, which is what kernels compute in."""
     return 8 * prod(shape) > BLOCK_BYTES
 
 

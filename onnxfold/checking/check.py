@@ -36,7 +36,7 @@ def compare(
     shapes: Mapping[str, Sequence[int]] | None = None,
     saved: Path | None = None,
 ) -> Verdict:
-    """`saved` is where an `Optimization` has been written, if it has: then those very files are run."""
+    """Check a result. If an `Optimization` has been written, `saved` is its path, and those very files are run."""
     require_runtime()
     if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
         raise OnnxFoldError("a tolerance must be a number from 0 up")
@@ -106,7 +106,7 @@ class _Check:
         return value not in self.random and bool(self.random) and any(output in self.random for output in readers)
 
     def _session(self, model: StoredModel, names: Sequence[str]) -> AbstractContextManager[Session]:
-        """Of the model's own files if these give the values with those names, and else of a copy that does."""
+        """Load the model's own files if these give the values with those names, and else a copy that does."""
         path = model.path
         has_names = set(names) <= {info.name for info in model.proto.graph.output}
         if not (path and has_names and not text_format_of(path) and not path.is_symlink() and path.name.isprintable()):
@@ -128,7 +128,7 @@ class _Check:
         return self._judged(trials, rejections)
 
     def _run_original(self, feed_sets: Iterable[Feeds]) -> tuple[list[_Trial], list[str]]:
-        """The sets that it accepts, and why it rejects the others."""
+        """Give the sets that the original accepts, and why it rejects the others."""
         trials, rejections = list[_Trial](), list[str]()
         with self._session(self.before, self.outputs + self.inner + self.feeding.cut) as loaded:
 
@@ -152,7 +152,7 @@ class _Check:
         return trials, rejections
 
     def _run_result(self, trials: Sequence[_Trial]) -> str | None:
-        """Why it does not run. The outputs are those of its own files, even if a copy has to give inner values."""
+        """Run the result, and say why if that fails. Its own files give the outputs, and a copy any inner values."""
         for names in (self.inner, []) if self.inner else ([],):
             with self._session(self.after, names) as loaded:
                 for trial in trials:

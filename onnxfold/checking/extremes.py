@@ -72,7 +72,7 @@ def _wide(values: Array, signed: bool, rng: np.random.Generator) -> Array:
 
 
 def _steering(module: Module) -> set[Value]:
-    """The values on whose elements a size or a number of steps depends."""
+    """Find the values on whose elements a size or a number of steps depends."""
     pending = [value for node in module.nodes() for value in _steered_by(node, module) if value]
     found = set[Value]()
     while pending:

@@ -63,7 +63,7 @@ class Feeding:
         return feeds | filled
 
     def for_result(self, feeds: Feeds, computed: Feeds) -> Feeds:
-        """`computed` is what the original gave for these feeds."""
+        """Give the result's inputs. `computed` is what the original gave for these feeds."""
         known = feeds | {name: computed[name] for name in self.cut}
         return {name: known[name] for name in self._taken if name in known}
 

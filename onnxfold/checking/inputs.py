@@ -52,7 +52,7 @@ def input_sets(graph: GraphProto, given: Any, shapes: Mapping[str, Sequence[int]
 
 
 def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
-    """From a mapping, a list of mappings, or an .npz file. There, keys like `0/x` and `1/x` make several sets."""
+    """Read a mapping, a list of mappings, or an .npz file. There, keys like `0/x` and `1/x` make several sets."""
     known = {info.name: info.type.tensor_type.elem_type for info in graph.input}
     if isinstance(given, Path):
         try:
@@ -173,7 +173,7 @@ def _shapes(inputs: Sequence[ValueInfoProto], sizes: Sizes) -> list[tuple[int, .
 
 
 def _table_sizes(graph: GraphProto) -> dict[str, int]:
-    """For each value that indexes a stored table, directly or after a reshape, the rows of the shortest one."""
+    """Count the rows of the shortest stored table that each value indexes, directly or after a reshape."""
     rows = {tensor.name: tensor.dims for tensor in graph.initializer}
     sizes: dict[str, int] = {}
     for node in reversed(graph.node):

@@ -10,7 +10,7 @@ from passes.options import Options
 
 
 def interface_change(before: ModelProto, after: ModelProto, options: Options) -> str | None:
-    """The first difference, in words. Shapes are left to the runs: other tools may fix an axis."""
+    """Describe the first difference. Shapes are left to the runs: other tools may fix an axis."""
     old, new = before.graph, after.graph
     stored = {tensor.name for tensor in old.initializer}
     may_go = set(options.input_value) | (stored if options.freeze_initializers or before.ir_version < 4 else set())

@@ -10,7 +10,7 @@ from passes.run import Run
 
 
 def blame(run: Run, value: Value, common: Collection[str]) -> str:
-    """The changes that lie between a value and the last values before it that both models have."""
+    """Describe the changes that lie between a value and the last values before it that both models have."""
     changes = [success_remark(*change) for change in successes(run)]
     remarks = {output: remark for remark in changes for output in remark.outputs}
     suspects: dict[str, None] = {}
@@ -31,7 +31,7 @@ def blame(run: Run, value: Value, common: Collection[str]) -> str:
 
 
 def random_values(module: Module) -> set[Value]:
-    """The values of the main graph that depend on a random op."""
+    """Find the values of the main graph that depend on a random op."""
 
     def is_random(node: Node, calls: frozenset[object]) -> bool:
         signature, key = node.operation.signature, callee_of(node)

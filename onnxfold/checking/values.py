@@ -100,7 +100,7 @@ def _elementwise(name: str, sample: Sample, tolerance: Tolerance) -> Comparison:
 
 
 def _overflows(want: Array, got: Array, kind: Kind) -> bool:
-    """Whether the result is not finite where the original is, by more than rounding could explain."""
+    """Tell whether the result is not finite where the original is, by more than rounding could explain."""
     a, b = want.astype(np.float64), got.astype(np.float64)
     if kind is not Kind.ZEROS and not np.isfinite(a).all():  # some values inside the original are on the brink too
         return False

@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    """The command as a whole process. What it sets here would be rude in a library."""
+    """Run the command as a whole process. What it sets here would be rude in a library."""
     gc.disable()  # the graph is one large cycle that lives to the end: collections would only walk it again and again
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads costs more than folding's products do
     for number in signal.Signals:

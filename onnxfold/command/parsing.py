@@ -44,7 +44,7 @@ def parse_list(words: Iterable[str]) -> list[str]:
 
 
 def parse_shapes(words: Iterable[str]) -> Shapes:
-    """`NAME:1,3,224,224` or `NAME:1x3x224x224`. The name may hold colons, or be left out for a model's only input."""
+    """Read `NAME:1,3,224,224` or `NAME:1x3x224x224`. The name may hold colons, or be left out for the only input."""
     shapes: Shapes = {}
     for word in words:
         several = re.split(r"(?<=[\d\])])(?:\s+|\s*[;,]\s*)(?=[^\W\d][^\s,;:]*:)", word.strip())
@@ -72,7 +72,7 @@ def _shape(text: str, whole: str) -> tuple[int | str | None, ...]:
 
 
 def parse_dims(words: Iterable[str]) -> dict[str, int]:
-    """`NAME=SIZE`, one in each word or several with commas between them."""
+    """Read `NAME=SIZE`, one in each word or several with commas between them."""
     sizes: dict[str, int] = {}
     for item in (item for word in words for item in re.split(r"(?<=[0-9])\s*,\s*(?=[^=]*=)", word)):
         match = re.fullmatch(r"\s*(.+?)\s*[=:]\s*([0-9]{1,18})\s*", item)
@@ -84,7 +84,7 @@ def parse_dims(words: Iterable[str]) -> dict[str, int]:
 
 
 def parse_values(words: Iterable[str]) -> dict[str, object]:
-    """`NAME=VALUE`, one in each word or several with commas between them."""
+    """Read `NAME=VALUE`, one in each word or several with commas between them."""
     values: dict[str, object] = {}
     for item in (item for word in words for item in re.split(r"[,;](?=[^=,;]+=)", word)):
         name, _, text = map(str.strip, item.partition("=") if "=" in item else item.rpartition(":"))
@@ -97,7 +97,7 @@ def parse_values(words: Iterable[str]) -> dict[str, object]:
 
 
 def _value(text: str) -> object:
-    """A file, one element, a list, or lists in brackets for the rows of a table."""
+    """Read a file's name, one element, a list, or lists in brackets for the rows of a table."""
     if text.lower().endswith(".npy"):
         return Path(text).expanduser()
     if not re.search(r"[,\[(]", text):

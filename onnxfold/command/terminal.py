@@ -33,7 +33,7 @@ def _row(label: str, before: int, after: int) -> Row:
 
 
 def _table(optimization: Optimization) -> list[Row]:
-    """The ops whose count changed most, then the totals."""
+    """List the ops whose count changed most, then the totals."""
     before, after = Counter(optimization.run.module.node_counts), Counter(count_nodes(optimization.run.module))
     changed = sorted(
         (op for op in before | after if before[op] != after[op]), key=lambda op: -abs(after[op] - before[op])
@@ -129,7 +129,7 @@ def print_summary(optimization: Optimization, verdict: "Verdict | None", outcome
 
 @contextmanager
 def progress_bar(wanted: bool) -> Iterator[Progress | None]:
-    """A bar on standard error that appears once the work has taken a second."""
+    """Show a bar on standard error that appears once the work has taken a second."""
     start = monotonic()
     shown: list[Any] = []
 

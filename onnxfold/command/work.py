@@ -91,7 +91,7 @@ def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path
 
 
 def _settle_output(args: Namespace, graph: GraphProto) -> None:
-    """In `IN --outputs A B`, only the model can tell whether B is a second name or the path of the result."""
+    """Decide whether the B of `IN --outputs A B` is a second name or the result's path. Only the model can tell."""
     if (word := args.name_or_output) and not set(parse_list([word])) & value_names(graph):
         args.outputs.remove(word)
         args.output = Path(word)

@@ -41,7 +41,7 @@ def _arithmetic(node: Node) -> int:
 
 
 def runs_of(graph: Graph) -> int:
-    """How often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
+    """Count how often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
     owner = graph.owner
     if owner is None:
         return 1

@@ -59,7 +59,7 @@ class Report:
         return sum(self.ops_after.values())
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON report."""
+        """Give the JSON report."""
         totals = ("nodes_before", "nodes_after", "bytes_before", "bytes_after", "ops_before", "ops_after")
         return {
             "format": FORMAT,
@@ -85,7 +85,7 @@ class Report:
 
 
 def successes(run: Run) -> Iterator[tuple[Node, str]]:
-    """Each node of the input that was changed, with the last rule that did so."""
+    """Yield each node of the input that was changed, with the last rule that did so."""
     return iter({node: rule for node, rule in run.changes if node.proto or node.template}.items())
 
 
@@ -98,7 +98,7 @@ def success_remark(node: Node, rule: str) -> Remark:
 
 
 def refusals(run: Run, causes: Causes) -> Iterator[Remark]:
-    """For each node that stays though it needs no input's values, and each Slice or scatter that stays."""
+    """Yield a remark for each node that stays though it needs no input's values, and for each Slice or scatter."""
     if run.limit:
         yield Remark(run.module.graph.proto.name, "graph", (), Status.NOT_CHANGED, run.limit.reason, run.limit.detail)
     for node, bits in causes.of_node.items():

@@ -126,7 +126,7 @@ def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
 
 
 def _places(proposal: Proposal, nodes: Sequence[Node]) -> dict[Node, Node]:
-    """For each new node, the one that it goes before: that which it replaces, or else the place of its first reader."""
+    """Find the node that each new one goes before: that which it replaces, or else the place of its first reader."""
     pairs = reversed(proposal.replacements.items())
     places = {new.producer: old.producer or proposal.root for old, new in pairs if new.producer}
     for node in reversed(nodes):

@@ -46,7 +46,7 @@ def _is_inner_sum(proposal: Proposal, value: Value) -> bool:
 
 
 def _terms(proposal: Proposal, root: Node) -> tuple[list[Node], dict[Value, list[_Term]]]:
-    """The sums under the root, each before its operands, and their terms by the value that they are computed from."""
+    """List the sums under the root, each before its operands, and group their terms by the value that they read."""
     sums, leaves, terms = [(root, 1)], [], defaultdict(list)
     for node, outer in sums:
         for position, value in enumerate(map(required, node.inputs)):
@@ -69,7 +69,7 @@ def _terms(proposal: Proposal, root: Node) -> tuple[list[Node], dict[Value, list
 
 
 def _holds(value: Value, other: Value) -> bool:
-    """Whether its type has all numbers of the other's."""
+    """Tell whether a value's type has all numbers of the other's."""
     return value.fact.dtype in (other.fact.dtype, *_WIDER.get(other.fact.dtype, ()))
 
 
@@ -115,7 +115,7 @@ def _joined(proposal: Proposal, host: _Branch, other: _Branch) -> _Branch | None
 
 @contextmanager
 def _passed_over(refusals: list[Declined]) -> Iterator[None]:
-    """One branch that cannot join does not keep the others apart."""
+    """Swallow a refusal, so that one branch that cannot join does not keep the others apart."""
     with suppress(NotChanged):
         try:
             yield
@@ -124,7 +124,7 @@ def _passed_over(refusals: list[Declined]) -> Iterator[None]:
 
 
 def _merged(proposal: Proposal, data: Value, terms: list[_Term], refusals: list[Declined]) -> list[_Branch]:
-    """Each branch joins the first larger one that it costs nothing to add it to."""
+    """Join each branch to the first larger one with which it takes no more time than the two apart."""
     branches, hosts = [], list[_Branch]()
     firsts = (next((node for node in term.nodes if node.kind in LAYERS), None) for term in terms)
     with suppress(NotChanged):
@@ -162,7 +162,7 @@ def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
 
 
 def _placed_as(proposal: Proposal, layer: Layer, data: Value, total: Value) -> Value:
-    """In the type of its node. That could overflow where a wider sum does not, unless the sum is cast back to it."""
+    """Emit a layer in the type of its node. That is refused if it could overflow where a wider sum does not."""
     dtype, back = result(required(layer.node)).fact.dtype, proposal.sole_reader(total, "Cast")
     ends_in_it = total.fact.dtype == dtype or (back and result(back).fact.dtype == dtype)
     require(ends_in_it, Reason.PRECISION, "the sum has another type than its largest layer")
@@ -170,7 +170,7 @@ def _placed_as(proposal: Proposal, layer: Layer, data: Value, total: Value) -> V
 
 
 def _rebuilt(proposal: Proposal, sums: list[Node], new: dict[Place, Value | None]) -> Value | None:
-    """The sums in their old order, with other terms in some places and none in others."""
+    """Emit the sums in their old order, with other terms in some places and none in others."""
     value = None
     for node in reversed(sums):
         if any((node, position) in new for position in range(len(node.inputs))):

@@ -26,7 +26,7 @@ _RULE_OF = {
 
 
 def _biased(layer: Layer, add: Node | None) -> tuple[Layer, Node | None]:
-    """A MatMul's layer with the Add after it, if that is a bias."""
+    """Join a MatMul's layer with the Add after it, if that is a bias."""
     if add and required(layer.node).kind == "MatMul":
         with suppress(NotChanged):
             return composed(layer, affine_of(add, layer, layer.outputs, layer.axis, (layer.outputs,))), add
@@ -38,7 +38,7 @@ def _layer_at(proposal: Proposal, node: Node) -> tuple[Layer, Node | None]:
 
 
 def _layer_giving(proposal: Proposal, value: Value) -> tuple[Layer, Node | None]:
-    """The layer that gives this value to nothing but one reader."""
+    """Find the layer that gives this value to one reader alone, and the Add that is its bias."""
     if add := proposal.sole_source(value, "Add"):
         layer, add = _biased(layer_of(required(proposal.sole_source(required(data_of(add)), "MatMul"))), add)
         return layer, required(add)
@@ -50,7 +50,7 @@ def _input_of(layer: Layer) -> Value:
 
 
 def _copies_weights(layer: Layer) -> bool:
-    """Whether the node's old weights would stay beside new ones."""
+    """Tell whether the node's old weights would stay beside new ones."""
     node = required(layer.node)
     weights = operand(node, weights_position(node))
     return not layer.is_stored and (len(weights.uses) > 1 or weights.pinned)
@@ -69,7 +69,7 @@ def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
 
 
 def _absorb(node: Node, proposal: Proposal) -> bool:
-    """Into the layer before it. A scale takes along all that follows it, so that the weights are gone through once."""
+    """Take a scale or shift into the layer before it. A scale takes all that follows along, to save work."""
     value, moves = required(data_of(node)), []
     while move := proposal.sole_source(value, *VIEWS):
         moves.append(move)
@@ -119,7 +119,7 @@ def bias_into_weights(node: Node, proposal: Proposal) -> bool:
 
 
 def ends_fused_pattern(value: Value) -> bool:
-    """Whether a scale of this value is the gain of a normalisation or the half of a Gelu, which runtimes fuse."""
+    """Tell whether a scale of this value is a normalisation's gain or a Gelu's half, which runtimes fuse."""
     while (node := value.producer) and node.kind in ("Cast", "Reshape"):
         value = operand(node)
     if node is None or node.kind not in ("Mul", "Div"):
@@ -156,7 +156,7 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 
 
 def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
-    """x + d / c, for x * c + d with the channels in any order, unless that could overflow or lose digits."""
+    """Emit the x + d / c of x * c + d, with the channels in any order, unless that could overflow or lose digits."""
     scale, info = peaks(front.weights, front.groups)[0], ml_dtypes.finfo(NUMPY[dtype])
     shift = applied(swapped(front.weights, front.groups), required(front.bias) / scale / scale)
     sizes = np.abs(shift[shift != 0])
@@ -168,7 +168,7 @@ def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) ->
 
 
 def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] | None:
-    """All before a layer that has no weights of its own: as one layer, what that reads, and the moves in between."""
+    """Make one layer of the weightless nodes before a layer. Give it, what it reads, and the moves in between."""
     value, found = _input_of(layer), None
     front, moves = diagonal(1, None, layer.inputs, layer), list[Node]()
     axis: int | None = layer.axis

@@ -31,7 +31,7 @@ def is_quantized(value: Value) -> bool:
 
 
 def data_of(node: Node) -> Value | None:
-    """The one input that is not constant."""
+    """Give the one input that is not constant, or None if there are more."""
     values = [value for value in node.inputs if value and not value.fact.constant]
     return values[0] if len(values) == 1 else None
 
@@ -41,12 +41,12 @@ def weights_position(node: Node) -> int:
 
 
 def is_transposed(node: Node) -> bool:
-    """Whether the first axis of its weights is that of the input channels."""
+    """Tell whether the first axis of a node's weights is that of the input channels."""
     return node.kind != "Conv" and weights_position(node) == 1 and not node.operation.attributes.get("transB")
 
 
 def layer_of(node: Node) -> Layer:
-    """For one of `LAYERS` whose weights are stored."""
+    """Describe one of `LAYERS`, whose weights must be stored, as a layer."""
     _LAYER.require(node)
     position, attributes = weights_position(node), node.operation.attributes
     data, value = operand(node, 1 - position), operand(node, position)
@@ -81,7 +81,7 @@ def _is_dense(slide: Slide) -> bool:
 
 
 def _slides(node: Node, taps: tuple[int, ...]) -> tuple[Slide, ...]:
-    """With the padding of `auto_pad`, which is right for those that are dense."""
+    """Give a node's slides with the padding of `auto_pad`, which is right for those that are dense."""
     attributes = node.operation.attributes
     own = slides(attributes, taps)
     is_valid = tuple(attributes.get("kernel_shape", taps)) == taps and min(attributes.get("pads") or [0]) >= 0
@@ -92,7 +92,7 @@ def _slides(node: Node, taps: tuple[int, ...]) -> tuple[Slide, ...]:
 
 
 def pool_of(node: Node, channels: int) -> Layer:
-    """For an AveragePool that divides each window by the same number."""
+    """Describe an AveragePool as a layer, if it divides each window by the same number."""
     _POOL.require(node)
     attributes = node.operation.attributes
     taps = tuple(attributes["kernel_shape"])
@@ -105,7 +105,7 @@ def pool_of(node: Node, channels: int) -> Layer:
 
 
 def windows_fit(own: Sequence[Slide], shape: Shape) -> bool:
-    """Whether a pool's windows lie in its padded input. With a stride, onnxruntime also takes a shorter axis."""
+    """Tell whether a pool's windows lie in its padded input. With a stride, onnxruntime takes a shorter axis too."""
     return all(
         slide.stride == 1 or at_most(slide.reach - slide.before - slide.after, maximum(size, 1))
         for slide, size in zip(own, shape[2:])
@@ -113,7 +113,7 @@ def windows_fit(own: Sequence[Slide], shape: Shape) -> bool:
 
 
 def affine_of(node: Node, like: Layer, channels: int, axis: int | None, least: Shape = ()) -> Layer:
-    """For one of `AFFINE`, as a layer beside another.
+    """Describe one of `AFFINE` as a layer on the axes of another.
 
     `axis` is where the node has the channels, or None if it has them on no one axis. `least` is how the shape of its
     data ends, should the rank be unknown.

@@ -13,7 +13,7 @@ from passes.next_tools import quirks
 
 
 def _with_constant(add: Node) -> tuple[Value, Value] | None:
-    """The run-time operand and the constant one."""
+    """Give the run-time operand and the constant one."""
     a, b = operand(add), operand(add, 1)
     return (a, b) if b.fact.tensor else (b, a) if a.fact.tensor else None
 

@@ -61,12 +61,12 @@ class Layer(NamedTuple):
         return self.bias is not None and bool(self.bias.any())
 
     def scale(self) -> Array:
-        """Of one that is diagonal."""
+        """Give the factor of each channel of a diagonal layer."""
         return self.weights.values().ravel()
 
 
 def diagonal(scale: Array | float, shift: Array | None, channels: int, like: Layer) -> Layer:
-    """x * scale + shift, on the axes of another layer."""
+    """Give the layer x * scale + shift, on the axes of another layer."""
     rank = len(like.slides)
     weights = held(np.full(channels, scale, np.float64).reshape(-1, 1, *[1] * rank))
     return Layer(weights, None if shift is None else np.full(channels, shift), like.axis, (POINT,) * rank, channels)
@@ -85,7 +85,7 @@ def _require_alike(a: Layer, b: Layer) -> None:
 
 
 def composed(first: Layer, second: Layer) -> Layer:
-    """second(first(x))"""
+    """Give the layer that computes second(first(x))."""
     _require_alike(first, second)
     require(first.outputs == second.inputs, Reason.SHAPE_MISMATCH, "the channels do not fit")
     if second.is_diagonal:
@@ -124,7 +124,7 @@ def _multiplied(first: Layer, second: Layer) -> Layer:
 
 
 def _chained(first: Slide, second: Slide, is_pick: bool) -> Slide:
-    """Windows that overlap are left alone: one window over them all would have more taps than the two."""
+    """Make one window of two in a row. Those that overlap are refused: it would have more taps than the two."""
     stride = first.stride * second.stride
     if second._replace(stride=1) == POINT:
         return first._replace(stride=stride)
@@ -137,7 +137,7 @@ def _chained(first: Slide, second: Slide, is_pick: bool) -> Slide:
 
 
 def added(a: Layer, b: Layer) -> Layer:
-    """a(x) + b(x)"""
+    """Give the layer that computes a(x) + b(x)."""
     _require_alike(a, b)
     require((a.inputs, a.outputs) == (b.inputs, b.outputs), Reason.SHAPE_MISMATCH, "the channels differ")
     same_window = a.fixed == b.fixed and (not a.fixed or a.slides == b.slides)
@@ -153,7 +153,7 @@ def added(a: Layer, b: Layer) -> Layer:
 
 
 def _covering(a: Slide, b: Slide) -> Slide:
-    """The window with the fewest taps that has those of both."""
+    """Give the window with the fewest taps that has those of both."""
     overhangs = {slide.before + slide.after - slide.reach for slide in (a, b)}
     require(a.stride == b.stride and len(overhangs) == 1, Reason.SHAPE_MISMATCH, "the results may differ in size")
     before, after = max(a.before, b.before), max(a.after, b.after)

@@ -16,7 +16,7 @@ _RULE_OF = {"Conv": "pad_into_conv", "AveragePool": "pad_into_pool"}
 
 
 def _absorb(node: Node, proposal: Proposal) -> bool:
-    """Into all readers of the Pad, or none."""
+    """Take a Pad into all its readers, or into none."""
     padded = operand(node)
     pad = required(proposal.source(padded, "Pad"))
     fill, attributes = optional(pad, 2), pad.operation.attributes

@@ -31,7 +31,7 @@ class Pick(NamedTuple):
 
 
 def pick_of(node: Node, like: Layer, axis: int, is_moved: bool) -> tuple[Pick, Layer]:
-    """For one of `PICKS` that has its channels on this axis and leaves out no element, as a layer before another."""
+    """Describe one of `PICKS` as a layer before another. It must have its channels on this axis and keep all."""
     _PICK.require(node)
     rank = 0 if is_moved else len(like.slides)  # of the axes that may have steps, which a Transpose could swap
     if node.kind == "Concat":
@@ -73,7 +73,7 @@ def _joined(node: Node, axis: int, rank: int) -> Pick:
 
 
 def _cut(value: Value, axis: int, rank: int) -> Pick:
-    """What a value is of an earlier one, by nodes that each cut other axes.
+    """Find what a value is of an earlier one, through nodes that each cut other axes.
 
     A step need not be known to divide its axis: the parts for all its starts can be joined only if it does.
     """
@@ -106,7 +106,7 @@ def _cut(value: Value, axis: int, rank: int) -> Pick:
 
 
 def _shuffled(node: Node, axis: int, rank: int) -> Pick:
-    """Reshape(Transpose(Reshape(x))), which is how a channel shuffle and a pixel unshuffle are spelled."""
+    """Describe Reshape(Transpose(Reshape(x))), which is how a channel shuffle and a pixel unshuffle are spelled."""
     turn = required(operand(node).producer)
     split = required(operand(turn).producer if turn.kind == "Transpose" else None)
     require(split.kind == "Reshape", Reason.RUNTIME_INPUT, "it is no shuffle")

@@ -29,7 +29,7 @@ _LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
 
 
 def placed(proposal: Proposal, layer: Layer, data: Value, add: Node | None = None) -> Value:
-    """The layer on this value, by the op of its node. `add` is the node that was the bias of that MatMul."""
+    """Emit the layer on this value, by the op of its node. `add` is the node that was the bias of that MatMul."""
     node = required(layer.node)
     position = weights_position(node)
     weights = operand(node, position)
@@ -56,13 +56,13 @@ def placed(proposal: Proposal, layer: Layer, data: Value, add: Node | None = Non
 
 
 def bias_of(proposal: Proposal, values: Array, dtype: int) -> Value:
-    """It may vanish, since the sum that it is part of is rounded as much."""
+    """Store a bias, which must be finite. It may vanish, since the sum that it is part of is rounded as much."""
     proposal.conditions.append(lambda _: _check_finite(values, dtype))
     return proposal.constant(RoundedBias(values, dtype), "bias")
 
 
 def _window(layer: Layer, node: Node) -> dict[str, object]:
-    """The attributes in which a convolution differs from its node."""
+    """Give the attributes in which a convolution differs from its node."""
     old = layer_of(node)
     changes: dict[str, object] = {} if layer.groups == old.groups else {"group": layer.groups}
     if layer.slides != old.slides:
@@ -114,12 +114,12 @@ def _check_finite(values: Array, dtype: int) -> None:
 
 
 def limits_scales(proposal: Proposal, layer: Layer) -> bool:
-    """Convolutions are quantized with a scale for each channel, and matrices with one in all."""
+    """Tell whether scales must be even. Matrices are quantized with one scale, convolutions with one a channel."""
     return not layer.slides and "scale_limit" not in proposal.run.skipped
 
 
 def check_scale(proposal: Proposal, scaling: Layer) -> None:
-    """For a layer without a node that goes into the weights of another."""
+    """Refuse a layer without a node whose scales are too uneven to go into the weights of another."""
     if not limits_scales(proposal, scaling):
         return
     sizes = peaks(scaling.weights, scaling.groups)[0]
@@ -130,7 +130,7 @@ def check_scale(proposal: Proposal, scaling: Layer) -> None:
 
 
 def check_input(proposal: Proposal, front: Layer, dtype: int) -> None:
-    """Likewise, for one that comes before the other. What it gives is taken to be about 1 in size."""
+    """Refuse such a layer before another for its scales or its shift. What it gives is taken to be about 1."""
     check_scale(proposal, front)
     if front.bias is None:
         return

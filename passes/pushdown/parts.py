@@ -36,7 +36,7 @@ class Part(NamedTuple):
         return len(range(size)[slice(*self.positions)] if isinstance(self.positions, Cut) else self.positions) / size
 
     def may_vanish(self) -> bool:
-        """Whether it can be empty where the axis is not. Many kernels fail on an empty tensor."""
+        """Tell whether the part can be empty where the axis is not. Many kernels fail on an empty tensor."""
         if not isinstance(self.positions, Cut):
             return not self.positions
         start, end, _ = self.positions
@@ -45,7 +45,7 @@ class Part(NamedTuple):
         return not 0 <= start < (min(end, low(self.size)) if end >= 0 else low(self.size) + end)
 
     def suits_size_one(self) -> bool:
-        """Whether taking it leaves an axis of size 1 as it is, so that it does not matter if that was stretched."""
+        """Tell whether the part is all of an axis of size 1, so that it does not matter if that was stretched."""
         return self.positions in ([0], [-1], Cut(0, 1), Cut(-1, INT64_MAX))
 
 
@@ -60,7 +60,7 @@ def share_of(window: Window) -> float:
 
 
 def blocks_of(value: Value, window: Window) -> float:
-    """In how many pieces it lies in the value's memory."""
+    """Count the separate runs in which a window lies in the value's memory."""
     if not window:
         return 1
     axis = max(window)
@@ -71,7 +71,7 @@ def blocks_of(value: Value, window: Window) -> float:
 
 
 def is_merged(value: Value, window: Window) -> bool:
-    """Whether it lies within a merged axis, where no Slice can take it."""
+    """Tell whether a window lies within a merged axis, where no Slice can take it."""
     return any(part.size != shape_of(value)[axis] for axis, part in window.items())
 
 
@@ -100,7 +100,7 @@ def _part(cut: Cut | list[int], size: Dim) -> Part:
 
 
 def within(outer: Part, inner: Part) -> Part | None:
-    """The part of an axis that `inner` picks from what `outer` left of it."""
+    """Give the part of an axis that `inner` picks from what `outer` left of it."""
     if isinstance(outer.positions, Cut) or isinstance(inner.positions, Cut) or inner.size != len(outer.positions):
         return None
     if isinstance(inner.positions, range):
@@ -110,7 +110,7 @@ def within(outer: Part, inner: Part) -> Part | None:
 
 
 def union(a: Window, b: Window) -> Window:
-    """A window that holds both."""
+    """Give a window that holds both."""
     joined = {axis: _union(part, b[axis]) for axis, part in a.items() if axis in b}
     return {axis: part for axis, part in joined.items() if part and part.share() < 1}
 
@@ -128,7 +128,7 @@ def _union(a: Part, b: Part) -> Part | None:
 
 
 def taken(proposal: Proposal, value: Value, present: Window, wanted: Window) -> Value:
-    """The wanted window, from a value that holds a window around it."""
+    """Emit the cuts that take the wanted window from a value that has only the present one."""
     cuts = {}
     for axis, part in wanted.items():
         if present.get(axis) == part:

@@ -41,7 +41,7 @@ def _inverse(order: Order) -> list[int]:
 
 
 def _data_of(node: Node) -> list[Value]:
-    """The inputs whose axes follow the node's."""
+    """List the inputs whose axes follow the node's."""
     many = node.kind == "Concat" or (node.kind in ELEMENTWISE and node.kind != "Clip")
     return [value for value in (node.inputs if many else node.inputs[:1]) if value]
 
@@ -145,7 +145,7 @@ class _Web:
             require(not is_bound, Reason.QUANTIZED, "it would part a node from its quantization nodes")
 
     def _form(self, value: Value, order: Order) -> Value:
-        """The value with its axes in this order."""
+        """Give the value with its axes in this order."""
         if value in self.forms:
             return transposed(self.proposal, self.forms[value], [self.orders[value].index(axis) for axis in order])
         if source := self.proposal.source(value, "Transpose"):

@@ -48,6 +48,7 @@ def drop_unread(run: Run) -> None:
 
 
 def _narrow(run: Run, graph: Graph) -> None:
+    """Plan, and plan again without the nodes that do not pay or cannot be rebuilt, until all that are left can."""
     stopped: set[Node] = set()
     for _ in range(_MOST_TRIES):
         nodes = list(graph)
@@ -65,7 +66,7 @@ def _narrow(run: Run, graph: Graph) -> None:
 
 
 def _regions(nodes: Sequence[Node], plans: dict[Node, NodePlan]) -> Iterator[list[Node]]:
-    """The sets of plans that hand parts to each other, with the nodes that read their shapes, each in order."""
+    """Group the planned nodes that hand parts to each other, with the nodes that read their shapes, in order."""
     position = {node: i for i, node in enumerate(nodes)}
     left = dict(plans)
     while left:
@@ -91,7 +92,7 @@ class _Region:
         self.axes: dict[Dim, tuple[Value, int]] = {}  # for a size, an axis that will still have it
 
     def propose(self, nodes: Sequence[Node]) -> set[Node]:
-        """Apply it if it pays. The answer holds the node that could not be rebuilt, if any."""
+        """Apply the region if it pays. The answer holds the node that could not be rebuilt, if any."""
         proposal = self.proposal
         for node in nodes:
             try:
@@ -104,6 +105,7 @@ class _Region:
         return set()
 
     def _rebuild(self, node: Node) -> None:
+        """Emit what takes a node's place. One without a plan is a Shape, whose sizes now come from elsewhere."""
         proposal, plan = self.proposal, self.plans.get(node)
         if plan is None:
             proposal.replace(result(node), self._vector(required(result(node).fact.symbols)))
@@ -123,7 +125,7 @@ class _Region:
                 proposal.replace(old, new)
 
     def _gathered(self, node: Node, window: Window) -> Value:
-        """One position of an axis. The axis stays all the way down, and goes only here."""
+        """Take one position of an axis. The axis stays all the way down, and goes only here."""
         data, axis = operand(node), axis_of(node)
         if data in self.parts and axis in self.parts[data][1]:
             return self.proposal.emit_with_lists("Squeeze", self._take(data, window), axes=[axis])
@@ -143,6 +145,7 @@ class _Region:
             self.axes.setdefault(size, (value, axis))
 
     def _applied(self, node: Node, plan: NodePlan, inputs: list[Value | None]) -> Value:
+        """Emit a node on parts of its inputs, with the arguments that depend on their sizes made to fit."""
         proposal, data, made = self.proposal, required(inputs[0]), plan.makes[result(node)]
         if node.kind in RESHAPES:
             return proposal.inheriting(node, self._reshaped(node, plan, data))

@@ -45,3 +45,14 @@ def between_transposes(b):
     for _ in range(b.between(1, 3)):
         x = some_work(b, x)
     b.add("Transpose", x, perm=(perm.argsort() if b.chance(0.8) else perm).tolist())
+    if b.chance(0.2):
+        unbound(b, b.listed("Unsqueeze", x, axes=[0]))
+
+
+def unbound(b, x):
+    """A Transpose that is taken apart along one axis, on enough elements for its kind to matter."""
+    x = b.add("Tile", x, b.ints([2, *[1] * (x.rank - 2), 96]))
+    perm = b.rng.permutation(x.rank).tolist()
+    axis = perm.index(0)
+    for part in b.listed("Split", b.add("Transpose", x, perm=perm, offered=False), 2, {"axis": axis}, split=[1, 1]):
+        b.listed("Squeeze", part, axes=[axis])
