@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 
 import numpy as np
@@ -32,15 +32,17 @@ def multiplied(left: Array, right: Array, precision: Precision) -> Array:
 
 
 def _in_strips(left: Array, right: Array, precision: Precision) -> Array:
-    leaving = "raise" if precision is np.float32 else np.geterr()["under"]
+    watching = partial(np.errstate, all="ignore", under=np.geterr()["under"])  # threads do not inherit the caller's
+    if precision is np.float32:
+        watching = partial(watching, under="raise", over="raise")
     out = np.empty((len(left), right.shape[1]), precision)
 
     def fill(start: int) -> None:
         strip = slice(start, start + _STRIP)
-        with np.errstate(all="ignore", under=leaving, over=leaving):
+        with watching():
             np.matmul(left, _for_blas(right[:, strip], precision), out[:, strip])
 
-    with np.errstate(all="ignore", under=leaving, over=leaving):
+    with watching():
         left = _for_blas(left, precision)
     with _ONE_AT_A_TIME, _controller().limit(limits=1, user_api="blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(fill, range(0, right.shape[1], _STRIP)))
