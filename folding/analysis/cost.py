@@ -19,6 +19,7 @@ from folding.shapes.dims import NOMINAL_SIZE
 
 NODE = 20_000  # to start a kernel with two inputs and one result
 _PIECE = 4_000  # for each further input or result: a piece of a Concat or Split, or a list of a Slice
+_SLICE_LISTS = 2  # the pieces of any Slice: it makes up the lists that it is not given
 _ELEMENT = 4  # for an operation on one element, beside moving its bytes
 
 # For each *run*: a stretch of adjacent elements that a kernel handles in one go, after it has worked out the address.
@@ -67,7 +68,8 @@ def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
     """Estimate a node with every dynamic axis at one size. A runtime computes a constant once, when it loads."""
     if does_no_work(node):
         return Cost(0 if all(value.fact.constant for value in node.outputs if value) else NODE)
-    start, moved = NODE + _PIECE * max(len(node.inputs) + len(node.outputs) - 3, 0), _moved_bytes(node, at)
+    pieces = _SLICE_LISTS if node.kind == "Slice" else max(len(node.inputs) + len(node.outputs) - 3, 0)
+    start, moved = NODE + _PIECE * pieces, _moved_bytes(node, at)
     try:
         kernel, own = _own_ticks(node, at)
     except (NotChanged, LookupError):  # a rank is not known, or does not fit the op
@@ -79,7 +81,7 @@ def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
 
 def cut_ticks(size: float, runs: float) -> float:
     """Estimate a Slice that copies this many bytes in this many runs."""
-    return NODE + 2 * _PIECE + 2 * size + _RUN["Slice"] * runs
+    return NODE + _SLICE_LISTS * _PIECE + 2 * size + _RUN["Slice"] * runs
 
 
 def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[str, int]:

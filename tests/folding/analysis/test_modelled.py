@@ -22,7 +22,7 @@ def test_each_op_that_a_rule_starts_from_says_what_rules_model_of_it():
         ("Softmax", CUT, "a = Softmax(x); y = Slice(a, zero, one)"),
         ("MatMul", "float[3,3] w = ?, float k = {2}", "a = MatMul(x, w); y = Mul(a, k)"),
         ("Transpose", "", "a = Transpose(x); y = Transpose(a)"),
-        ("Gather", "int64[3] i = {1, 2, 3}", "y = Gather(x, i)"),
+        ("Gather", "int64[3] i = {0, 1, 2}", "y = Gather<axis=1>(x, i)"),
     ],
 )
 def test_a_node_with_an_attribute_of_a_later_onnx_stays(kind, constants, body, monkeypatch):

@@ -114,7 +114,8 @@ def test_onnxruntime_gets_no_chance_to_reuse_a_buffer_by_a_name_that_folding_has
     assert "Reshape" not in op_types(keeps_promises(parse(text), [given]).model)
 
 
-def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data():
+def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data(monkeypatch):
+    monkeypatch.setattr("passes.scatters.rules._SPARE_SHARE", 100)  # as in a real model, which can spare some starts
     model = sketch(
         "float[n,6] x, float[m,2] z",
         "int64[2] c = {4, 5}",
@@ -134,6 +135,6 @@ def test_a_slice_of_opset_10_does_not_pass_on_the_name_of_the_axis_that_it_cuts(
 
 def test_a_second_run_finds_nothing_to_do_although_the_first_took_away_a_proof():
     model = sketch(
-        "float[n,6] x", "float[6,1] w = ?, int64[2] parts = {1, 1}", "p = MatMul(x, w); a, y = Split(p, parts)"
+        "float[n,64] x", "float[64,256] w = ?, int64[2] parts = {1, 1}", "p = MatMul(x, w); a, y = Split(p, parts)"
     )
     assert op_types(keeps_promises(model).model) == ["Slice", "MatMul"]
