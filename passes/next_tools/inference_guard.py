@@ -65,9 +65,9 @@ def _lacks_labels(node: Node) -> bool:
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
         return True
-    if _miscounts_windows(node) or _stretches_input(node) or _lacks_labels(node):
+    if node.kind.endswith("Loss"):  # onnxruntime runs it on labels and weights that inference rejects
         return True
-    if "output_shape" in node.operation.settings:
+    if _miscounts_windows(node) or _stretches_input(node) or "output_shape" in node.operation.settings:
         return True
     return node.operation.known and any(value and value.fact.shape is None for value in node.outputs)
 
