@@ -195,6 +195,10 @@ def _batch_only(node: Node) -> AxisMap:
     attributes=f"{WINDOW} ceil_mode count_include_pad p",
 )
 def _pool(node: Node) -> AxisMap:
+    """Map the batch and the channels, unless onnxruntime plans its buffers for another size than it computes."""
+    attributes = node.operation.attributes
+    if attributes.get("auto_pad", "").startswith("SAME") and set(attributes.get("dilations") or ()) - {1}:
+        return {}
     return _same_but(node, range(2, _rank(node)))
 
 

@@ -45,6 +45,15 @@ CASES = {
         sketch("float[N, 1] x", "float[2] s = ?", "n = Neg(s); p = PRelu(x, n); y = Shape(p)"),
         {"write_shapes": True},
     ),
+    "a cut of a dilated pool that pads itself": (
+        sketch(
+            "float[4, 3, 1, 7] x, float[4, 3, 1, 7] z",
+            "int64[1] one = {1}, int64[1] two = {2}, int64[2] parts = {1, 2}",
+            'p = MaxPool<auto_pad="SAME_LOWER", ceil_mode=1, dilations=[2,3], kernel_shape=[2,1]>(x); y = Slice(p, one, two, one);'
+            'q = MaxPool<auto_pad="SAME_LOWER", ceil_mode=1, dilations=[2,3], kernel_shape=[2,1]>(z); r, y2 = Split<axis=1>(q, parts)',
+        ),
+        {},
+    ),
     "a loss with fewer labels than rows, which folding would show": (
         sketch(
             "float[6, 3] x",
