@@ -35,11 +35,13 @@ def the_command_folds_the_examples() -> None:
     for path in sorted(Path("models").iterdir()):
         flags = ["--rank", "0"] if path.stem == "sharded_mlp" else []
         words = ["onnxfold", str(path), "out.onnx", "--check", "--report", "r.json", "--report", "r.html", *flags]
-        summary = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+        ran = subprocess.run(words, capture_output=True, text=True)
+        summary, no_runtime_knows = ran.stdout + ran.stderr, path.stem in ("custom_op", "frameworks", "sharded_mlp")
+        assert ran.returncode == (3 if no_runtime_knows else 0), summary
         report = json.loads(Path("r.json").read_text())
         assert "internal_error" not in [remark["reason"] for remark in report["remarks"]], summary
         assert report["nodes_after"] < report["nodes_before"] or path.stem == "custom_op", summary
-        assert "passed" in summary or path.stem in ("custom_op", "frameworks", "sharded_mlp"), summary
+        assert "passed" in summary or no_runtime_knows, summary
 
 
 def narrow_types_are_read_and_written() -> None:
