@@ -81,7 +81,7 @@ class Run:
         return NotChanged(Reason.LAST_BITS, f"its last bits could change, and {reader} would magnify that")
 
     def once_a_round(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
-        """Remember what a function makes of a wide node, which each of a thousand readers may ask."""
+        """Remember what a function makes of a wide node or of the whole model, which a thousand nodes may ask."""
         key = (function, *arguments)
         if key not in self.remembered:
             self.remembered[key] = function(*arguments)

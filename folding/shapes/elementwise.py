@@ -36,8 +36,10 @@ def broadcasting(site: Site, first: Fact, *others: Fact) -> ShapeOrFact:
 @shape_rule("PRelu")
 def prelu(site: Site, data: Fact, slope: Fact) -> ShapeOrFact:
     """Give no shape where onnxruntime surely stretches the data to fit the slope, since ONNX's inference does not."""
-    if site.version < 7 or data.shape is None or slope.shape is None:
-        return data.shape if site.version < 7 else None
+    if site.version < 7:
+        return data.shape
+    if data.shape is None or slope.shape is None:
+        return None
     pairs = zip(reversed(data.shape), reversed(slope.shape))
     is_stretched = len(slope.shape) > len(data.shape) or any(own == 1 and other != 1 for own, other in pairs)
     return None if is_stretched else broadcast_shapes(data.shape, slope.shape)

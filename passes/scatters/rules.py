@@ -50,7 +50,7 @@ def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
-    proposal.spare_ticks = _spare_ticks(proposal.run)
+    proposal.spare_ticks = proposal.run.once_a_round(_spare_ticks, proposal.run)
     proposal.if_slower = f"Slices and a Concat would take longer; --avoid-ops {node.kind} rewrites it all the same"
     return True
 
@@ -60,12 +60,10 @@ def _spare_ticks(run: Run) -> int:
 
     It is at most the start of a few nodes, and all of them together get a small share of the model's time.
     """
-    if _spare_ticks not in run.remembered:
-        nodes = list(run.module.nodes())
-        count = sum(not does_no_work(node) for node in nodes if node.kind in SCATTERS or node.kind in INDEXED)
-        ticks = sum(cost_of(node, at=1).total for node in nodes)
-        run.remembered[_spare_ticks] = min(_MOST_SPARE, int(_SPARE_SHARE * ticks) // max(count, 1))
-    return int(run.remembered[_spare_ticks])
+    nodes = list(run.module.nodes())
+    count = sum(not does_no_work(node) for node in nodes if node.kind in SCATTERS or node.kind in INDEXED)
+    ticks = sum(cost_of(node, at=1).total for node in nodes)
+    return min(_MOST_SPARE, int(_SPARE_SHARE * ticks) // max(count, 1))
 
 
 @rule("indices", *_INDEXED_SCATTERS)
@@ -107,6 +105,7 @@ def gather_to_slice(node: Node, proposal: Proposal) -> bool:
     for old in (result(reader), result(node)) if reader and operand(reader) is result(node) else (result(node),):
         if old.fact.shape is not None and (new := reshaped(proposal, taken, old.fact.shape)):
             proposal.replace(old, new)
-            proposal.spare_ticks = _spare_ticks(proposal.run) if node.kind in INDEXED else 0
+            if node.kind in INDEXED:
+                proposal.spare_ticks = proposal.run.once_a_round(_spare_ticks, proposal.run)
             return True
     return False
