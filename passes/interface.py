@@ -7,6 +7,7 @@ import numpy as np
 
 from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
+from folding.errors import OnnxFoldError
 from folding.graph import binding, cutting, interface
 from folding.graph.annotations import SameAxes, declared_dims, fixed_size
 from folding.graph.indexing import Indexer
@@ -21,10 +22,9 @@ class Interface:
 
     changed: bool = False
     same_axes: SameAxes = field(default_factory=dict)  # of inputs that a cut has made needless
-    fixed: list[str] = field(
-        default_factory=list
-    )  # inputs that no option named, of which an axis was fixed by its name
+    fixed: list[str] = field(default_factory=list)  # inputs that no option named, with an axis fixed by its name
     measured: list[str] = field(default_factory=list)  # inputs whose axes give their sizes to one that has a value
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for open axes; see `binding.bind_inputs`
     warnings: list[str] = field(default_factory=list)
 
 
@@ -53,11 +53,16 @@ def apply_interface(model: StoredModel, options: Options) -> Interface:
     return done
 
 
-def settle_inputs(model: StoredModel, options: Options) -> bool:
+def settle_inputs(model: StoredModel, options: Options, done: Interface) -> bool:
     """Remove the unread inputs that the options let go, and tell whether there were any.
 
     This comes after the passes, which may have removed the last reader of an input.
     """
+    if done.stand_ins:
+        cutting.drop_unread_inputs(model.proto, {info.name for info in model.proto.graph.input} - done.stand_ins.keys())
+        for info in model.proto.graph.input:
+            if info.name in done.stand_ins:
+                raise OnnxFoldError(done.stand_ins[info.name])
     if options.inputs is None and not options.drop_unread_inputs:
         return False
     dropped = cutting.drop_unread_inputs(model.proto, () if options.drop_unread_inputs else options.inputs or ())
@@ -82,7 +87,9 @@ def _specialise(
     if shapes or sizes:
         interface.fix_axes(graph, shapes, sizes, options.distinct_dims)
     if values := {name: np.asarray(value) for name, value in options.input_value.items() if name in names}:
-        done.measured += binding.bind_inputs(model, values, options.distinct_dims)
+        measured, stand_ins = binding.bind_inputs(model, values, options.distinct_dims)
+        done.measured += measured
+        done.stand_ins |= stand_ins
     done.fixed += (
         info.name for info in graph.input if info.name in others and others[info.name] != interface.describe(info)
     )

@@ -8,7 +8,7 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.ir import computed_constants
 from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
-from passes.constants import frontier, withholding
+from passes.constants import frontier, open_axes, withholding
 from passes.engine.driver import apply_rules
 from passes.loops import invariants, unrolling
 from passes.lowering.removal import LOWERINGS, offer_lowerings, remove_avoided
@@ -34,6 +34,7 @@ def _sweep(run: Run) -> None:
 
 PASSES = (
     Pass("sweep", _sweep),
+    Pass("open_axes", open_axes.close_axes),
     Pass("last_bits", withholding.withhold),
     Pass("branches", branches.inline_branches),
     Pass("idioms", hold_idioms),
@@ -54,8 +55,9 @@ PASSES = (
 # The names that `--skip-passes` takes: those that `fold_constants` runs, and the others, each with the rules in it.
 FOLDING_PASSES = ("prune", "last_bits", "branches", "share", "fold")
 REWRITING_PASSES: dict[str, tuple[str, ...]] = {
-    **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "rules")},
+    **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "open_axes", "rules")},
     "scale_limit": (),  # keeps uneven scales out of matrices
+    "channels": (),  # lets `unread` cut the channels that pruning has left
     "avoid": tuple(rule.name for rule in LOWERINGS),
     "merge": ("repeat", "no_op"),
     **{rule.family: tuple(other.name for other in RULES if other.family == rule.family) for rule in RULES},

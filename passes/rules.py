@@ -1,9 +1,20 @@
 """All rules, in the order in which they are tried."""
 
 from passes.engine.rule import rules_in
-from passes.linear import branches, chains, gemm, padding
+from passes.linear import branches, chains, constants, gemm, padding
 from passes.lowering import frameworks
-from passes.peephole import algebra, defaults, quantized, reshapes, sequences, slices, structure, targets
+from passes.peephole import (
+    algebra,
+    clamps,
+    conversions,
+    defaults,
+    reshapes,
+    sequences,
+    slices,
+    softmax,
+    structure,
+    targets,
+)
 from passes.pushdown import transposes
 from passes.scatters import rules as scatters
 
@@ -11,6 +22,8 @@ from passes.scatters import rules as scatters
 RULES = rules_in(
     frameworks,
     algebra,
+    clamps,
+    softmax,
     defaults,
     targets,
     reshapes,
@@ -18,10 +31,11 @@ RULES = rules_in(
     scatters,
     structure,
     sequences,
-    quantized,
+    conversions,
     transposes,
     padding,
     branches,
     gemm,
     chains,
+    constants,
 )

@@ -49,6 +49,7 @@ class Run:
         self.limit: NotChanged | None = None  # what ended the run before its work did
         self.lowerings: dict[str, tuple[Callable[..., object], bool]] = {}  # of avoided ops, and whether each is exact
         self.last_bits: LastBits | None = None  # None until the pass that runs asks for them
+        self.sparse: dict[Tensor, bool] = {}  # which weights may have a channel of zeros
         self._trained: dict[Tensor, bool] = {}
         self._credited: dict[Node, str] = {}
 

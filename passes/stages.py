@@ -61,7 +61,7 @@ def run_passes(
     run.module.node_counts = counts or run.module.node_counts
     if reshaped and not (changed or options.write_shapes):
         _write_back(run)
-    return run, interface.settle_inputs(model, options) or changed or reshaped
+    return run, interface.settle_inputs(model, options, applied) or changed or reshaped
 
 
 def _attempt(

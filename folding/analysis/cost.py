@@ -35,12 +35,14 @@ _RUN = {
     "Expand": 1000,
 }
 _BROADCAST_RUN = 500
+_EINSUM = 3 * NODE
+_WHERE = 24  # for each element: a Where makes two tensors, one for each side, and merges them
 _INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
 _INDEX_ROW = 320  # and for each row of them
 _TILED = 8  # for each element of a Transpose that moves one axis to or from the end, which is done in tiles
 
 # A fast convolution keeps blocks of channels together, one block to a vector, and pads the last block with zeros.
-_LANES = 8
+LANES = 8
 ALIGNMENT = 4  # It is taken only if the input channels are a multiple of this, or fewer than a vector holds.
 _DEPTHWISE = 2  # for each multiply-add of a fast depthwise convolution, which uses each loaded number once
 _UNFOLDED = 10  # for each number that any other convolution first copies into a matrix; a stride multiplies that
@@ -92,9 +94,9 @@ def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[s
         return "MatMul", _padded(outputs) * width
     if len(window) == 2 and groups == inputs == outputs > 1 and groups % ALIGNMENT == 0:
         return "depthwise Conv", _DEPTHWISE * _padded(outputs) * taps
-    if len(window) == 2 and groups == 1 and (width < _LANES or width % ALIGNMENT == 0):
-        return "fast Conv", _padded(outputs) * (width if width < _LANES else _padded(width)) * taps
-    if len(window) == 2 and width % _LANES == 0 and outputs % (groups * _LANES) == 0:
+    if len(window) == 2 and groups == 1 and (width < LANES or width % ALIGNMENT == 0):
+        return "fast Conv", _padded(outputs) * (width if width < LANES else _padded(width)) * taps
+    if len(window) == 2 and width % LANES == 0 and outputs % (groups * LANES) == 0:
         return "fast Conv", outputs * width * taps
     unfolded = _UNFOLDED * inputs * taps * stride if taps * stride > 1 else 0
     rows = outputs if outputs == groups > 1 else _padded(outputs // groups) * groups
@@ -102,7 +104,7 @@ def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[s
 
 
 def _padded(channels: int) -> int:
-    return -(-channels // _LANES) * _LANES
+    return -(-channels // LANES) * LANES
 
 
 def _moved_bytes(node: Node, at: int) -> int:
@@ -128,6 +130,8 @@ def _own_ticks(node: Node, at: int) -> tuple[str, int]:
     if kind in PRODUCTS:
         columns = max(after[-1], 1) if after else 1
         return "MatMul", arithmetic_of(node, at) // columns * _padded(columns)
+    if kind == "Einsum":  # it plans Reshapes and a MatMul on each run, and copies the result
+        return "MatMul", arithmetic_of(node, at) + _EINSUM + 2 * bytes_of(result(node), at)
     if figures_of(kind).weights:
         return kind, arithmetic_of(node, at)
     if kind == "Transpose":
@@ -140,6 +144,8 @@ def _own_ticks(node: Node, at: int) -> tuple[str, int]:
         indices = sizes_of(operand(node, 1).fact, at)
         return kind, _INDEX[kind in SCATTERS] * prod(indices) + _INDEX_ROW * prod(indices[:-1])
     ticks = _ELEMENT * arithmetic_of(node, at)
+    if kind == "Where":
+        return kind, _WHERE * prod(after) + 2 * _BROADCAST_RUN * _broadcast_runs(node, after, at)
     if kind in BROADCASTING:
         return "elementwise", ticks + _BROADCAST_RUN * _broadcast_runs(node, after, at)
     if kind == "BatchNormalization":

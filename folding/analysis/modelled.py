@@ -58,6 +58,7 @@ READ_BY_RULES = {
         ("Scatter ScatterElements ScatterND TensorScatter", "axis reduction mode", 3),
         ("Softmax LogSoftmax", "axis", 1),
         ("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", "axes keepdims noop_with_empty_axes", 2),
+        ("Einsum", "equation", ANY_NUMBER),
         ("Gemm", "alpha beta transA transB", 3),
         ("Conv ConvTranspose", f"{WINDOW} group output_padding output_shape", 3),
         ("AveragePool", f"{WINDOW} ceil_mode count_include_pad", 1),

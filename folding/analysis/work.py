@@ -1,9 +1,12 @@
 """Count the elements and the arithmetic of a node, with every dynamic axis at one size. `at` is that size."""
 
+from contextlib import suppress
 from math import prod
 
 from folding.analysis.arguments import optional, result
+from folding.errors import NotChanged
 from folding.graph.ir import Node
+from folding.kernels.linear import einsum_labels
 from folding.ops.traits import COPIES, FILLS, FREE, INDEXED, PRODUCTS, figures_of
 from folding.shapes.dims import NOMINAL_SIZE, nominal
 from folding.shapes.facts import Fact
@@ -46,6 +49,13 @@ def arithmetic_of(node: Node, at: int = NOMINAL_SIZE) -> int:
     if kind == "Attention" and len(keys := sizes_of(facts[1], at)) > 2:
         past = optional(node, 4)
         return (counts[0] + made) * (keys[-2] + (sum(sizes_of(past.fact, at)[2:3]) if past else 0))
+    if kind == "Einsum" and all(fact.shape is not None for fact in facts):
+        sizes: dict[str, int] = {}
+        with suppress(NotChanged):
+            labels = einsum_labels(attributes["equation"], [len(fact.shape or ()) for fact in facts[:-1]])[0]
+            for own, fact in zip(labels, facts):
+                sizes |= {label: max(size, sizes.get(label, 0)) for label, size in zip(own, sizes_of(fact, at))}
+            return prod(sizes.values())
     if kind in PRODUCTS:
         if facts[0].shape:
             return made * sizes_of(facts[0], at)[0 if attributes.get("transA") else -1]

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from folding import limits
-from folding.dtypes import BOOL, FLOATS, INTEGERS, NAMES, NUMPY, STRING, Array, integer_range
+from folding.dtypes import BOOL, FLOAT, FLOATS, INTEGERS, NAMES, NUMPY, STRING, Array, integer_range
 from folding.errors import OnnxFoldError
 from folding.graph.annotations import axis_name, declared_dims, fixed_size
 from folding.graph.interface import describe, fix_axes, input_named, names_in, remove_inputs, unused_name
@@ -18,10 +18,14 @@ from folding.storage.tensors import ArrayTensor
 _STORED_WHOLE = limits.SHAPE_VALUE_ELEMENTS  # a larger shape that one number fills is left to the size rule
 
 
-def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> list[str]:
-    """Replace inputs by constant values, and list the other inputs whose named axes give these their shapes.
+def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> tuple[list[str], dict[str, str]]:
+    """Replace inputs by constant values.
 
-    An array fixes its input's axes, as `fix_axes` does. One number fills the shape, even a dynamic one.
+    An array fixes its input's axes, as `fix_axes` does. One number fills the shape, even a dynamic one. An axis then
+    takes its size from another input's axis of the same name. If there is none, it is *open*: a new input stands in for
+    it, in the hope that the passes will do without that.
+
+    The answer lists the inputs that gave sizes, and has for each stand-in the error to raise if it is still read.
     """
     graph = model.proto.graph
     arrays = {name: fitted(input_named(graph, name), value) for name, value in values.items()}
@@ -35,7 +39,7 @@ def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool)
     if nodes:
         del graph.node[:]
         graph.node.extend(nodes)
-    return list(writer.measured)
+    return list(writer.measured), writer.stand_ins
 
 
 def fitted(info: ValueInfoProto, value: Array) -> Array:
@@ -92,6 +96,7 @@ class _Writer:
         self.graph: GraphProto = model.proto.graph
         self.nodes: list[NodeProto] = []
         self.measured: dict[str, None] = {}  # the inputs whose shapes the nodes read
+        self.stand_ins: dict[str, str] = {}
         self.names = names_in(self.graph)
         self.expands = any(e.domain in ("", "ai.onnx") and e.version >= 8 for e in model.proto.opset_import)
         self.axes = {} if distinct else named_axes(self.graph)
@@ -110,10 +115,15 @@ class _Writer:
         dim, name = info.type.tensor_type.shape.dim[axis], self._fresh(f"{info.name}_size")
         if (size := fixed_size(dim)) is not None:
             return self._store(np.array([size], np.int64), name)
-        if axis_name(dim) not in self.axes or not self.expands:
-            cause = "no other input shares it" if self.expands else "the model's opset has no Expand"
-            remedy = f"fix it with --input-shape {info.name}:SHAPE"
-            raise OnnxFoldError(f"one value cannot fill axis {axis} of {describe(info)}, as {cause}: {remedy}")
+        fault = f"one value cannot fill axis {axis} of {describe(info)}"
+        remedy = f"fix it with --input-shape {info.name}:SHAPE"
+        if not self.expands:
+            raise OnnxFoldError(f"{fault}, as the model's opset has no Expand: {remedy}")
+        if axis_name(dim) not in self.axes:
+            stand_in = self._fresh(f"{info.name}_axis")
+            self.graph.input.append(helper.make_tensor_value_info(stand_in, FLOAT, [None]))
+            self.stand_ins[stand_in] = f"{fault}: the outputs need its size, and no other input gives that; {remedy}"
+            return self._node("Shape", [stand_in], name)
         source, position = self.axes[axis_name(dim)]
         self.measured[source] = None
         shape = self._node("Shape", [source], self._fresh(f"{source}_shape"))

@@ -145,7 +145,7 @@ _row("LessOrEqual GreaterOrEqual", *_BINARY, THRESHOLDS)
 _row("And Or Xor", *_BINARY, dtypes=frozenset({BOOL}))
 _row("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat", *_BINARY)
 _row("Cast", *_EACH, ROUNDED_ONCE, dtypes=_ANY)  # whether it is a step depends on its types
-_row("Clip", *_EACH, SELECTING, SATURATING)
+_row("Clip", *_EACH, SELECTING, SATURATING, dtypes={1: _SINGLE, 12: _FLOATS | {INT64}})
 _row("PRelu", *_EACH)
 
 _row("ReduceSum", REDUCTIONS, ALGEBRAIC, dtypes=_NUMBERS, sizing=(1,), lists_from=13)

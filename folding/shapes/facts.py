@@ -28,8 +28,26 @@ class Ramp(NamedTuple):
 Grid = tuple[Ramp, ...]  # one for the whole tensor, or one for each position on its last axis
 
 
+class ValueRange(NamedTuple):
+    """What holds for every element of a tensor. The bounds of integers are exact, and a bool is 0 or 1."""
+
+    low: float
+    high: float
+    nan: bool = False  # whether an element may be NaN instead
+    minus_zero: bool = False  # whether a zero may be -0.0
+    size: Dim | None = None  # the symbolic integer that every element is
+
+    @property
+    def number(self) -> float | None:
+        """The one number that every element equals, if there is one."""
+        return self.low if self.low == self.high and not self.nan else None
+
+    def holds(self, number: float) -> bool:
+        return self.low <= number <= self.high
+
+
 class Fact:
-    __slots__ = ("constant", "dtype", "grid", "items", "rounded", "shape", "symbols", "tensor")
+    __slots__ = ("constant", "dtype", "grid", "items", "range", "rounded", "shape", "symbols", "tensor")
 
     def __init__(
         self,
@@ -46,6 +64,7 @@ class Fact:
         self.items = items  # of a sequence whose length is known
         self.rounded: Dim | None = None  # the symbolic integer that this float was cast from
         self.grid: Grid | None = None  # None until `grid_of` is asked
+        self.range: ValueRange | None = None  # None until `range_of` is asked
         self.constant: bool = tensor is not None or (items is not None and all(item.constant for item in items))
 
     def opaque(self) -> Fact:

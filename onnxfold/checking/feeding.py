@@ -27,6 +27,7 @@ class Feeding:
         self.cut = sorted(inner)  # the values that the original must give out for the result to take in
         self._taken = [info.name for info in result.input]
         self._bound: Feeds = {}
+        self._shaped: set[str] = set()  # bound inputs that are fed all the same, since nothing else tells their shapes
         self.graph = result
         if options.input_value or options.inputs is not None or options.drop_unread_inputs:
             self.graph = _copy(original).proto.graph
@@ -41,8 +42,15 @@ class Feeding:
             info = input_named(graph, name)
             self._bound[info.name] = fitted(info, np.asarray(value))
         fix_axes(graph, {name: array.shape for name, array in self._bound.items() if array.ndim}, {}, distinct)
+        shared = {
+            axis_name(dim) for info in graph.input if info.name not in self._bound for dim in declared_dims(info) or ()
+        }
         for name in self._bound:
-            graph.initializer.add(name=name)  # an input with a default is neither generated nor asked for
+            names = {axis_name(dim) for dim in declared_dims(input_named(graph, name)) or () if fixed_size(dim) is None}
+            if names and (distinct or not names <= shared - {""}):
+                self._shaped.add(name)
+            else:
+                graph.initializer.add(name=name)  # an input with a default is neither generated nor asked for
 
     def for_original(self, feeds: Feeds) -> Feeds:
         if not self._bound:
@@ -59,7 +67,7 @@ class Feeding:
         for name, array in self._bound.items():
             dims = declared_dims(input_named(self.graph, name)) or ()
             shape = [sizes.get(axis_name(dim), 1) if fixed_size(dim) is None else dim.dim_value for dim in dims]
-            filled[name] = np.broadcast_to(array, shape).copy()
+            filled[name] = np.broadcast_to(array, shapes[name] if name in self._shaped else shape).copy()
         return feeds | filled
 
     def for_result(self, feeds: Feeds, computed: Feeds) -> Feeds:

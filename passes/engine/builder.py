@@ -103,3 +103,13 @@ def windowed(proposal: Proposal, data: Value, shape: Shape, spans: Spans) -> Val
     bounds = [size_vector(proposal, sizes, locator(proposal, data, shape)) for sizes in (starts, ends)]
     steps = proposal.integers([spans[axis].step for axis in axes])
     return proposal.emit("Slice", data, *bounds, proposal.integers(axes), steps)
+
+
+def stretched(proposal: Proposal, data: Value, shape: Shape, locate: Locator | None = None) -> Value:
+    """Expand the data to a shape that it broadcasts to. By default the sizes come from the inputs of the graph."""
+    own = shape_of(data)
+    if own == shape:
+        return data
+    padded = (1,) * (len(shape) - len(own)) + own
+    target = tuple(1 if size == had else size for size, had in zip(shape, padded))
+    return proposal.emit("Expand", data, size_vector(proposal, target, locate or locator(proposal, data, own)))

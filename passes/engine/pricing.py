@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from folding.analysis.cost import NODE, cost_of
+from folding.analysis.work import does_no_work
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import AXIS_SIZES, NOMINAL_SIZE, Expr
 from passes.engine.budget import storage_bytes
 from passes.engine.price import Price, Quote
 from passes.engine.proposal import Proposal
+from passes.run import Run
 
 _SUFFIX = 6  # bytes that make a new name unique
 _DOUBT = Fraction(1, 4)  # by which a kernel that gets more work may be slower than the cost model says
-_TOLERATED = Fraction(
-    1, 20
-)  # of the time of what is replaced, which may be lost where the dynamic axes are very short or long
+_TOLERATED = Fraction(1, 20)  # of the time of what goes, which may be lost on very short or long dynamic axes
 _TOLERATED_NODES = 4  # that may be started there in addition
+_SPARE_SHARE = Fraction(1, 100)
 
 
 def quote(proposal: Proposal) -> Quote:
@@ -51,6 +52,17 @@ def size_that_loses(offer: Quote, spare: int) -> int | None:
         if _added_ticks(offer.nodes, offer.dying, size) > tolerated:
             return size
     return None
+
+
+def spare_ticks(run: Run, kinds: frozenset[str], at: int = NOMINAL_SIZE) -> int:
+    """Share out a small part of the model's time among the nodes of these kinds, and give what one may lose."""
+    return run.once_a_round(_spare_ticks, run, kinds, at)
+
+
+def _spare_ticks(run: Run, kinds: frozenset[str], at: int) -> int:
+    nodes = list(run.module.nodes())
+    count = sum(not does_no_work(node) for node in nodes if node.kind in kinds)
+    return int(_SPARE_SHARE * sum(cost_of(node, at).total for node in nodes)) // max(count, 1)
 
 
 def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int) -> int:

@@ -44,7 +44,7 @@ def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
             return folded("Add", terms)
         # Div truncates, where the atom is a floor.
         if dim.atom.kind not in _OPS or (dim.atom.kind == "div" and not at_most(0, dim.atom.arguments[0])):
-            raise Declined(Reason.UNKNOWN_SHAPE, "a bound of its window does not follow from the shapes at hand")
+            raise Declined(Reason.UNKNOWN_SHAPE, "a size that it needs does not follow from the shapes at hand")
         return folded(_OPS[dim.atom.kind], list(map(computed, dim.atom.arguments)))
 
     def folded(op_type: str, values: list[Value]) -> Value:

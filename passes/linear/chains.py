@@ -1,11 +1,14 @@
 """Linear layers in a row become one. That changes rounding, so `exact` turns these rules off."""
 
+from collections.abc import Hashable
 from contextlib import suppress
+from itertools import groupby
 
 import ml_dtypes
 import numpy as np
 
-from folding.analysis.arguments import operand, perm_of, result
+from folding.analysis.arguments import axis_of, operand, result
+from folding.analysis.axis_maps import axis_map
 from folding.dtypes import NUMPY
 from folding.errors import NotChanged, required
 from folding.graph.ir import Node, Value
@@ -16,7 +19,7 @@ from passes.linear.decoding import AFFINE, LAYERS, affine_of, data_of, layer_of,
 from passes.linear.layer import Layer, composed, diagonal
 from passes.linear.picks import PICKS, pick_of
 from passes.linear.placing import bias_of, check_input, check_scale, placed
-from passes.linear.weights import applied, peaks, swapped
+from passes.linear.weights import applied, peaks, stacked, swapped
 
 _RULE_OF = {
     "BatchNormalization": "batch_norm_into_weights",
@@ -57,9 +60,10 @@ def _copies_weights(layer: Layer) -> bool:
 
 
 def _axis_across(move: Node, axis: int | None, forward: bool) -> int | None:
-    if axis is None or move.kind != "Transpose" or -axis > len(perm := perm_of(move)):
-        return None
-    return (perm.index(len(perm) + axis) if forward else perm[axis]) - len(perm)
+    """Follow the axis of the channels, counted from the end, through a view. Give None if the view merges it."""
+    before, after = (len(value.fact.shape or ()) for value in (operand(move), result(move)))
+    pairs = [(sources[0] - before, own - after) for own, sources in axis_map(move).items()]
+    return dict(pairs if forward else [pair[::-1] for pair in pairs]).get(axis) if axis else None
 
 
 def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
@@ -107,7 +111,7 @@ def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
 def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
 
-    A MatMul's bias and transposes may lie in between, and for a scalar so may reshapes.
+    A MatMul's bias may lie in between, and views that keep the channels. For a scalar, any view may.
     """
     return _absorb(node, proposal)
 
@@ -214,3 +218,33 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
         return False
     proposal.replace(result(add or node), placed(proposal, layer, _input_of(first), add or first_add))
     return True
+
+
+@rule("weights", "Concat", exact=False)
+def layers_joined(node: Node, proposal: Proposal) -> Value | None:
+    """Concat(Conv(x, a), Conv(x, b)) on the channels -> Conv(x, Concat(a, b))"""
+
+    def window_of(part: Value) -> Hashable:
+        with suppress(NotChanged):
+            layer = layers[part] = layer_of(required(proposal.sole_source(part, "Conv", "ConvTranspose")))
+            if layer.groups == 1 and not _copies_weights(layer._replace(is_stored=False)):
+                return _input_of(layer), layer.slides, layer.fixed
+        return part
+
+    convs = [part.producer for part in node.inputs if part and proposal.sole_source(part, "Conv", "ConvTranspose")]
+    if len({operand(required(conv)) for conv in convs}) == len(convs) or axis_of(node) != 1:
+        return None
+    layers: dict[Value, Layer] = {}
+    parts = []
+    for window, group in groupby(map(required, node.inputs), window_of):
+        values = list(group)
+        if len(values) > 1 and not isinstance(window, Value):
+            own = [layers[value] for value in values]
+            biases = [np.zeros(layer.outputs) if layer.bias is None else layer.bias for layer in own]
+            bias = np.concatenate(biases) if any(layer.shifts for layer in own) else None
+            layer = own[0]._replace(weights=stacked([layer.weights for layer in own]), bias=bias, is_stored=False)
+            values = [placed(proposal, layer, _input_of(layer))]
+        parts += values
+    if parts == node.inputs:
+        return None
+    return proposal.copy(node, *parts) if len(parts) > 1 else parts[0]

@@ -1,6 +1,7 @@
-"""Rules that make a Gemm, or give one more to do. A runtime may then add in another order, so they are not exact."""
+"""Rules that choose the op of a layer: MatMul or Gemm. A runtime may then add in another order, so none is exact."""
 
 from folding.analysis.arguments import operand, perm_of, result, shape_of
+from folding.dtypes import FLOATS
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RESHAPES
@@ -8,7 +9,8 @@ from folding.shapes.dims import product
 from passes.engine.builder import reshaped
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
-from passes.linear.decoding import is_quantized
+from passes.linear.decoding import data_of, is_quantized
+from passes.lowering.einsum import spelled_einsum
 from passes.next_tools import quirks
 
 
@@ -66,3 +68,10 @@ def transpose_into_gemm(node: Node, proposal: Proposal) -> Value | None:
             inputs = [*node.inputs[:position], operand(inner), *node.inputs[position + 1 :]]
             return proposal.copy(node, *inputs, **{flag: int(not node.operation.attributes[flag])})
     return None
+
+
+@rule("weights", "Einsum", exact=False)
+def einsum_with_weights(node: Node, proposal: Proposal) -> Value | None:
+    """Einsum(x, w) -> MatMul(x, w'), a layer that can merge with others"""
+    is_layer = len(node.inputs) == 2 and data_of(node) and result(node).fact.dtype in FLOATS
+    return spelled_einsum(node, proposal) if is_layer else None

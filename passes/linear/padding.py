@@ -1,7 +1,7 @@
 """A Pad with zeros goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
 
 from folding.analysis.arguments import list_of, operand, optional, result, shape_of
-from folding.analysis.fills import is_all
+from folding.analysis.ranges import is_all
 from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins

@@ -15,7 +15,7 @@ from folding.storage.tensors import Tensor
 from passes.engine.proposal import Proposal
 from passes.linear.decoding import is_quantized, is_transposed, layer_of, weights_position
 from passes.linear.layer import Layer
-from passes.linear.weights import RoundedBias, RoundedWeights, peaks, refusing_underflow, stored, swapped
+from passes.linear.weights import RoundedBias, RoundedWeights, Weights, peaks, refusing_underflow, stored, swapped
 
 # Weights that are quantized to int8 with one scale have an error that grows with their peak. Up to these bounds
 # onnxruntime's dynamic quantizer errs by at most a quarter more on the median channel.
@@ -25,7 +25,7 @@ _MATRIX_SHIFT = 2  # a smaller shift is as likely to take the input away from 0 
 _LARGEST_WEIGHT = 2**20  # far beyond trained models, even after a normalization by a variance near 0
 _PROBES = 16
 _PROBE_LOW, _PROBE_HIGH = 16, 4  # they find a length so much too low or too high less than once in 10^15
-_LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
+LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
 
 
 def placed(proposal: Proposal, layer: Layer, data: Value, add: Node | None = None) -> Value:
@@ -136,7 +136,22 @@ def check_input(proposal: Proposal, front: Layer, dtype: int) -> None:
         return
     # A shift takes away a mean. Without it the products are that much larger than their sum, and so are their errors.
     shift = float(np.abs(front.bias).max())
-    if shift > _LARGEST_SHIFT.get(dtype, 1):
+    if shift > LARGEST_SHIFT.get(dtype, 1):
         raise Declined(Reason.PRECISION, f"a shift by {shift:.3g} would cancel digits of the sum in {NUMPY[dtype]}")
     if limits_scales(proposal, front) and np.linalg.norm(front.bias) > _MATRIX_SHIFT * sqrt(front.outputs):
         raise Declined(Reason.UNEVEN_SCALE, f"without the shift by up to {shift:.3g}, int8 inputs would lose digits")
+
+
+def check_evenness(proposal: Proposal, layers: list[Layer]) -> None:
+    """Refuse a matrix whose largest channel stands out more than it does in the weights of the layer's node."""
+
+    def prominence(weights: Weights) -> float:
+        probes = np.random.default_rng(0).standard_normal((4 * _PROBES, weights.shape[1]))
+        lengths = np.hypot.reduce(weights.times(probes, True))
+        return float(lengths.max() / np.median(lengths[lengths > 0])) if lengths.any() else 1
+
+    for layer in layers:
+        old = layer_of(required(layer.node))
+        is_comparable = limits_scales(proposal, layer) and old.weights.shape == layer.weights.shape
+        if is_comparable and prominence(layer.weights) > PEAK_GROWTH * prominence(old.weights):
+            raise Declined(Reason.UNEVEN_SCALE, "merged, its channels would be too uneven for int8 weights")

@@ -5,8 +5,10 @@ in float64 and rounded once, but for products of large matrices. Those are compu
 are never held: a block of a product is a block of its last factor, taken through the other factors in turn.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -287,3 +289,16 @@ def peaks(weights: Weights, groups: int) -> tuple[Array, Array]:
         of_rows[rows] = np.maximum(of_rows[rows], sizes.max(2).ravel())
         of_columns[:, columns] = np.maximum(of_columns[:, columns], sizes.max(1).reshape(groups, -1, prod(taps)).max(2))
     return of_rows, of_columns.ravel()
+
+
+def stacked(parts: Sequence[Weights]) -> Weights:
+    """Give the weights that have the rows of all these, in turn."""
+    edges = np.cumsum([0, *(part.shape[0] for part in parts)])
+
+    def block(rows: slice, columns: slice) -> Array:
+        wanted = range(edges[-1])[rows]
+        cuts = [wanted[bisect_left(wanted, start) : bisect_left(wanted, end)] for start, end in pairwise(edges)]
+        owns = [slice(cut.start - start, cut.stop - start, cut.step) for cut, start in zip(cuts, edges)]
+        return np.concatenate([part.block(own, columns) for part, own, cut in zip(parts, owns, cuts) if cut])
+
+    return _derived((int(edges[-1]), *parts[0].shape[1:]), block, *parts)

@@ -6,7 +6,7 @@ Their function bodies differ between releases of onnx, and from onnxruntime wher
 import numpy as np
 
 from folding.analysis.arguments import operand, optional
-from folding.analysis.fills import is_all
+from folding.analysis.ranges import is_all
 from folding.dtypes import BOOL, FLOAT, FLOAT16, INT64_MAX, NUMPY, is_float
 from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from folding.analysis.arguments import operand, result
-from folding.analysis.fills import is_all
+from folding.analysis.ranges import is_all, range_of
 from folding.graph.ir import Node, Value
 from passes.linear.decoding import data_of
 from passes.run import Run
@@ -42,8 +42,9 @@ Direction = Callable[[Node], Iterable[Node | None]]
 
 def hold_idioms(run: Run) -> None:
     nodes = [node for node in run.module.nodes() if node.kind in ("Softmax", "Gather")]
-    held = [each for node in nodes if node.kind == "Softmax" for each in _attention(node)]
-    if held:
+    blocks = [block for node in nodes if node.kind == "Softmax" and (block := _attention(node)) is not None]
+    held = [node for block in blocks for node in block]
+    if blocks:
         held += (each for node in nodes if node.kind == "Gather" for each in _embedding(node))
     run.held = set(held).difference(*map(_round_trip, held))
 
@@ -72,17 +73,23 @@ def must_stay_adjacent(value: Value, reader: Node) -> bool:
     return source == "DequantizeLinear" or (source is not None and reader.operation.op_type == "QuantizeLinear")
 
 
-def _attention(softmax: Node) -> list[Node]:
+def _attention(softmax: Node) -> list[Node] | None:
+    """List the nodes by which the tool would find the attention block of this Softmax, or give None if it is none."""
     after, scores = _follow(softmax, _down, _AFTER_SOFTMAX), _follow(softmax, _up, _SCORES)
     if after and not _follow(after[-1], _down, *_NORMALISATIONS):  # that sum may have been an adapter's
         after += _follow(after[-1], _down, "Add")
     if not after or not scores or not (normalisation := _follow(after[-1], _down, *_NORMALISATIONS)):
-        return []
+        return None
     context = next(node for node in after if node.kind == "MatMul")
     operands = (*scores[-1].inputs, context.inputs[-1])
     projections = [_from(value.producer, _up, _PROJECTION.split()) if value else None for value in operands]
     if not all(path and _has_table(path[-1], 1) for path in projections):
+        return None
+    # With a guard against NaN, the tool knows only Whisper's block, whose keys have no bias.
+    if any(node.kind == "Where" for node in after) and any(node.kind == "Add" for node in projections[1] or ()):
         return []
+    # It finds a block without a mask as well, so one that masks nothing may go.
+    scores = [node for node in scores if not _masks_nothing(node)]
     # An Add in these that is no bias brings in an adapter, which must merge for the tool to find the block.
     layers = [*after[:-1], *(node for path in projections for node in path or ())]
     layers = [node for node in layers if node.kind != "Add" or data_of(node)]
@@ -90,6 +97,12 @@ def _attention(softmax: Node) -> list[Node]:
     # A scale of 1 is in none of the tool's patterns: without it, it finds the block.
     scores = [node for node in scores if node.kind not in ("Mul", "Div") or not is_all(operand(node, 1), 1)]
     return [softmax, *layers, after[-1], *scores, *normalisation, *masks]
+
+
+def _masks_nothing(node: Node) -> bool:
+    if node.kind == "Where":
+        return range_of(operand(node)).number is not None
+    return node.kind == "Add" and any(value and is_all(value, 0) for value in node.inputs)
 
 
 def _embedding(gather: Node) -> list[Node]:

@@ -1,62 +1,134 @@
-"""Algebra that is exact in every bit, applied only where the shape provably stays."""
+"""Algebra that is exact in every bit. Most of it rests on fills, such as a mask of ones."""
 
-from folding.analysis.arguments import operand, result
-from folding.analysis.fills import is_all
-from folding.dtypes import INTEGERS
+import numpy as np
+
+from folding.analysis.arguments import operand, result, shape_of
+from folding.analysis.range_rules import RANGE_RULES, terms_of_reduction
+from folding.analysis.ranges import fill_of, is_all, is_zero, range_of
+from folding.dtypes import FLOATS, INT64
+from folding.errors import required
 from folding.graph.ir import Node, Value
-from folding.shapes.facts import static_shape
+from folding.ops.traits import MOVING
+from folding.shapes.dims import high
+from folding.shapes.facts import static_size
+from folding.storage.tensors import ArrayTensor
+from passes.engine.builder import cast, number, reshaped, stretched
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+from passes.engine.sizes import locator, size_vector
 from passes.engine.verifying import check_signed_zeros
 
+# The first ops give the same for 0.0 and -0.0. The second give the same but for the sign of a zero.
+_BLIND = {"Softmax", "Exp", "Sigmoid", "Cos", "Abs", "IsNaN", "IsInf", "Shape", "Size"}
+_BLIND |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_PASSING = MOVING | {"Add", "Sub", "Mul", "Where", "Max", "Min", "Cast", "Tanh", "ReduceMax"}
+_MOST_READERS = 32  # that are asked whether they can tell the sign of a zero
+_COUNTED_EXACTLY = 2**24  # ones, by a sum in float32
 
-def _if_same_shape(node: Node, value: Value) -> Value | None:
-    """Give this input of the node if the result has its shape, or None if the other inputs may broadcast it."""
+
+def _alone(node: Node, proposal: Proposal, value: Value) -> Value | None:
+    """Give this input in the place of a node whose other inputs only broadcast it."""
+    others = [other for other in node.inputs if other and other is not value]
     if value.fact.shape is None:
-        return value if all(other is value or (other and other.fact.shape == ()) for other in node.inputs) else None
-    return value if value.fact.shape == result(node).fact.shape else None
+        return value if all(other.fact.shape == () for other in others) else None
+    if value.fact.shape != result(node).fact.shape and all(other.fact.constant for other in others):
+        return None  # that is how people spell an Expand for a tool that lacks it
+    return stretched(proposal, value, shape_of(result(node)))
 
 
-def _without_neutral(node: Node, neutral: int, commutes: bool) -> Value | None:
+def _beside(node: Node, neutral: int) -> tuple[Value, Value] | None:
+    """Give the operand that is left if the other is the op's neutral element, and that other."""
     a, b = operand(node), operand(node, 1)
-    if is_all(b, neutral) and (same := _if_same_shape(node, a)):
-        return same
-    return _if_same_shape(node, b) if commutes and is_all(a, neutral) else None
+    if is_all(b, neutral):
+        return a, b
+    return (b, a) if node.kind in ("Add", "Mul", "And", "Or") and is_all(a, neutral) else None
 
 
-@rule("algebra", "Mul", "Div")
+@rule("algebra", "Mul", "Div", "Pow")
 def times_one(node: Node, proposal: Proposal) -> Value | None:
-    """x * 1, 1 * x, x / 1 -> x"""
-    return _without_neutral(node, 1, commutes=node.kind == "Mul")
+    """x * 1, 1 * x, x / 1, Pow(x, 1) -> x"""
+    pair = _beside(node, 1) if node.kind != "Pow" or result(node).fact.dtype in FLOATS else None
+    return _alone(node, proposal, pair[0]) if pair else None
+
+
+def _hides_sign_of_zero(value: Value) -> bool:
+    """Tell whether nothing can show that a 0.0 in this value has become -0.0."""
+    values, asked = [value], 0
+    for current in values:
+        asked += len(current.uses)
+        if current.pinned or asked > _MOST_READERS:
+            return False
+        for reader in current.uses:
+            if reader.kind in _PASSING or (reader.kind == "Div" and current.uses[reader] == [0]):
+                values += filter(None, reader.outputs)
+            elif reader.kind not in _BLIND:
+                return False
+    return True
 
 
 @rule("algebra", "Add", "Sub")
 def plus_zero(node: Node, proposal: Proposal) -> Value | None:
-    """x + 0, 0 + x, x - 0 -> x, for integers: adding 0.0 would clear the sign of -0.0"""
-    return _without_neutral(node, 0, commutes=node.kind == "Add") if result(node).fact.dtype in INTEGERS else None
+    """x + 0, 0 + x, x - 0 -> x, unless a reader could tell that adding 0.0 has cleared the sign of -0.0"""
+    if (pair := _beside(node, 0)) is None:
+        return None
+    x, zero = pair
+    is_exact = not range_of(x).minus_zero or (node.kind == "Sub" and is_zero(zero))
+    return _alone(node, proposal, x) if is_exact or _hides_sign_of_zero(result(node)) else None
 
 
 @rule("algebra", "And", "Or")
 def constant_logic(node: Node, proposal: Proposal) -> Value | None:
-    """x and true, x or false -> x; x and false -> false; x or true -> true"""
-    neutral = int(node.kind == "And")
-    if same := _without_neutral(node, neutral, commutes=True):
-        return same
-    decisive = next((value for value in node.inputs if value and is_all(value, 1 - neutral)), None)
-    shape = static_shape(result(node).fact.shape)
-    if decisive is None or shape is None:
-        return None
-    return _if_same_shape(node, decisive) or proposal.emit("Expand", decisive, proposal.integers(shape))
+    """x and true, x or false -> x"""
+    pair = _beside(node, int(node.kind == "And"))
+    return _alone(node, proposal, pair[0]) if pair else None
 
 
 @rule("algebra", "Where")
 def constant_where(node: Node, proposal: Proposal) -> Value | None:
     """Where(true, a, b) -> a; Where(false, a, b) -> b"""
-    for position, truth in ((1, 1), (2, 0)):
-        if is_all(operand(node), truth) and (same := _if_same_shape(node, operand(node, position))):
-            check_signed_zeros(node, proposal.run.options.exact)
-            return same
-    return None
+    if (truth := range_of(operand(node)).number) is None:
+        return None
+    chosen = operand(node, 1 if truth else 2)
+    if range_of(chosen).minus_zero and not _hides_sign_of_zero(result(node)):
+        check_signed_zeros(node, proposal.run.options.exact)
+    return _alone(node, proposal, chosen)
+
+
+@rule("algebra", *sorted(RANGE_RULES.keys() - {"ConstantOfShape", "Identity", "Split"}))
+def known_fill(node: Node, proposal: Proposal) -> Value | None:
+    """f(x) whose range is one number -> Expand(that number), as for IsNaN(Cast(integers)) or Range(0, n) >= 0"""
+    made = result(node)
+    if made.fact.constant or made.fact.symbols or not isinstance(fill := fill_of(made), np.ndarray):
+        return None
+    if node.kind == "Expand" and operand(node).fact.constant and static_size(operand(node).fact.shape) == 1:
+        return None
+    return stretched(proposal, proposal.constant(ArrayTensor(fill)), shape_of(made))
+
+
+@rule("algebra", "ReduceSum")
+def sum_of_ones(node: Node, proposal: Proposal) -> Value | None:
+    """ReduceSum(ones) -> Expand(the size of the reduced axes)"""
+    data, made = operand(node), result(node)
+    if data.fact.constant or not is_all(data, 1):
+        return None
+    count = terms_of_reduction(node)
+    if made.fact.dtype != INT64 and high(count) > _COUNTED_EXACTLY:
+        if proposal.run.options.exact:
+            return None
+        proposal.rounds_anew = True
+    vector = size_vector(proposal, (count,), locator(proposal, number(proposal, 1, data), ()))
+    total = cast(proposal, vector if shape_of(made) else required(reshaped(proposal, vector, ())), made.fact.dtype)
+    return stretched(proposal, total, shape_of(made))
+
+
+@rule("algebra", "Floor", "Ceil", "Round", "Sign", "Abs")
+def idempotent(node: Node, proposal: Proposal) -> Value | None:
+    """Floor(Floor(x)) -> Floor(x), and so for Ceil and Round in any order, for Sign, and for Abs of what has no sign"""
+    data = operand(node)
+    if node.kind == "Abs":
+        return data if range_of(data).low >= 0 and not range_of(data).minus_zero else None
+    kinds = ("Sign",) if node.kind == "Sign" else ("Floor", "Ceil", "Round")
+    return data if proposal.source(data, *kinds) else None
 
 
 @rule("algebra", "Where")

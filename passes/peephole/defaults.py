@@ -5,7 +5,7 @@ from math import isfinite
 import numpy as np
 
 from folding.analysis.arguments import operand, optional
-from folding.analysis.fills import fill_of, is_zero
+from folding.analysis.ranges import fill_of, is_zero
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RECURRENT
 from folding.shapes.dims import low
@@ -32,7 +32,7 @@ def _without(node: Node, positions: list[int], proposal: Proposal) -> bool:
 
 
 def _zeros(node: Node, *positions: int) -> list[int]:
-    return [position for position in positions if (value := optional(node, position)) and is_zero(fill_of(value))]
+    return [position for position in positions if (value := optional(node, position)) and is_zero(value)]
 
 
 def _measures_only_for_defaults(state: Value) -> bool:
@@ -63,7 +63,7 @@ def _may_do_without(reader: Node, value: Value) -> bool:
     if reader.kind not in RECURRENT:
         return False
     positions = set(value.uses[reader])
-    return positions == {_LENGTHS} or (positions.issubset(_STATES) and is_zero(fill_of(value)))
+    return positions == {_LENGTHS} or (positions.issubset(_STATES) and is_zero(value))
 
 
 @rule("algebra", *RECURRENT, policy=Policy.ANY_PRICE)

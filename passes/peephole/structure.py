@@ -1,4 +1,4 @@
-"""Rules for joins, casts, broadcasts and Dropout."""
+"""Rules for joins, broadcasts and Dropout."""
 
 from functools import reduce
 from itertools import accumulate
@@ -10,7 +10,6 @@ from folding.analysis.arguments import (
     shape_of,
 )
 from folding.analysis.loops import flag_of
-from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
@@ -20,8 +19,6 @@ from folding.shapes.dims import Shape
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.verifying import check_signed_zeros
-
-_PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
 
 
 def _axis(node: Node) -> int:
@@ -55,22 +52,6 @@ def concat_of_split(node: Node, proposal: Proposal) -> Value | None:
     """Concat(all of Split(x), in order) -> x"""
     inner = proposal.source(operand(node), "Split")
     return operand(inner) if inner and inner.outputs == node.inputs and _axis(inner) == _axis(node) else None
-
-
-@rule("movement", "Cast")
-def cast_chain(node: Node, proposal: Proposal) -> Value | None:
-    """Cast(lossless Cast(x)) -> Cast(x)"""
-    inner, to = proposal.source(operand(node), "Cast"), node.operation.attributes["to"]
-    if inner is None:
-        return None
-    data = operand(inner)
-    if not is_lossless(data.fact.dtype, result(inner).fact.dtype):
-        return None
-    if data.fact.dtype == to:
-        return data
-    # A float that is out of range does not wrap as the integer that it came from would.
-    wraps = data.fact.dtype in INTEGERS and result(inner).fact.dtype not in INTEGERS and to in INTEGERS
-    return proposal.emit("Cast", data, to=to) if to in _PLAIN_DTYPES and not wraps else None
 
 
 @rule("movement", *sorted(BROADCASTING))

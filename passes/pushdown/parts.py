@@ -18,6 +18,7 @@ from passes.engine.builder import sliced
 from passes.engine.proposal import Proposal
 
 PICKERS = ("Slice", "Gather", "Split")
+_UNEVEN = 8  # times as many positions as the shorter of two long lists has, in both together
 
 
 class Part(NamedTuple):
@@ -123,8 +124,9 @@ def _union(a: Part, b: Part) -> Part | None:
         return None
     if isinstance(first, range) and isinstance(second, range):
         return a._replace(positions=range(min(first[0], second[0]), max(first[-1], second[-1]) + 1))
-    few = len(first) + len(second) <= limits.SHAPE_VALUE_ELEMENTS
-    return a._replace(positions=sorted({*first, *second})) if few else None
+    # Thousands of readers with an index each would make this quadratic.
+    is_cheap = len(first) + len(second) <= max(limits.SHAPE_VALUE_ELEMENTS, _UNEVEN * min(len(first), len(second)))
+    return a._replace(positions=sorted({*first, *second})) if is_cheap else None
 
 
 def taken(proposal: Proposal, value: Value, present: Window, wanted: Window) -> Value:
@@ -152,6 +154,9 @@ def taken(proposal: Proposal, value: Value, present: Window, wanted: Window) -> 
 def _relative(positions: range | Cut | list[int], around: range | Cut | list[int]) -> range | list[int]:
     if isinstance(positions, range) and isinstance(around, range) and around.step == 1:
         return range(positions.start - around.start, positions.stop - around.start, positions.step)
+    if isinstance(around, list):
+        places = {position: i for i, position in reversed(list(enumerate(around)))}
+        return [places[position] for position in positions]
     return [around.index(position) for position in positions]
 
 

@@ -14,6 +14,7 @@ from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES, STRETCHING, TAKES_EMPTY
 from folding.shapes.dims import Expr, product
+from passes.linear.channels import Reading
 from passes.next_tools.idioms import fused_with, must_stay_adjacent
 from passes.pushdown.parts import PICKERS, Part, Window, blocks_of, is_merged, picks_of, share_of, union, within
 from passes.run import HELD, Run
@@ -27,6 +28,7 @@ class NodePlan(NamedTuple):
     makes: dict[Value, Window]  # for each of its results that is read
     needs: dict[int, Window]  # by the position of an input
     picks: dict[Value, Window] | None = None  # of a picker: each result as a window of its input
+    reading: Reading | None = None  # of a layer that leaves input channels unread
 
 
 def obstacle(run: Run, node: Node) -> NotChanged | None:
@@ -51,7 +53,9 @@ def reads_shape(reader: Node, value: Value) -> bool:
     )
 
 
-def plans_of(run: Run, nodes: Sequence[Node], stopped: set[Node]) -> dict[Node, NodePlan]:
+def plans_of(
+    run: Run, nodes: Sequence[Node], readings: dict[Node, Reading], stopped: set[Node]
+) -> dict[Node, NodePlan]:
     """Plan each node that could do less, in the graph's order. A value has to hold what all its readers read."""
     wanted: dict[Value, Window] = {}
     plans: dict[Node, NodePlan] = {}
@@ -62,13 +66,15 @@ def plans_of(run: Run, nodes: Sequence[Node], stopped: set[Node]) -> dict[Node, 
         return wanted[value] if complete else {}
 
     for node in reversed(nodes):
-        if node.kind not in PICKERS and not (node.outputs and node.outputs[0] in wanted):
+        if node.kind not in PICKERS and node not in readings and not (node.outputs and node.outputs[0] in wanted):
             continue
         if node in stopped or obstacle(run, node) or not is_data(node.outputs[0]):
             continue
         try:
             read = {value: read_of(value) for value in node.outputs if value and (value.uses or value.pinned)}
             plan = _picking(node, read) if _is_picker(node) else _passing(node, read)
+            if node in readings and read:
+                plan = _reading_less(node, plan or NodePlan({result(node): {}}, {}), readings[node])
         except NotChanged:
             continue
         if plan:
@@ -126,6 +132,13 @@ def _passing(node: Node, read: dict[Value, Window]) -> NodePlan | None:
     return NodePlan({output: made}, needs) if made else None
 
 
+def _reading_less(node: Node, plan: NodePlan, reading: Reading) -> NodePlan:
+    """Add to a layer's plan that it needs only some channels of its data and of its weights."""
+    for position, axis in reading.axes.items():
+        plan.needs.setdefault(position, {})[axis] = Part(reading.kept, shape_of(operand(node, position))[axis])
+    return plan._replace(reading=reading)
+
+
 def _aligned(node: Node, part: Part) -> Part:
     """Add channels to a part of a depthwise Conv's result, up to the next count at which that runs fast."""
     positions, size = part.positions, part.size
@@ -181,7 +194,8 @@ def unprofitable(plans: dict[Node, NodePlan]) -> set[Node]:
     for node, plan in plans.items():
         if plan.picks is None:
             windows = [(operand(node, position), window) for position, window in plan.needs.items()]
-            saved = max(cost_of(node).total - NODE, 0) * (1 - share_of(plan.makes[result(node)]))
+            summed = plan.needs[0][plan.reading.axes[0]].share() if plan.reading else 1
+            saved = max(cost_of(node).total - NODE, 0) * (1 - share_of(plan.makes[result(node)]) * summed)
         else:  # a picker goes, and the cuts of its input take its place
             windows = [(operand(node), window) for window in plan.picks.values()]
             own = picks_of(node).values()

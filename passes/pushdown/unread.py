@@ -4,7 +4,8 @@
     r = Relu(h)                       ->      h = MatMul(t, w)
     y = Slice(r, 0:1, axis 1)                 y = Relu(h)
 
-1. `parts.py` says what a *picker* (a Slice, Split or Gather) reads: here the window {axis 1: position 0} of r.
+1. `parts.py` says what a *picker* (a Slice, Split or Gather) reads: here the window {axis 1: position 0} of r. A
+   pruned layer reads only some channels too, which `passes/linear/channels.py` finds.
 2. `planning.plans_of` walks backwards. The axis map of Relu says that axis 1 of r is axis 1 of h, and that of MatMul
    says that it is axis 1 of x and no axis of w. So each node gets a *plan*: the window that it would make, and the
    window that it would need of each input. A value with several readers keeps the union of their windows.
@@ -25,10 +26,12 @@ from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES
 from folding.shapes.calculus import exact_quotient
 from folding.shapes.dims import Dim, Shape
+from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, sliced
 from passes.engine.committing import commit, leave_remark
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import size_vector
+from passes.linear.channels import Reading, readings_of
 from passes.next_tools.idioms import fused_with
 from passes.pushdown.parts import PICKERS, Window, picks_of, taken
 from passes.pushdown.planning import NodePlan, is_data, obstacle, plans_of, reads_shape, unprofitable
@@ -40,19 +43,20 @@ _MOST_TRIES = 6  # for one graph in one round; each gives up the nodes that the 
 def drop_unread(run: Run) -> None:
     for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= limits.OLDEST_OPSET]:
         pickers = [node for node in graph if node.kind in PICKERS and is_data(node.inputs[0])]
-        if pickers:
-            _narrow(run, graph)
+        readings = {} if run.options.exact or "channels" in run.skipped else readings_of(run, graph)
+        if pickers or readings:
+            _narrow(run, graph, readings)
         for node in pickers:
             if node.alive and not node.remark:
                 node.remark = _why_it_stops(run, node)
 
 
-def _narrow(run: Run, graph: Graph) -> None:
+def _narrow(run: Run, graph: Graph, readings: dict[Node, Reading]) -> None:
     """Plan, and plan again without the nodes that do not pay or cannot be rebuilt, until all that are left can."""
     stopped: set[Node] = set()
     for _ in range(_MOST_TRIES):
         nodes = list(graph)
-        plans = plans_of(run, nodes, stopped)
+        plans = plans_of(run, nodes, readings, stopped)
         failed = unprofitable(plans)
         if len(failed) == len(plans):
             return
@@ -116,7 +120,7 @@ class _Region:
             made = {value: self._take(operand(node), window) for value, window in plan.picks.items()}
         else:
             inputs = [value and self._take(value, plan.needs.get(i, {})) for i, value in enumerate(node.inputs)]
-            made = {result(node): self._applied(node, plan, inputs)}
+            made = {result(node): self._shifted(node, plan, self._applied(node, plan, inputs))}
         for old, new in made.items():
             if plan.makes[old]:
                 self.parts[old] = new, plan.makes[old]
@@ -161,6 +165,17 @@ class _Region:
             ]
             inputs[3] = proposal.emit("Concat", *entries, axis=0)
         return proposal.copy(node, *inputs)
+
+    def _shifted(self, node: Node, plan: NodePlan, value: Value) -> Value:
+        """Add to a layer's result what the constant channels that it no longer reads would have given."""
+        if plan.reading is None:
+            return value
+        self.proposal.rounds_anew = True
+        if (shift := plan.reading.shift) is None:
+            return value
+        part = plan.makes[result(node)].get(len(shape_of(value)) - shift.ndim)
+        bias = taken(self.proposal, self.proposal.constant(ArrayTensor(shift), "bias"), {}, {0: part} if part else {})
+        return self.proposal.emit("Add", value, bias)
 
     def _reshaped(self, node: Node, plan: NodePlan, data: Value) -> Value:
         proposal, before, sizes = self.proposal, shape_of(operand(node)), list(shape_of(result(node)))

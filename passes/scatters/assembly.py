@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from folding.analysis.arguments import operand, shape_of
-from folding.analysis.fills import fill_of
+from folding.analysis.ranges import fill_of
 from folding.analysis.views import Axes, axes_of, inverted, view_of_view
 from folding.analysis.windows import Span
 from folding.errors import NotChanged, required

@@ -11,8 +11,8 @@ import numpy as np
 
 from folding import limits
 from folding.analysis.arguments import axis_of, constant_of, list_of, operand, result, shape_of
-from folding.analysis.fills import fill_of
 from folding.analysis.modelled import ANY_NUMBER, Modelled
+from folding.analysis.ranges import fill_of
 from folding.analysis.views import axes_of
 from folding.analysis.windows import same, spans_of
 from folding.dtypes import INT32, INT32_MAX, INT64

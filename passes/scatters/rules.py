@@ -1,18 +1,17 @@
 """Rules for scatters and gathers whose indices are known."""
 
-from fractions import Fraction
 from math import prod
 
 import numpy as np
 
 from folding.analysis.arguments import constant_of, operand, result, shape_of
-from folding.analysis.cost import NODE, cost_of
-from folding.analysis.work import does_no_work
+from folding.analysis.cost import NODE
 from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import GATHERS, INDEXED, RESHAPES, SCATTERS
 from folding.shapes.facts import static_shape
 from passes.engine.builder import reshaped, windowed
+from passes.engine.pricing import spare_ticks
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import constant_cuts
@@ -23,7 +22,6 @@ from passes.scatters.writes import Writes
 
 _INDEXED_SCATTERS = SCATTERS & INDEXED
 _MOST_SPARE = 5 * NODE
-_SPARE_SHARE = Fraction(1, 100)
 
 
 @rule("movement", *SCATTERS)
@@ -50,20 +48,14 @@ def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
-    proposal.spare_ticks = proposal.run.once_a_round(_spare_ticks, proposal.run)
+    proposal.spare_ticks = _spare_ticks(proposal.run)
     proposal.if_slower = f"Slices and a Concat would take longer; --avoid-ops {node.kind} rewrites it all the same"
     return True
 
 
 def _spare_ticks(run: Run) -> int:
-    """Give the time that may be lost for each scatter, GatherND or GatherElements that goes, as many tools lack them.
-
-    It is at most the start of a few nodes, and all of them together get a small share of the model's time.
-    """
-    nodes = list(run.module.nodes())
-    count = sum(not does_no_work(node) for node in nodes if node.kind in SCATTERS or node.kind in INDEXED)
-    ticks = sum(cost_of(node, at=1).total for node in nodes)
-    return min(_MOST_SPARE, int(_SPARE_SHARE * ticks) // max(count, 1))
+    """Give the time that may be lost for each scatter, GatherND or GatherElements that goes: many tools lack them."""
+    return min(_MOST_SPARE, spare_ticks(run, frozenset(SCATTERS | INDEXED), at=1))
 
 
 @rule("indices", *_INDEXED_SCATTERS)
@@ -106,6 +98,6 @@ def gather_to_slice(node: Node, proposal: Proposal) -> bool:
         if old.fact.shape is not None and (new := reshaped(proposal, taken, old.fact.shape)):
             proposal.replace(old, new)
             if node.kind in INDEXED:
-                proposal.spare_ticks = proposal.run.once_a_round(_spare_ticks, proposal.run)
+                proposal.spare_ticks = _spare_ticks(proposal.run)
             return True
     return False

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import onnxfold
 from oracle import keeps_promises, op_types, optimized, reasons, run, sketch
-from passes.scatters import pieces, rules
+from passes.scatters import pieces
 
 INTS = "int64 n0 = {0}, int64 n1 = {1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"  # fmt: skip
 ROWS = "s = Shape(x); n = Gather(s, n0); r = Range(n0, n, n1)"
@@ -65,7 +65,7 @@ CASES = {
 @pytest.fixture
 def as_part_of_a_real_model(monkeypatch):
     """Alone, a tiny scatter is faster than the nodes that replace it. A real model can spare their starts."""
-    monkeypatch.setattr(rules, "_SPARE_SHARE", 100)
+    monkeypatch.setattr("passes.engine.pricing._SPARE_SHARE", 100)
 
 
 @pytest.mark.usefixtures("as_part_of_a_real_model")

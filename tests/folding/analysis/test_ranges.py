@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from folding.analysis.fills import fill_of
 from folding.analysis.numbering import SweepSettings
+from folding.analysis.ranges import fill_of
 from folding.analysis.sweep import Sweep
 from folding.graph.indexing import Indexer
 from folding.storage.reading import adopt_model

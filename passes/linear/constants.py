@@ -1,0 +1,76 @@
+"""Constant factors and shifts in a row, where no layer is near to take them."""
+
+import ml_dtypes
+import numpy as np
+
+from folding.analysis.arguments import constant_of, operand, result
+from folding.dtypes import FLOATS, NUMPY, Array
+from folding.errors import Reason, require, required
+from folding.graph.ir import Node, Value
+from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor
+from passes.engine.proposal import Proposal
+from passes.engine.rule import rule
+from passes.linear.chains import ends_fused_pattern
+from passes.linear.decoding import data_of
+from passes.linear.placing import LARGEST_SHIFT
+
+_FACTORS, _SHIFTS = ("Mul", "Div"), ("Add", "Sub")
+_ROUNDINGS = 4  # of the smaller of two shifts, which their sum may lose
+
+
+def _step(node: Node) -> tuple[Value, Array]:
+    """Give the data of a node, and the factor or the shift that it applies."""
+    data = required(data_of(node))
+    leads = data is operand(node)
+    tensor = required(constant_of(operand(node, int(leads))))
+    fits = tensor.dtype in FLOATS and 0 < tensor.nbytes <= 16 * WEIGHT_BYTES and (leads or node.kind in ("Mul", "Add"))
+    require(fits, Reason.BAD_ARGUMENT, "it is neither a factor nor a shift")
+    numbers = tensor.array().astype(np.float64)
+    return data, 1 / numbers if node.kind == "Div" else -numbers if node.kind == "Sub" else numbers
+
+
+def _rounded(numbers: Array, dtype: int) -> Array:
+    return np.asarray(numbers).astype(NUMPY[dtype]).astype(np.float64)
+
+
+def _applied(proposal: Proposal, op_type: str, data: Value, numbers: Array) -> Value:
+    constant = ArrayTensor(np.asarray(numbers).astype(NUMPY[data.fact.dtype]))
+    return proposal.emit(op_type, data, proposal.constant(constant))
+
+
+def _scaled(proposal: Proposal, data: Value, first: Array, second: Array) -> Value:
+    info, sizes = ml_dtypes.finfo(NUMPY[data.fact.dtype]), np.abs(first * second)
+    is_normal = ((sizes >= float(info.tiny)) & (sizes <= float(info.max))).all()
+    require(is_normal and sizes.size <= max(first.size, second.size), Reason.PRECISION, "the product does not fit")
+    return _applied(proposal, "Mul", data, first * second)
+
+
+@rule("weights", *_FACTORS, *_SHIFTS, exact=False)
+def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
+    """x * a * b -> x * (a * b); x + a + b -> x + (a + b); (x * a + b) * c -> x * (a * c) + b * c if that is exact"""
+    if not (value := data_of(node)) or not (inner := proposal.sole_source(value, *_FACTORS, *_SHIFTS)):
+        return None
+    (data, first), second, dtype = _step(inner), _step(node)[1], result(node).fact.dtype
+    if inner.kind in _FACTORS:
+        return None if node.kind in _SHIFTS or ends_fused_pattern(data) else _scaled(proposal, data, first, second)
+    gain = proposal.source(data, *_FACTORS)
+    if gain and (before := data_of(gain)) and ends_fused_pattern(before):
+        return None
+    if np.abs(first).max() > LARGEST_SHIFT.get(dtype, 1):  # adding a large number and taking it off is a way to round
+        return None
+    if node.kind in _SHIFTS:
+        # The epsilon of `x - 1 + 1e-8` must not get lost beside the 1.
+        total, eps = first + second, float(ml_dtypes.finfo(NUMPY[dtype]).eps)
+        stored = _rounded(total, dtype)
+        is_kept = (
+            np.abs(stored - a - b) <= _ROUNDINGS * eps * np.abs(b) for a, b in ((first, second), (second, first))
+        )
+        fits = all(each.all() for each in is_kept) and total.size <= max(first.size, second.size)
+        return _applied(proposal, "Add", data, total) if fits else None
+    # Rounded products would move the point where the sum is 0, and a root or a logarithm may follow.
+    data, factor = _step(required(proposal.sole_source(data, *_FACTORS)))
+    products = (factor * second, first * second)
+    is_exact = all((_rounded(each, dtype) == each).all() for each in products) and np.abs(second).max() <= 2**10
+    if not is_exact or products[1].size > max(first.size, second.size):
+        return None
+    return _applied(proposal, "Add", _scaled(proposal, data, factor, second), products[1])
