@@ -1,7 +1,8 @@
 """Models for `harm.py`: for each rule or pass that changes real work, sizes at which it should win and should lose.
 
 A family yields graphs in ONNX's text syntax. A constant may stand where it is read: `[1, 2]` is a list of int64, and
-`W(8, 3, 1, 1)` is a random weight of that shape. The values whose names start with `y` are the outputs.
+`W(8, 3, 1, 1)` is a random weight of that shape. In `P(8, 3, 1, 1)` every second row is pruned. The values whose
+names start with `y` are the outputs.
 """
 
 import re
@@ -27,12 +28,14 @@ class Member(NamedTuple):
         rng, constants = np.random.default_rng(0), list[TensorProto]()
 
         def stored(match: re.Match[str]) -> str:
-            numbers = [int(word) for word in (match[1] or match[2]).split(",")]
+            numbers = [int(word) for word in (match[2] or match[3]).split(",")]
             array = (rng.uniform(0.8, 1.2, numbers) / prod(numbers[1:])).astype("f") if match[1] else np.array(numbers)
+            if match[1] == "P":
+                array[::2] = 0
             constants.append(numpy_helper.from_array(array, f"constant{len(constants)}"))
             return constants[-1].name
 
-        body = re.sub(r"W\((.*?)\)|(?<!=)\[([-\d, ]+)\]", stored, self.body)
+        body = re.sub(r"\b([WP])\((.*?)\)|(?<!=)\[([-\d, ]+)\]", stored, self.body)
         inputs = ", ".join(f"float{axes} {name}" for name, axes in re.findall(r"(\w+)(\[.*?\])", self.inputs))
         model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g ({inputs}) => () {{ {body} }}')
         model.graph.initializer.extend(constants)
@@ -198,3 +201,38 @@ def loops() -> Iterator[Member]:
         body = f"b (int64 i, bool c, float[?,?] s) => (bool d, float[?,?] t) {{ {step} }}"
         text = f"k = Constant<value_int={trips}>() y = Loop<body={body}>(k, , x)"
         yield Member(f"x[n,{width}] z[{width},{width}]", text, (1, 64))
+
+
+@family
+def guard_after_product() -> Iterator[Member]:
+    for keys, width in product((16, 64, 128, 512, "n"), (32, 64)):
+        guard = "p = Softmax(x) t = IsNaN(p) zero = Constant<value_float=0.0>() g = Where(t, zero, p) c = MatMul(g, v)"
+        layer = f"r = Transpose<perm=[1,0,2]>(c) f = Flatten(r) y = MatMul(f, W({8 * width},{64 * width}))"
+        yield Member(f"x[8,n,{keys}] v[8,{keys},{width}]", f"{guard} {layer}", LENGTHS)
+
+
+@family
+def pruned_channels() -> Iterator[Member]:
+    for width, taps, between in product((12, 24, 40, 64), (1, 3), ("Relu(a)", "Add(a, x)")):
+        first = f"Conv(x, P({width},{width},1,1))"
+        yield Member(f"x[n,{width},20,20]", f"a = {first} b = {between} y = {conv('b', width, width, taps)}", BATCHES)
+    for inputs, outputs in product((16, 256), (8, 64, 512)):
+        yield Member(f"x[n,{inputs}]", f"a = Tanh(x) y = MatMul(a, P({inputs},{outputs}))", LENGTHS)
+
+
+@family
+def layers_joined() -> Iterator[Member]:
+    for inputs, (first, second), taps in product((3, 32), ((8, 8), (12, 20), (64, 64)), (1, 3)):
+        body = f"a = {conv('x', first, inputs, taps)} b = {conv('x', second, inputs, taps)} y = Concat<axis=1>(a, b)"
+        yield Member(f"x[n,{inputs},20,20]", body, BATCHES)
+
+
+@family
+def einsum_with_weights() -> Iterator[Member]:
+    for equation, weights in (
+        ("bsd,dh->bsh", "64,96"),
+        ("bsd,hs->bhd", "96,16"),
+        ("bsd,dnh->bnsh", "64,4,8"),
+        ("bsd,sd->bs", "16,64"),
+    ):
+        yield Member("x[n,16,64]", f'y = Einsum<equation="{equation}">(x, W({weights}))', LENGTHS)

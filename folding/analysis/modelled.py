@@ -7,6 +7,7 @@ always accepted.
 
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node
+from folding.ops.traits import REDUCTIONS
 
 ANY_NUMBER = 2**31  # of inputs
 WINDOW = "auto_pad dilations kernel_shape pads strides"
@@ -37,9 +38,11 @@ READ_BY_RULES = {
     kind: Modelled(attributes, inputs)
     for kinds, attributes, inputs in (
         ("Identity Not Relu HardSwish Mish Softplus Softsign SequenceLength SequenceEmpty", "", 1),
+        ("Abs Neg Sign Floor Ceil Round Exp Sin Cos Tanh Erf Sigmoid IsNaN", "", 1),
+        ("IsInf", "detect_negative detect_positive", 1),
         ("Add Sub Mul Div Pow MatMul PRelu Expand Tile StringConcat SequenceAt SequenceErase", "", 2),
         ("And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual", "", 2),
-        ("Where SequenceInsert", "", 3),
+        ("Where Range SequenceInsert", "", 3),
         ("Max Min Mean Sum SequenceConstruct", "", ANY_NUMBER),
         ("BitShift Mod", "direction fmod", 2),
         ("Cast CastLike", "to saturate round_mode", 2),
@@ -57,7 +60,10 @@ READ_BY_RULES = {
         ("Gather GatherElements GatherND", "axis batch_dims", 2),
         ("Scatter ScatterElements ScatterND TensorScatter", "axis reduction mode", 3),
         ("Softmax LogSoftmax", "axis", 1),
-        ("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", "axes keepdims noop_with_empty_axes", 2),
+        (" ".join(REDUCTIONS), "axes keepdims noop_with_empty_axes", 2),
+        ("CumSum", "exclusive reverse", 2),
+        ("Trilu", "upper", 2),
+        ("DepthToSpace SpaceToDepth", "blocksize mode", 1),
         ("Einsum", "equation", ANY_NUMBER),
         ("Gemm", "alpha beta transA transB", 3),
         ("Conv ConvTranspose", f"{WINDOW} group output_padding output_shape", 3),

@@ -86,7 +86,9 @@ def _own_range(value: Value) -> ValueRange:
         size = symbols[0] if len(set(symbols)) == 1 else None
         return ValueRange(max(min(map(low, symbols)), whole.low), min(max(map(high, symbols)), whole.high), size=size)
     tensor = constant_of(value)
-    numbers = _telling_elements(tensor) if tensor and dtype in RANGED_DTYPES and 0 not in tensor.shape else None
+    if tensor is None or tensor.lazy or dtype not in RANGED_DTYPES or 0 in tensor.shape:
+        return whole
+    numbers = _telling_elements(tensor)
     return whole if numbers is None else of_numbers(numbers)
 
 

@@ -204,7 +204,7 @@ def _nominal_value(kind: str, arguments: list[int], at: int) -> int:
             return min(arguments)
         case "max" | "broadcast", _:
             return max(arguments)
-        case "div" | "quotient" | "truncated", [numerator, divisor] if divisor:
+        case "div" | "quotient" | "truncated" | "rest", [numerator, divisor, *_] if divisor:
             return numerator // divisor
         case "or" | "wrapped" | "large" | "windows" | "scaled" | "rounded" | "pad" | "joined", [first, *_]:
             return first

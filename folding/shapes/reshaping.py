@@ -54,7 +54,7 @@ def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim
         # The spec forbids -1 beside a 0. onnxruntime accepts it and leaves the zeros out of both products, which
         # gives the quotient only where all that may be 0 cancels.
         if not all(low(size) > 0 for size in above + below):
-            return site.algebra.size("rest", *source, *others, key=len(source))
+            return site.algebra.size("rest", product(above), product(below), *source, *others, key=len(source))
     total, divisor = product(above), product(below)
     quotient = exact_quotient(total, divisor)
     if quotient is not None:

@@ -36,6 +36,8 @@ def close_axes(run: Run) -> None:
                     continue
                 if commit(proposal, "open_axes", Policy.ANY_PRICE) is not None:
                     break
+    if not all(node.alive for node in readers):  # the facts still speak of the open axes
+        run.sweep.run()
 
 
 def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:
@@ -47,7 +49,9 @@ def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:
             for other in shapes:
                 for size, partner in zip(shape[::-1], other[::-1]):
                     if partner != 1 and _is_open(run, size):
-                        met.setdefault(size, {})[partner] = None
+                        atom = partner.atom if isinstance(partner, Expr) else None
+                        members = atom.arguments if atom and atom.kind == "broadcast" else (partner,)
+                        met.setdefault(size, {}).update(dict.fromkeys(members))
     return met
 
 

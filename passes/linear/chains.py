@@ -20,6 +20,7 @@ from passes.linear.layer import Layer, composed, diagonal
 from passes.linear.picks import PICKS, pick_of
 from passes.linear.placing import bias_of, check_input, check_scale, placed
 from passes.linear.weights import applied, peaks, stacked, swapped
+from passes.next_tools.idioms import ends_fused_pattern
 
 _RULE_OF = {
     "BatchNormalization": "batch_norm_into_weights",
@@ -120,18 +121,6 @@ def scale_into_weights(node: Node, proposal: Proposal) -> bool:
 def bias_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
     return _absorb(node, proposal)
-
-
-def ends_fused_pattern(value: Value) -> bool:
-    """Tell whether a scale of this value is a normalisation's gain or a Gelu's half, which runtimes fuse."""
-    while (node := value.producer) and node.kind in ("Cast", "Reshape"):
-        value = operand(node)
-    if node is None or node.kind not in ("Mul", "Div"):
-        return bool(node and node.kind.endswith("Normalization") and node.kind != "BatchNormalization")
-    inner = [value.producer for value in node.inputs if value and value.producer]
-    between = [each for each in inner if each.kind in ("Add", "Mul", "Div", "Reciprocal", "Cast")]
-    inner += [value.producer for each in between for value in each.inputs if value and value.producer]
-    return any(each.kind in ("Sqrt", "Pow", "Erf", "Tanh") for each in inner)
 
 
 @rule("weights", *LAYERS, exact=False)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from folding.analysis.arguments import constant_of, operand, optional, result, shape_of
+from folding.analysis.arguments import constant_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.cost import LANES
 from folding.analysis.modelled import is_open
@@ -59,7 +59,9 @@ def readings_of(run: Run, nodes: Iterable[Node]) -> dict[Node, Reading]:
     readings = {}
     for node in nodes:
         is_reached = bool(constant) and not constant.keys().isdisjoint(node.inputs)
-        if not (is_reached or (node.kind in LAYERS and _has_zeros(run, node))) or not is_open(node):
+        if not (is_reached or node.kind in LAYERS) or not (node.operation.known and node.outputs[0] and is_open(node)):
+            continue
+        if not (is_reached or _has_zeros(run, node)):
             continue
         with suppress(NotChanged):
             if node.kind in LAYERS:
@@ -77,9 +79,8 @@ def readings_of(run: Run, nodes: Iterable[Node]) -> dict[Node, Reading]:
 
 def _has_zeros(run: Run, node: Node) -> bool:
     """Tell from the first row and a part of the first column whether a layer may have a channel of zeros."""
-    value = optional(node, weights_position(node)) if node.inputs[0] else None
-    tensor = value and value.tensor
-    if not tensor or tensor.dtype not in FLOATS or len(tensor.shape) < 2 or 0 in tensor.shape:
+    tensor = operand(node, weights_position(node)).tensor
+    if not tensor or tensor.lazy or tensor.dtype not in FLOATS or len(tensor.shape) < 2 or 0 in tensor.shape:
         return False
     if tensor not in run.sparse:
         first, taps = slice(1), (slice(1),) * (len(tensor.shape) - 2)
@@ -110,7 +111,7 @@ def _reading(node: Node, layer: Layer, numbers: Array) -> Reading | None:
         return None
     is_needed = np.isnan(numbers) & (peaks(layer.weights, 1)[1] != 0)
     count = max(int(is_needed.sum()), 1)
-    count += -count % LANES if layer.inputs > LANES else 0  # kernels work on whole vectors of channels
+    count += -count % LANES if layer.inputs >= LANES else 0  # kernels work on whole vectors of channels
     if count >= layer.inputs:
         return None
     is_needed[np.flatnonzero(~is_needed)[: count - is_needed.sum()]] = True

@@ -10,9 +10,9 @@ from folding.graph.ir import Node, Value
 from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
-from passes.linear.chains import ends_fused_pattern
 from passes.linear.decoding import data_of
 from passes.linear.placing import LARGEST_SHIFT
+from passes.next_tools.idioms import ends_fused_pattern
 
 _FACTORS, _SHIFTS = ("Mul", "Div"), ("Add", "Sub")
 _ROUNDINGS = 4  # of the smaller of two shifts, which their sum may lose

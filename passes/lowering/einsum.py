@@ -11,7 +11,6 @@ from folding.shapes.calculus import broadcast
 from folding.shapes.dims import Dim, Shape, product
 from passes.engine.builder import cast, dtype_of, in_shape, known_shape, transposed, widened
 from passes.engine.proposal import Proposal
-from passes.engine.rule import lowering
 from passes.engine.sizes import size_vector
 
 
@@ -97,12 +96,6 @@ class _Spelling:
         self.term(value, ())
         shape = (*shape_of(value)[: len(batch)], *a.sizes(rows), *b.sizes(columns))
         return self.term(self.reshaped(value, shape), [*(label for (label,) in batch), *rows, *columns])
-
-
-@lowering("Einsum", exact=False)
-def einsum_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
-    """Einsum(a, b, ...) -> MatMul(a, b) for each pair, with Transposes, Reshapes and sums around it"""
-    return [spelled_einsum(node, proposal)]
 
 
 def spelled_einsum(node: Node, proposal: Proposal) -> Value:

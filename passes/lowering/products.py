@@ -16,6 +16,7 @@ from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import cast, dtype_of, in_shape, known_shape, number, transposed, widened
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
+from passes.lowering.einsum import spelled_einsum
 
 
 @lowering("Gemm", exact=False)
@@ -37,6 +38,12 @@ def gemm_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
     if optional(node, 2) and beta:
         total = proposal.emit("Add", total, scaled(term(2), beta))
     return [cast(proposal, total, dtype)]
+
+
+@lowering("Einsum", exact=False)
+def einsum_as_matmul(node: Node, proposal: Proposal) -> list[Value]:
+    """Einsum(a, b, ...) -> MatMul(a, b) for each pair, with Transposes, Reshapes and sums around it"""
+    return [spelled_einsum(node, proposal)]
 
 
 def _fixed(sizes: Shape) -> tuple[int, ...]:

@@ -6,11 +6,11 @@ from folding.graph.ir import Node, callee_of
 from passes.engine.committing import Policy
 from passes.engine.driver import apply_rules
 from passes.engine.rule import Rule, rules_in
-from passes.lowering import attention, bodies, einsum, formulas, movement, products
+from passes.lowering import attention, bodies, formulas, movement, products
 from passes.rules import RULES
 from passes.run import Run
 
-LOWERINGS = rules_in(movement, products, einsum, bodies, formulas, attention)
+LOWERINGS = rules_in(movement, products, bodies, formulas, attention)
 _BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}
 
 

@@ -64,6 +64,18 @@ def fused_with(node: Node) -> Node | None:
     return next((path[-1] for kernel in _KERNELS if (path := _from(node, _up, kernel.split()))), None)
 
 
+def ends_fused_pattern(value: Value) -> bool:
+    """Tell whether a scale of this value is a normalisation's gain or a Gelu's half, which runtimes fuse."""
+    while (node := value.producer) and node.kind in ("Cast", "Reshape"):
+        value = operand(node)
+    if node is None or node.kind not in ("Mul", "Div"):
+        return bool(node and node.kind.endswith("Normalization") and node.kind != "BatchNormalization")
+    inner = [value.producer for value in node.inputs if value and value.producer]
+    between = [each for each in inner if each.kind in ("Add", "Mul", "Div", "Reciprocal", "Cast")]
+    inner += [value.producer for each in between for value in each.inputs if value and value.producer]
+    return any(each.kind in ("Sqrt", "Pow", "Erf", "Tanh") for each in inner)
+
+
 def must_stay_adjacent(value: Value, reader: Node) -> bool:
     """Tell whether no node may come between a value and its reader.
 

@@ -40,9 +40,10 @@ def _clamp_of(node: Node) -> _Clamp:
     if node.kind == "Relu":
         return _Clamp(data, 0, whole.high)
     if node.kind == "Clip":
-        # A bound that is left out is the largest finite number. Where float16 is widened, inf passes it.
-        high = inf if dtype == FLOAT16 else largest_finite(dtype)
-        bounds = [-high if dtype in FLOATS else whole.low, high]
+        # A bound that is left out is the largest finite number: of float32, if a runtime widens float16.
+        is_whole = dtype != FLOAT16 or (optional(node, 1) and optional(node, 2))
+        require(is_whole, Reason.RUNTIMES_DISAGREE, "runtimes differ on the bound that it leaves out")
+        bounds = [-largest_finite(dtype) if dtype in FLOATS else whole.low, largest_finite(dtype)]
         for side, name in enumerate(("min", "max")):
             if node.operation.version < 11:
                 require(dtype == FLOAT, Reason.DTYPE_MISMATCH, "its bounds have another dtype")

@@ -7,6 +7,7 @@ import onnx
 
 import oracle
 from folding.analysis.numbering import SweepSettings
+from folding.analysis.ranges import range_of
 from folding.analysis.sweep import Sweep
 from folding.graph.indexing import Indexer
 from folding.kernels.checks import KernelSettings
@@ -65,6 +66,16 @@ class Valuation:
         return self.of(dim) is not None
 
 
+def assert_in_range(value, real):
+    with np.errstate(all="ignore"):
+        found = range_of(value)
+    if real.dtype.kind in "biuf":
+        numbers = real[real == real].tolist()
+        assert found.nan or len(numbers) == real.size, f"{value.name} holds NaN: {found}"
+        assert all(map(found.holds, numbers)), f"{value.name} holds {min(numbers)} to {max(numbers)}: {found}"
+        assert found.minus_zero or not np.signbit(real[real == 0]).any(), f"{value.name} holds -0.0: {found}"
+
+
 def assert_sound(model, feed_sets):
     """Gives how many dims and symbolic elements were compared, over the feeds that the model accepts."""
     indexer = Indexer(adopt_model(model))
@@ -95,6 +106,7 @@ def assert_sound(model, feed_sets):
                 compared += sum(
                     valuation.check(*pair, f"shape of {value.name}") for pair in zip(fact.shape, real.shape)
                 )
+            assert_in_range(value, real)
             known = fact.symbols or fact.integers() or ()
             compared += sum(valuation.check(symbol, int(n), value.name) for symbol, n in zip(known, real.flat))
     return compared

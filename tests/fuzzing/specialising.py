@@ -40,7 +40,7 @@ def check_specialised(model, feed_sets, rng):
     try:
         result = oracle.optimized(model, **options)
     except OnnxFoldError as error:
-        assert "no other input shares it" in str(error) or "neither annotated" in str(error)
+        assert "no other input gives that" in str(error) or "neither annotated" in str(error)
         return
     after, outputs = result.model, [info.name for info in model.graph.output]
     assert not options["input_value"].keys() & {info.name for info in after.graph.input}

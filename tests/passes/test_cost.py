@@ -71,5 +71,5 @@ def test_a_cut_that_would_keep_nearly_all_of_a_long_axis_does_not_move():
     constants = f"{CUT}, int64[1] ten = {{10}}, int64[1] end = {{{2**63 - 1}}}"
     body = "c = Mul(a, b); d = Tanh(c); e = MatMul(d, w); y = Slice(e, ten, end, z)"
     model = sketch("float[n,64] a, float[n,64] b", constants, body)
-    model.graph.initializer.append(numpy_helper.from_array(np.eye(64, 4, dtype="f4"), "w"))
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((64, 4), "f4"), "w"))
     assert op_types(optimized(model, trust_dim_names=True).model)[-1] == "Slice"

@@ -91,7 +91,7 @@ def test_a_value_replaces_a_default_and_may_come_from_a_file(tmp_path):
         ({"rows": [[[1]]]}, "has rank 2"),
         ({"rows": [1, 2, 3], "ids": [[1], [2]]}, "also given the size 1"),
         ({"types": [1, 2]}, "does not say how long the dynamic axes"),
-        ({"free": 1}, "no other input shares it: fix it with --input-shape free:SHAPE"),
+        ({"free": 1}, "no other input gives that; fix it with --input-shape free:SHAPE"),
     ],
 )
 def test_values_that_do_not_fit(values, message):
@@ -116,6 +116,25 @@ def test_values_as_people_type_them(words, values):
 def test_words_that_are_no_values(word):
     with pytest.raises(OnnxFoldError):
         parse_values([word])
+
+
+CACHED = """g (float[b,n,4] q, float[b,p,4] past, int64[rows,total] mask) => (float[b,n,4] y, int64[?] count)
+    <int64[1] i1 = {1}, float zero = {0}, float low = {-1e9}> {
+    keys = Concat<axis=1>(past, q) turned = Transpose<perm=[0,2,1]>(keys) scores = MatMul(q, turned)
+    flags = Cast<to=9>(mask) wide = Unsqueeze(flags, i1) bias = Where(wide, zero, low) masked = Add(scores, bias)
+    p = Softmax(masked) y = MatMul(p, keys) count = ReduceSum<keepdims=0>(mask, i1)
+}"""
+
+
+def test_a_mask_of_ones_takes_the_sizes_of_what_it_masks():
+    model = parse(CACHED)
+    result = optimized(model, input_value={"mask": 1})
+    assert [info.name for info in result.model.graph.input] == ["q", "past"]
+    assert not {"Where", "ReduceSum", "Cast"} & {node.op_type for node in result.model.graph.node}
+    assert onnxfold.check(model, result).ok
+    for batch, new, past in ((2, 3, 5), (1, 1, 0)):
+        feeds = random_feeds(result.model, {"b": batch, "n": new, "p": past})
+        assert_same(run(result.model, feeds), run(model, feeds | {"mask": np.ones((batch, new + past), "i8")}))
 
 
 def exposed(model, names, feeds):

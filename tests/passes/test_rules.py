@@ -3,6 +3,7 @@
 from pathlib import Path
 from runpy import run_path
 
+import numpy as np
 import pytest
 
 from oracle import keeps_promises, op_types, optimized, sketch
@@ -14,6 +15,7 @@ N = "s = Shape(x); n = Gather(s, i0); m = Gather(s, i1)"
 CONV = "float[2,2,3] w = ?, float[2] b = ?, float[2] g = ?, float[2] v = ?, float[2,1] c = ?"
 NORM = "y = BatchNormalization(a, g, b, b, v)"
 DENSE = "float[3,2] w = ?, float[2] b = ?, float[2] g = ?, float[2] v = ?, float two = {2}"
+GUARD = "t = IsNaN(p); g = Where(t, z, p); y = MatMul(g, v)"
 QUANTIZED = "q = QuantizeLinear(x, step); d = DequantizeLinear(q, step)"
 
 # For each rule: inputs, constants, nodes, and the ops that are left, or None where the rule must not fire.
@@ -177,10 +179,49 @@ CASES = {
     ],
     "constant_logic": [
         ("bool[n] x", "bool t = {1}, bool f = {0}", "a = And(x, t); b = Or(f, a); y = Not(b)", "Not"),
-        ("bool[3] x", "bool f = {0}", "y = And(x, f)", ""),
+        ("bool[3] x, float[n,1] z", "bool t = {1}", "s = Shape(z); m = Expand(t, s); y = And(x, m)", "Shape Expand"),
         ("bool[n] x", "bool f = {0}", "y = And(x, f)", None),
         ("bool[n] x", "bool[2] t = {1,1}", "y = And(x, t)", None),
         ("bool[2] x", "bool[2] t = {1,0}", "y = And(x, t)", None),
+    ],
+    "known_fill": [
+        ("bool[3] x", "bool f = {0}", "y = And(x, f)", ""),
+        ("bool[3] x", "", "a = Cast<to=1>(x); y = IsNaN(a)", ""),
+        ("float[3] x", "float k = {-1}", "a = Sigmoid(x); y = Less(a, k)", ""),
+        ("float[3] x", "float k = {-1}", "a = Sigmoid(x); y = Greater(a, k)", None),  # x may be NaN
+        ("float[3] x", "float k = {0}", "y = Mul(x, k)", None),
+    ],
+    "sum_of_ones": [
+        ("float[3,m] x", f"{INTS}, int64 one = {{1}}", "s = Shape(x); a = Expand(one, s); y = ReduceSum(a, i1)", "Shape Expand"),
+        ("float[3,m] x", f"{INTS}, int64 two = {{2}}", "s = Shape(x); a = Expand(two, s); y = ReduceSum(a, i1)", None),
+    ],
+    "idempotent": [
+        ("float[n] x", "", "a = Floor(x); b = Round(a); c = Abs(b); y = Abs(c)", "Floor Abs"),
+        ("float[n] x", "", "a = Relu(x); y = Abs(a)", None),  # Relu keeps -0.0
+    ],
+    "needless_clamp": [
+        ("float[n] x", "", "a = Sigmoid(x); y = Relu(a)", "Sigmoid"),
+        ("float[n] x", "float one = {1}", "a = Sigmoid(x); y = Min(a, one)", None),  # it passes 1 by a last bit
+        ("float[n] x", "float zero = {0}", "a = Exp(x); y = Clip(a, zero)", None),  # that makes inf finite
+    ],
+    "clamp_chain": [
+        ("float[n] x", "float a = {-1}, float b = {0.5}", "t = Max(x, a); u = Min(b, t); y = Clip(u, a)", "Clip"),
+        ("float[n] x", "float a = {-1}, float[2,1] b = {1,1}", "t = Max(x, a); y = Min(t, b)", None),
+        ("float[n] x", "float a = {-1}, float b = {0.5}", "y1 = Max(x, a); y2 = Min(y1, b)", None),
+    ],
+    "shift_before_softmax": [
+        ("float[n,3] x", INTS, "m = ReduceMax(x, m1); d = Sub(x, m); y = Softmax(d)", "Softmax"),
+        ("float[n,3] x", INTS, "m = ReduceMax(x, i0); d = Sub(x, m); y = Softmax(d)", None),
+    ],
+    "guard_after_product": [
+        ("float[n,8,256] x, float[256,4] v", "float z = {0}", f"p = Softmax(x); {GUARD}", "Softmax Slice MatMul IsNaN Where"),
+        ("float[n,8,4] x, float[4,256] v", "float z = {0}", f"p = Softmax(x); {GUARD}", None),
+        ("float[n,8,256] x, float[256,4] v", "float z = {0}", f"p = Softmax<axis=1>(x); {GUARD}", None),
+        ("float[n,8,256] x, float[256,4] v", "float z = {1}", f"p = Softmax(x); {GUARD}", None),
+    ],
+    "cast_into_table": [
+        ("int64[n] x", "double[4,2] w = ?", "a = Gather(w, x); y = Cast<to=1>(a)", "Gather"),
+        ("int64[n] x", "float[400,2] w = ?", "a = Gather(w, x); y = Cast<to=11>(a)", None),
     ],
     "constant_where": [
         ("int32[n] x, int32 z", "bool f = {0}", "a = Where(f, z, x); y = Neg(a)", "Neg"),
@@ -311,6 +352,7 @@ def test_rule(rule, case):
 
 def test_every_rule_has_cases_of_both_kinds():
     names = {name for family, rules in REWRITING_PASSES.items() if family not in ("lower", "avoid") for name in rules}
+    names.remove("clamp_before_quantize")  # it needs an option, and has a test below
     tables = dict(CASES)
     for name in ("linear/test_linear.py", "scatters/test_indices.py"):
         tables |= run_path(str(Path(__file__).parent / name))["CASES"]
@@ -335,3 +377,25 @@ def test_the_parts_of_a_sequence_that_nothing_reads_stay_together():
     model = sketch("float[100] x", "int64 k = {40}", "s = SplitToSequence(x); y = SequenceAt(s, k)")
     [split] = keeps_promises(model, skip_passes=["unread"]).model.graph.node
     assert (split.op_type, len(split.output)) == ("Split", 3)
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("r = Relu(x); y = QuantizeLinear(r, step)", "QuantizeLinear"),
+        ("r = Relu(x); y = QuantizeLinear(r, step, nine)", "Relu QuantizeLinear"),
+        (f"{QUANTIZED}; t = Transpose(d); y = QuantizeLinear(t, step)", "QuantizeLinear Transpose"),
+        (f"{QUANTIZED}; y = QuantizeLinear(d, step, nine)", "QuantizeLinear DequantizeLinear QuantizeLinear"),
+    ],
+)
+def test_quantizers_are_touched_only_if_asked(body, left):
+    model = sketch("float[n,3] x", "float step = {0.1}, uint8 nine = {9}", body)
+    assert op_types(keeps_promises(model, fold_quantized=True).model) == left.split()
+    assert op_types(keeps_promises(model).model) == op_types(model)
+
+
+@pytest.mark.parametrize(("reader", "goes"), [("Softmax(a)", True), ("Exp(a)", True), ("Reciprocal(a)", False)])
+def test_adding_zeros_goes_where_no_reader_can_tell(reader, goes):
+    model = sketch("float[n,3] x", "", f"s = Shape(x); z = ConstantOfShape(s); a = Add(x, z); y = {reader}")
+    result = keeps_promises(model, [{"x": np.array([[-0.0, 0, 1]], "f")}], exact=True)
+    assert ("Add" not in op_types(result.model)) == goes

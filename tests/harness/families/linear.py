@@ -1,5 +1,7 @@
 """Linear layers in a row and side by side, and what goes into them from before."""
 
+import random
+import re
 from itertools import combinations_with_replacement, permutations, product
 
 from harness import MAX, case, family, typed
@@ -177,3 +179,31 @@ def padded_pools():
             body = f"t = Pad(x, [0, 0, {a}, 0, 0, {b}]); y = {pool}; {other}"
             for size in (1, 2, 5, "n"):
                 yield case(f"float[1, 2, {size}] x", body, opset=opset, sizes=(0, 1, 2, 5, 6), avoid_ops=["Pad"])
+
+
+@family("layers_joined")
+def joined_convolutions():
+    windows = ["", "<pads=[1,1]>", "<strides=[2]>", "<group=2>", '<auto_pad="SAME_UPPER", strides=[2]>']
+    for op, first, second, bias, parts in product(
+        ("Conv", "ConvTranspose"), windows, windows, ("", ", float[2]?"), ("a, b", "b, a, a", "a, x, b")
+    ):
+        a, b = (f"{op}{own}(x, float[2,{1 if 'group' in own else 2},3]?" for own in (first, second))
+        yield case("float[2,2,n] x", f"a = {a}{bias}); b = {b}); y = Concat<axis=1>({parts})", sizes=(3, 6))
+
+
+@family("layers_side_by_side")
+def webs():
+    rng = random.Random(0)
+    for _ in range(600):
+        layers = rng.choice(
+            [["MatMul(A, float[2,2]?)"], ["Conv(A, float[2,2,1]?)", "Conv<pads=[1,1]>(A, float[2,2,3]?)"]]
+        )
+        steps = [*layers, *layers, "Mul(A, 0.5)", "Sub(1.0, A)", "Add(A, float[2,1]?)", "Sub(A, A)", "Sum(A, A, A)"]
+        names, lines = ["x"], []
+        for i, step in enumerate([*rng.choices([*steps, "Add(A, A)"], k=rng.randint(2, 6)), "Add(A, A)"]):
+            node = re.sub(r"\bA\b", lambda _, recent=names[-3:]: rng.choice(recent), step)
+            lines.append(f"v{i} = {node}")
+            names.append(f"v{i}")
+        yield case(
+            "float[n,2,2] x", f"{'; '.join(lines)}; y = Neg({names[-1]})", sizes=(1, 2), skip_passes=["scale_limit"]
+        )

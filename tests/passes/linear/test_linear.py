@@ -37,7 +37,29 @@ CASES = {
         (TOKENS, "y1 = MatMul(x, float[4,4]?); y2 = MatMul(y1, float[4,2]?)", None),
         (TOKENS, f"{QUANTIZED}; t = MatMul(d, float[4,4]?); {DENSE}", None),
     ],
+    "layers_joined": [
+        (SIGNAL, f"a = {PADDED.format('x')}; b = {PADDED.format('x')}; y = Concat<axis=1>(a, b)", "Conv"),
+        (SIGNAL, f"a = {PADDED.format('x')}; b = {PADDED.format('x')}; y = Concat<axis=1>(x, a, b)", "Conv Concat"),
+        (SIGNAL, f"a = {PADDED.format('x')}; b = {PADDED.format('x')}; y = Concat<axis=2>(a, b)", None),
+        (SIGNAL, f"a = {PADDED.format('x')}; b = Conv(x, float[2,2,1]?); y = Concat<axis=1>(a, b)", None),
+    ],
+    "einsum_with_weights": [
+        (TOKENS, 'a = Einsum<equation="hd,bsd->bsh">(float[8,4]?, x); y = Mul(a, 0.5)', "MatMul"),
+        ("float[3,2,4] x", 'y = Einsum<equation="bsd,btd->bst">(x, x)', None),
+    ],
+    "constants_in_a_row": [
+        (TOKENS, "a = Mul(x, 0.3); b = Div(a, float[4]?); c = Add(b, 1.5); y = Sub(c, 0.25)", "Mul Add"),
+        (TOKENS, "a = Mul(x, 0.3); b = Add(a, 1.5); y = Mul(b, 2.0)", "Mul Add"),
+        (TOKENS, "a = Mul(x, 0.3); b = Add(a, 0.7); y = Mul(b, 0.1)", None),
+        (TOKENS, "a = Sub(x, 1.0); y = Add(a, 1e-8)", None),
+        (TOKENS, "a = Add(x, 12582912.0); y = Sub(a, 12582912.0)", None),
+        (TOKENS, "a = Mul(x, 1e-30); y = Mul(a, 1e-30)", None),
+        (TOKENS, "a = Mul(x, float[2,1]?); y = Mul(a, float[4]?)", None),
+    ],
     "layers_side_by_side": [
+        (TOKENS, f"{BASE}; h = Add(a, {EVEN}); c = Sub(h, {EVEN}); g = Mul(c, float[4]{{0.1, -0.1, 0, 0.05}}); {ADAPTER}; t = Add(g, b); y = Add(h, t)", "MatMul Add"),
+        (TOKENS, f"{BASE}; {ADAPTER}; s = Add(a, b); p = MatMul(s, float[4,4]?); q = MatMul(a, float[4,4]?); y = Sub(p, q)", "MatMul"),
+        (TOKENS, f"{BASE}; g = Mul(a, float[4]{{0, 0, 0, 50}}); y = Add(a, g)", None),
         (TOKENS, f"{BASE}; c = Add(a, float[4]?); {ADAPTER}; y = Add(c, b)", "MatMul Add"),
         (f"{TOKENS}, float[4] z", f"{BASE}; c = Sub(z, a); {ADAPTER}; y = Add(c, b)", "MatMul Add"),
         (SIGNAL, f"a = {PADDED.format('x')}; b = Conv(x, float[2,2,1]?); c = {NORM.format('x')}; y = Sum(a, b, c)", "Conv"),
@@ -110,6 +132,17 @@ def test_rule(rule, case):
     if left is not None:
         assert op_types(result.model) == left.split()
         assert rule not in fired(optimized(model, skip_passes=[rule])) | fired(optimized(model, exact=True))
+
+
+def test_a_step_may_lie_behind_a_reshape_that_keeps_the_channels():
+    norm = f"BatchNormalization(f, {EVEN}, float[4]?, float[4]?, {EVEN})"
+    model = model_for(TOKENS, f"{BASE}; f = Flatten<axis=2>(a); b = {norm}; y = Reshape(b, [-1,2,4])")
+    assert op_types(keeps_promises(model, sizes=[1, 3]).model) == ["MatMul", "Add"]
+
+
+def test_branches_that_stay_apart_have_a_remark():
+    body = "a = Conv<pads=[0,1,0,1]>(x, float[2,2,1,3]?); b = Conv<pads=[1,0,1,0]>(x, float[2,2,3,1]?); y = Add(a, b)"
+    assert "its linear branches stay apart: the merged layer" in optimized(model_for(IMAGE, body)).explain("y")
 
 
 @pytest.mark.parametrize("skipped", ["batch_norm_into_weights", "scale_into_weights", "bias_into_weights"])

@@ -21,7 +21,7 @@ from oracle import assert_same, keeps_promises, op_types, optimized, parse, reas
         ("y = Gather<axis = 1>(x, one)", "Gather Squeeze", "Slice Reshape"),
         ("y = Gelu(x)", "Gelu", "Div Erf Add Mul Mul"),
         ("y = HardSwish(x)", "HardSwish", "HardSigmoid Mul"),
-        ("y = HardSwish(x)", "HardSwish HardSigmoid", "Mul Add Min Max Mul"),
+        ("y = HardSwish(x)", "HardSwish HardSigmoid", "Mul Add Clip Mul"),
         ("y = LayerNormalization(x, b, b)", "LayerNormalization", "ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add"),
         ("y = Identity(x)", "Identity", "Cast"),
         ("t = Transpose(x); y = Transpose(t)", "Identity", "Cast"),
