@@ -46,9 +46,10 @@ def guard_after_product(node: Node, proposal: Proposal) -> Value | None:
         return None
     if min(len(shape), len(shape_of(operand(node, 1)))) < 2:
         return None
-    column = sliced(proposal, weights, {last: Cut(0, 1)})
-    if low(shape[last]) < 1:  # a sum has one column even if the rows are empty
-        column = reduced(proposal, "ReduceSum", column, [last])
+    if low(shape[last]) > 0:
+        column = sliced(proposal, weights, {last: Cut(0, 1)})
+    else:  # a sum has one column even if the rows are empty
+        column = reduced(proposal, "ReduceSum", weights, [last])
     if not isinstance(shape[last], int):  # on short rows it loses a little, and on long ones it gains with their square
         proposal.spare_ticks = spare_ticks(proposal.run, frozenset({"IsNaN"}))
     proposal.rounds_anew = False

@@ -118,7 +118,7 @@ def test_words_that_are_no_values(word):
         parse_values([word])
 
 
-CACHED = """g (float[b,n,4] q, float[b,p,4] past, int64[rows,total] mask) => (float[b,n,4] y, int64[?] count)
+CACHED = """g (float[b,t,4] q, float[b,p,4] past, int64[rows,total] mask) => (float[b,t,4] y, int64[?] count)
     <int64[1] i1 = {1}, float zero = {0}, float low = {-1e9}> {
     keys = Concat<axis=1>(past, q) turned = Transpose<perm=[0,2,1]>(keys) scores = MatMul(q, turned)
     flags = Cast<to=9>(mask) wide = Unsqueeze(flags, i1) bias = Where(wide, zero, low) masked = Add(scores, bias)
@@ -133,7 +133,7 @@ def test_a_mask_of_ones_takes_the_sizes_of_what_it_masks():
     assert not {"Where", "ReduceSum", "Cast"} & {node.op_type for node in result.model.graph.node}
     assert onnxfold.check(model, result).ok
     for batch, new, past in ((2, 3, 5), (1, 1, 0)):
-        feeds = random_feeds(result.model, {"b": batch, "n": new, "p": past})
+        feeds = random_feeds(result.model, {"b": batch, "t": new, "p": past})
         assert_same(run(result.model, feeds), run(model, feeds | {"mask": np.ones((batch, new + past), "i8")}))
 
 
