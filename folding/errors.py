@@ -83,6 +83,10 @@ class Stopped(NotChanged):
     """The reason why a Slice stays where it is, and does not move further up."""
 
 
+class CopiesStopped(Stopped):
+    """The reason why an Expand or its kin stays where it is, and does not move further down."""
+
+
 def require(condition: object, reason: Reason, detail: str, *arguments: object) -> None:
     """Refuse unless the condition holds. The detail is a template, filled in only on refusal."""
     if not condition:

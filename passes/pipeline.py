@@ -15,6 +15,7 @@ from passes.lowering.removal import LOWERINGS, offer_lowerings, remove_avoided
 from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
 from passes.pushdown.unread import drop_unread
+from passes.repeats.rebuilding import compute_once
 from passes.rules import RULES
 from passes.run import Run
 from passes.scatters.rules import scatter_of_everything, scatter_to_concat
@@ -45,6 +46,7 @@ PASSES = (
     Pass("indices", lambda run: apply_rules(run, [scatter_of_everything, scatter_to_concat])),
     Pass("rules", lambda run: apply_rules(run, RULES)),
     Pass("unread", drop_unread),
+    Pass("repeats", compute_once),
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
     Pass("hoist", invariants.hoist),

@@ -1,7 +1,7 @@
 """All rules, in the order in which they are tried."""
 
 from passes.engine.rule import rules_in
-from passes.linear import branches, chains, constants, gemm, padding
+from passes.linear import branches, chains, constants, gemm, padding, pointwise
 from passes.lowering import frameworks
 from passes.peephole import (
     algebra,
@@ -37,5 +37,6 @@ RULES = rules_in(
     branches,
     gemm,
     chains,
+    pointwise,
     constants,
 )

@@ -6,7 +6,7 @@ An axis that the map leaves out is one that the op mixes, makes or resizes, or o
 from collections.abc import Callable, Iterable
 
 from folding.analysis.arguments import axis_of, constant_of, list_of, operand, optional, perm_of, result, shape_of
-from folding.analysis.modelled import ANY_NUMBER, WINDOW, Modelled
+from folding.analysis.modelled import ANY_NUMBER, INTERPOLATION, WINDOW, Modelled
 from folding.analysis.views import factor_in
 from folding.analysis.windows import cuts_of
 from folding.errors import NotChanged, required
@@ -23,7 +23,6 @@ Mapper = Callable[[Node], AxisMap]
 
 
 _PER_ELEMENT = "alpha beta gamma bias lambd approximate min max detect_negative detect_positive direction fmod"
-_INTERPOLATION = "mode nearest_mode cubic_coeff_a exclude_outside antialias coordinate_transformation_mode"
 _MAPPERS: dict[str, tuple[Mapper, Modelled]] = {}
 
 
@@ -221,7 +220,7 @@ def _pad(node: Node) -> AxisMap:
     return _same_but(node, (axis for axis, width in enumerate(widths) if width != (0, 0)))
 
 
-@_maps("Resize", "Upsample", attributes=f"{_INTERPOLATION} axes scales", inputs=4)
+@_maps("Resize", "Upsample", attributes=f"{INTERPOLATION} axes scales", inputs=4)
 def _resize(node: Node) -> AxisMap:
     """Map the axes that are neither resized nor interpolated. Whoever cuts one must change `sizes` too, if given."""
     get, rank = node.operation.attributes.get, _rank(node)

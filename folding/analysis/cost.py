@@ -35,6 +35,8 @@ _RUN = {
     "Expand": 1000,
 }
 _BROADCAST_RUN = 500
+PACKED = 8  # for each element that a product first copies into the order of its kernel
+_RESIZED = {"nearest": 24, "linear": 100, "cubic": 2000}  # for each element of the result
 _EINSUM = 3 * NODE
 _WHERE = 24  # for each element: a Where makes two tensors, one for each side, and merges them
 _INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
@@ -129,7 +131,9 @@ def _own_ticks(node: Node, at: int) -> tuple[str, int]:
         return kernel, ticks * after[0] * prod(after[2:])
     if kind in PRODUCTS:
         columns = max(after[-1], 1) if after else 1
-        return "MatMul", arithmetic_of(node, at) // columns * _padded(columns)
+        return "MatMul", arithmetic_of(node, at) // columns * _padded(columns) + PACKED * _packed(node, after, at)
+    if kind in ("Resize", "Upsample"):
+        return kind, _RESIZED[node.operation.attributes["mode"]] * prod(after)
     if kind == "Einsum":  # it plans Reshapes and a MatMul on each run, and copies the result
         return "MatMul", arithmetic_of(node, at) + _EINSUM + 2 * bytes_of(result(node), at)
     if figures_of(kind).weights:
@@ -153,6 +157,12 @@ def _own_ticks(node: Node, at: int) -> tuple[str, int]:
     if kind in ("Softmax", "LogSoftmax") and axis_of(node) != len(after) - 1:
         ticks += 2 * (2 * bytes_of(result(node), at) + _TILED * prod(after))  # a Transpose before it, and one after
     return kind, ticks
+
+
+def _packed(node: Node, after: list[int], at: int) -> int:
+    """Count the elements of a MatMul's right operand that are packed: all of it, for each matrix of the result."""
+    right = sizes_of(operand(node, 1).fact, at)
+    return prod(after[:-2]) * prod(right[-2:]) if node.kind == "MatMul" and len(right) > 2 else 0
 
 
 def _transposing(perm: Sequence[int], sizes: list[int]) -> int:

@@ -11,6 +11,7 @@ from folding.ops.traits import REDUCTIONS
 
 ANY_NUMBER = 2**31  # of inputs
 WINDOW = "auto_pad dilations kernel_shape pads strides"
+INTERPOLATION = "mode nearest_mode cubic_coeff_a exclude_outside antialias coordinate_transformation_mode"
 
 
 class Modelled:
@@ -67,6 +68,8 @@ READ_BY_RULES = {
         ("Einsum", "equation", ANY_NUMBER),
         ("Gemm", "alpha beta transA transB", 3),
         ("Conv ConvTranspose", f"{WINDOW} group output_padding output_shape", 3),
+        ("GlobalAveragePool", "", 1),
+        ("Resize Upsample", f"{INTERPOLATION} axes scales extrapolation_value keep_aspect_ratio_policy", 4),
         ("AveragePool", f"{WINDOW} ceil_mode count_include_pad", 1),
         ("BatchNormalization", "epsilon momentum spatial", 5),
         ("LayerNormalization RMSNormalization SimplifiedLayerNormalization", "axis epsilon stash_type", 3),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from folding.analysis.half_precision import skipped_cast
 from folding.dtypes import FLOAT16, FLOATS, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
-from folding.graph.annotations import SameAxes
+from folding.graph.annotations import InputAxis, SameAxes
 from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
@@ -37,6 +37,7 @@ class SweepSettings(NamedTuple):
     trust_shapes: bool = False
     trust_dim_names: bool = False
     same_axes: SameAxes = MappingProxyType({})
+    positive_axes: Container[InputAxis] = ()  # that are supposed to be at least 1
 
 
 class Numbering:

@@ -16,7 +16,7 @@ from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
-from folding.shapes.dims import Algebra
+from folding.shapes.dims import Algebra, Expr
 from folding.shapes.facts import Fact
 
 _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes stay the same
@@ -70,6 +70,9 @@ class Sweep(Numbering):
         infos = [declared[value.name] for value in module.graph.inputs]
         trusts, same = self.settings.trust_dim_names, self.settings.same_axes
         inputs = [input_fact(info, self.facts.algebra, trusts, same) for info in infos]
+        for size in (size for fact in inputs for size in fact.shape or ()):
+            if isinstance(size, Expr) and size.atom and size.atom.origin in self.settings.positive_axes:
+                self.facts.algebra.learn_positive(size)
         module.named_sizes = sizes_by_name(infos, inputs)
         self.certain = True
         self.graph(module.graph, inputs)

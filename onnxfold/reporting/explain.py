@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from functools import reduce
 from operator import or_
 
-from folding.analysis.arguments import operand
+from folding.analysis.arguments import operand, result
 from folding.analysis.work import elements_of
-from folding.errors import OnnxFoldError, Reason, Stopped, listing, nearest, printable
+from folding.errors import CopiesStopped, OnnxFoldError, Reason, Stopped, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
-from onnxfold.reporting.causes import Cause, own_refusal
+from onnxfold.reporting.causes import Cause, named, own_refusal
 from onnxfold.reporting.controls import controls_of
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
@@ -72,13 +72,18 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
             needs.append(f"{name}, which comes from {_joined(causes.listed(own & causes.run_time or own))}")
     order = (Reason.RUNTIME_INPUT, Reason.UNKNOWN_SHAPE, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
     reason = next((reason for reason in order if bits & causes.of_reason[reason]), Reason.BLOCKED_INPUT)
-    return reason, f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}", advice
+    detail = f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}"
+    return reason, f"{detail}; {node.remark}" if _makes_copies(node) else detail, advice
 
 
 def _stop_of(node: Node, causes: Causes) -> Stopped | None:
-    """Give the reason why a Slice of data does not move up. For other Slices, why they do not fold matters more."""
+    """Give the reason why a Slice or an Expand of data does not move. For others, why they do not fold matters more."""
     works_on_data = causes.of_values(node.inputs[:1]) & causes.run_time
     return node.remark if works_on_data and isinstance(node.remark, Stopped) else None
+
+
+def _makes_copies(node: Node) -> bool:
+    return isinstance(node.remark, CopiesStopped)
 
 
 def _joined(causes: Iterable[Cause]) -> str:
@@ -92,10 +97,13 @@ def explain_model(causes: Causes) -> str:
     lines = []
     if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
         lines += [printable(f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}."), ""]
-    stopped = [node for node in causes.of_node if _stop_of(node, causes)]
-    for node in sorted(stopped, key=lambda node: -elements_of(operand(node).fact))[:_MOST_STOPS]:
-        lines.append(printable(f'{node.operation.op_type} "{label_of(node)}" reads only a part, but {node.remark}.'))
-    lines += [""] if stopped else []
+    cuts = [node for node in causes.of_node if _stop_of(node, causes) and not _makes_copies(node)]
+    for node in sorted(cuts, key=lambda node: -elements_of(operand(node).fact))[:_MOST_STOPS]:
+        lines.append(printable(f"{named(node)} reads only a part, but {node.remark}."))
+    repeats = list(filter(_makes_copies, causes.of_node))
+    for node in sorted(repeats, key=lambda node: -elements_of(result(node).fact))[:_MOST_STOPS]:
+        lines.append(printable(f"{named(node)} only repeats, but {node.remark}."))
+    lines += [""] if cuts or repeats else []
     if not ranked:
         return "\n".join([*lines, "Nothing is held back: every node that is left needs the values of an input."])
     total = len(causes.of_node)

@@ -7,12 +7,11 @@ are `n` and `past + new`, which other inputs give. An axis that meets nothing ma
 from folding.analysis.arguments import result
 from folding.errors import NotChanged
 from folding.graph.annotations import InputAxis
-from folding.graph.ir import Value
 from folding.ops.traits import BROADCASTING
 from folding.shapes.dims import Dim, Expr
 from passes.engine.committing import Policy, commit
 from passes.engine.proposal import Proposal
-from passes.engine.sizes import size_vector
+from passes.engine.sizes import Places, size_vector
 from passes.run import Run
 
 
@@ -21,10 +20,7 @@ def close_axes(run: Run) -> None:
     readers = [node for value in graph.inputs if value.name in stand_ins for node in value.uses if node.kind == "Shape"]
     if not readers:
         return
-    places: dict[Dim, tuple[Value, int]] = {}
-    for value in graph.inputs:
-        for axis, size in enumerate(value.fact.shape or () if value.name not in stand_ins else ()):
-            places.setdefault(size, (value, axis))
+    places = Places(*(value for value in graph.inputs if value.name not in stand_ins))
     met = _sizes_met(run)
     for node in readers:
         for own in result(node).fact.symbols or ():

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import FunctionProto
 
-from folding.analysis.arguments import shape_of
+from folding.analysis.arguments import optional, shape_of
 from folding.analysis.views import constant_target, extra_ones
 from folding.analysis.windows import Spans
 from folding.dtypes import FLOAT, FLOAT16, NUMPY
 from folding.errors import NotChanged, Reason, require
-from folding.graph.ir import Value
+from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
+from folding.ops.traits import runtime_takes
 from folding.shapes.dims import Shape, low
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
@@ -113,3 +114,15 @@ def stretched(proposal: Proposal, data: Value, shape: Shape, locate: Locator | N
     padded = (1,) * (len(shape) - len(own)) + own
     target = tuple(1 if size == had else size for size, had in zip(shape, padded))
     return proposal.emit("Expand", data, size_vector(proposal, target, locate or locator(proposal, data, own)))
+
+
+def resized(proposal: Proposal, resize: Node, data: Value, shape: Shape, locate: Locator) -> Value:
+    """Emit a Resize on other data, which differs only in axes that it leaves alone. The result gets this shape."""
+    inputs = [data, *resize.inputs[1:]]
+    if (sizes := optional(resize, 3)) and sizes.fact.shape != (0,):
+        axes = resize.operation.attributes.get("axes") or range(len(shape))
+        inputs[3] = size_vector(proposal, tuple(shape[axis] for axis in axes), locate)
+    require(
+        runtime_takes("Resize", proposal.opset, data.fact.dtype), Reason.DTYPE_MISMATCH, "runtimes lack that Resize"
+    )
+    return proposal.copy(resize, *inputs)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from folding.analysis.windows import Span, Spans, same
-from folding.dtypes import INT64_MAX
+from folding.dtypes import INT64, INT64_MAX
 from folding.errors import Declined, Reason
 from folding.graph.ir import Value
 from folding.kernels.slicing import Cut
@@ -26,6 +26,19 @@ def locator(proposal: Proposal, holder: Value, shape: Shape) -> Locator:
     return lambda size: next(((value, own.index(size)) for value, own in holders if size in own), None)
 
 
+class Places(dict[Dim, tuple[Value, int]]):
+    """For each size, the first value that was noted to have it, as an axis or as an element. `get` is a `Locator`."""
+
+    def __init__(self, *values: Value) -> None:
+        for value in values:
+            self.note(value)
+
+    def note(self, value: Value) -> None:
+        is_vector = value.fact.dtype == INT64 and len(value.fact.shape or ()) == 1
+        for place, size in enumerate((is_vector and value.fact.symbols) or value.fact.shape or ()):
+            self.setdefault(size, (value, place))
+
+
 def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
     """Emit a vector of these sizes. The pass `sources` finds the shortest way to them afterwards."""
 
@@ -33,7 +46,8 @@ def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
         if isinstance(dim, int):
             return proposal.integers([dim])
         if place := locate(dim):
-            return proposal.emit("Gather", proposal.emit("Shape", place[0]), computed(place[1]), axis=0)
+            vector = place[0] if place[0].fact.symbols else proposal.emit("Shape", place[0])
+            return proposal.emit("Gather", vector, computed(place[1]), axis=0)
         if not dim.atom:
             terms = []
             for monomial, factor in terms_of(dim).items():

@@ -7,19 +7,22 @@ from itertools import groupby
 import ml_dtypes
 import numpy as np
 
-from folding.analysis.arguments import axis_of, operand, result
+from folding.analysis.arguments import axis_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.dtypes import NUMPY
 from folding.errors import NotChanged, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import VIEWS
+from passes.engine.builder import in_shape
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
-from passes.linear.decoding import AFFINE, LAYERS, affine_of, data_of, layer_of, weights_position
-from passes.linear.layer import Layer, composed, diagonal
+from passes.engine.sizes import Places
+from passes.linear.decoding import AFFINE, LAYERS, affine_of, data_of, layer_of
+from passes.linear.finding import copies_weights, input_of, layer_at, layer_giving
+from passes.linear.layer import POINT, Layer, composed, diagonal
 from passes.linear.picks import PICKS, pick_of
 from passes.linear.placing import bias_of, check_input, check_scale, placed
-from passes.linear.weights import applied, peaks, stacked, swapped
+from passes.linear.weights import applied, peaks, stacked, swapped, with_taps
 from passes.next_tools.idioms import ends_fused_pattern
 
 _RULE_OF = {
@@ -27,37 +30,6 @@ _RULE_OF = {
     **dict.fromkeys(("Mul", "Div"), "scale_into_weights"),
     **dict.fromkeys(("Add", "Sub"), "bias_into_weights"),
 }
-
-
-def _biased(layer: Layer, add: Node | None) -> tuple[Layer, Node | None]:
-    """Join a MatMul's layer with the Add after it, if that is a bias."""
-    if add and required(layer.node).kind == "MatMul":
-        with suppress(NotChanged):
-            return composed(layer, affine_of(add, layer, layer.outputs, layer.axis, (layer.outputs,))), add
-    return layer, None
-
-
-def _layer_at(proposal: Proposal, node: Node) -> tuple[Layer, Node | None]:
-    return _biased(layer_of(node), proposal.sole_reader(result(node), "Add"))
-
-
-def _layer_giving(proposal: Proposal, value: Value) -> tuple[Layer, Node | None]:
-    """Find the layer that gives this value to one reader alone, and the Add that is its bias."""
-    if add := proposal.sole_source(value, "Add"):
-        layer, add = _biased(layer_of(required(proposal.sole_source(required(data_of(add)), "MatMul"))), add)
-        return layer, required(add)
-    return layer_of(required(proposal.sole_source(value, *LAYERS))), None
-
-
-def _input_of(layer: Layer) -> Value:
-    return required(data_of(required(layer.node)))
-
-
-def _copies_weights(layer: Layer) -> bool:
-    """Tell whether the node's old weights would stay beside new ones."""
-    node = required(layer.node)
-    weights = operand(node, weights_position(node))
-    return not layer.is_stored and (len(weights.uses) > 1 or weights.pinned)
 
 
 def _axis_across(move: Node, axis: int | None, forward: bool) -> int | None:
@@ -79,7 +51,7 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     while move := proposal.sole_source(value, *VIEWS):
         moves.append(move)
         value = operand(move)
-    layer, add = _layer_giving(proposal, value)
+    layer, add = layer_giving(proposal, value)
     axis: int | None = layer.axis
     for move in reversed(moves):
         axis = _axis_across(move, axis, forward=True)
@@ -94,11 +66,11 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     elif (required(layer.node).kind == "MatMul" and not add) or (after.scale() != 1).any():
         return False
     layer = composed(layer, after)
-    if _copies_weights(layer):
+    if copies_weights(layer):
         return False
     proposal.conditions.append(lambda _: check_scale(proposal, after))
     proposal.credits[node] = _RULE_OF[node.kind]
-    proposal.replace(result(last), _moved(proposal, placed(proposal, layer, _input_of(layer), add), moves))
+    proposal.replace(result(last), _moved(proposal, placed(proposal, layer, input_of(layer), add), moves))
     return True
 
 
@@ -135,13 +107,13 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
     first = proposal.sole_source(value, *AFFINE, *PICKS)
     if first is None or (first.kind in AFFINE and data_of(first) is None):
         return False
-    layer, add = _layer_at(proposal, node)
+    layer, add = layer_at(proposal, node)
     front, data, moves = required(_front(proposal, layer))
     dtype, data = result(node).fact.dtype, _moved(proposal, data, moves)
     if front.shifts and layer.is_padded:
         data, front = required(_shifted_first(proposal, front, data, dtype)), front._replace(bias=None)
     layer = composed(front, layer)
-    if _copies_weights(layer):
+    if copies_weights(layer):
         return False
     proposal.conditions.append(lambda _: check_input(proposal, front, dtype))
     proposal.replace(result(add or node), placed(proposal, layer, data, add))
@@ -162,7 +134,7 @@ def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) ->
 
 def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] | None:
     """Make one layer of the weightless nodes before a layer. Give it, what it reads, and the moves in between."""
-    value, found = _input_of(layer), None
+    value, found = input_of(layer), None
     front, moves = diagonal(1, None, layer.inputs, layer), list[Node]()
     axis: int | None = layer.axis
     before_scales = found
@@ -199,13 +171,39 @@ def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: boo
 
 @rule("weights", *LAYERS, exact=False)
 def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
-    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv"""
-    first, first_add = _layer_giving(proposal, required(data_of(node)))
-    second, add = _layer_at(proposal, node)
+    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv
+
+    Before a layer without a window, views that keep the channels may lie in between.
+    """
+    value, moves = required(data_of(node)), []
+    while move := proposal.sole_source(value, *VIEWS):
+        moves.append(move)
+        value = operand(move)
+    first, first_add = layer_giving(proposal, value)
+    second, add = layer_at(proposal, node)
+    axes: list[int | None] = [first.axis]  # of the channels, before and after each move
+    for move in reversed(moves):
+        axes.append(_axis_across(move, axes[-1], forward=True))
+    if moves:
+        if not (second.is_pointwise and axes[-1] == second.axis) or (second.bias is not None and second.bias.ndim > 1):
+            return False
+        weights = with_taps(second.weights, len(first.slides))
+        second = second._replace(weights=weights, axis=first.axis, slides=(POINT,) * len(first.slides))
     layer = composed(first, second)
-    if _copies_weights(layer) or _copies_weights(layer._replace(node=first.node)):
+    layer = layer._replace(node=first.node) if moves else layer
+    if any(copies_weights(layer._replace(node=each.node)) for each in (first, second)):
         return False
-    proposal.replace(result(add or node), placed(proposal, layer, _input_of(first), add or first_add))
+    value = placed(proposal, layer, input_of(first), first_add if moves else add or first_add)
+    for move, axis in zip(reversed(moves), axes[1:]):
+        shape = list(shape_of(result(move)))
+        shape[required(axis)] = layer.outputs
+        places = Places(*filter(None, (value, *move.inputs[1:])))
+        value = (
+            proposal.copy(move, value)
+            if move.kind == "Transpose"
+            else in_shape(proposal, value, tuple(shape), places.get)
+        )
+    proposal.replace(result(add or node), value)
     return True
 
 
@@ -216,8 +214,8 @@ def layers_joined(node: Node, proposal: Proposal) -> Value | None:
     def window_of(part: Value) -> Hashable:
         with suppress(NotChanged):
             layer = layers[part] = layer_of(required(proposal.sole_source(part, "Conv", "ConvTranspose")))
-            if layer.groups == 1 and not _copies_weights(layer._replace(is_stored=False)):
-                return _input_of(layer), layer.slides, layer.fixed
+            if layer.groups == 1 and not copies_weights(layer._replace(is_stored=False)):
+                return input_of(layer), layer.slides, layer.fixed
         return part
 
     convs = [part.producer for part in node.inputs if part and proposal.sole_source(part, "Conv", "ConvTranspose")]
@@ -232,7 +230,7 @@ def layers_joined(node: Node, proposal: Proposal) -> Value | None:
             biases = [np.zeros(layer.outputs) if layer.bias is None else layer.bias for layer in own]
             bias = np.concatenate(biases) if any(layer.shifts for layer in own) else None
             layer = own[0]._replace(weights=stacked([layer.weights for layer in own]), bias=bias, is_stored=False)
-            values = [placed(proposal, layer, _input_of(layer))]
+            values = [placed(proposal, layer, input_of(layer))]
         parts += values
     if parts == node.inputs:
         return None

@@ -302,3 +302,20 @@ def stacked(parts: Sequence[Weights]) -> Weights:
         return np.concatenate([part.block(own, columns) for part, own, cut in zip(parts, owns, cuts) if cut])
 
     return _derived((int(edges[-1]), *parts[0].shape[1:]), block, *parts)
+
+
+def columns_of(weights: Weights, kept: range) -> Weights:
+    def block(rows: slice, columns: slice) -> Array:
+        return weights.block(rows, *index_of([kept[columns]]))
+
+    return _derived((weights.shape[0], len(kept), *weights.shape[2:]), block, weights)
+
+
+def with_taps(weights: Weights, count: int) -> Weights:
+    """Give the weights of a layer that has one tap, for so many spatial axes."""
+
+    def block(rows: slice, columns: slice) -> Array:
+        values = weights.block(rows, columns)
+        return values.reshape(*values.shape[:2], *[1] * count)
+
+    return weights if len(weights.shape) == 2 + count else _derived((*weights.shape[:2], *[1] * count), block, weights)

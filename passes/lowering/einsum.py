@@ -8,10 +8,10 @@ from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.linear import einsum_labels
 from folding.shapes.calculus import broadcast
-from folding.shapes.dims import Dim, Shape, product
+from folding.shapes.dims import Shape, product
 from passes.engine.builder import cast, dtype_of, in_shape, known_shape, transposed, widened
 from passes.engine.proposal import Proposal
-from passes.engine.sizes import size_vector
+from passes.engine.sizes import Places, size_vector
 
 
 class _Term(NamedTuple):
@@ -31,11 +31,10 @@ class _Term(NamedTuple):
 class _Spelling:
     def __init__(self, proposal: Proposal) -> None:
         self.proposal = proposal
-        self.places: dict[Dim, tuple[Value, int]] = {}  # for each size, an axis that has it
+        self.places = Places()
 
     def term(self, value: Value, labels: Sequence[str]) -> _Term:
-        for axis, size in enumerate(known_shape(value)):
-            self.places.setdefault(size, (value, axis))
+        self.places.note(value)
         return _Term(value, list(labels))
 
     def reshaped(self, value: Value, shape: Shape) -> Value:
@@ -93,7 +92,7 @@ class _Spelling:
         row_groups = [[label] for label in rows] if rows and not batch else [rows]
         left, right = self.arranged(a, [*batch, *row_groups, inner]), self.arranged(b, [*batch, inner, columns])
         value = self.proposal.emit("MatMul", left, right)
-        self.term(value, ())
+        self.places.note(value)
         shape = (*shape_of(value)[: len(batch)], *a.sizes(rows), *b.sizes(columns))
         return self.term(self.reshaped(value, shape), [*(label for (label,) in batch), *rows, *columns])
 

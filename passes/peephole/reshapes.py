@@ -14,12 +14,24 @@ from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 
 
+def _one_transpose(merge: Node, turn: Node, part: Node) -> list[int] | None:
+    """Give the permutation that equals a reshape that merges axes, a Transpose, and a reshape that parts them again."""
+    shape, merged = operand(merge).fact.shape, result(merge).fact.shape
+    if shape is None or merged is None or (runs := merged_runs(shape, merged)) is None:
+        return None
+    perm = [axis for run in perm_of(turn) for axis in runs[run]]
+    return perm if tuple(shape[axis] for axis in perm) == result(part).fact.shape else None
+
+
 @rule("movement", *RESHAPES)
 def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(Reshape(x)) -> Reshape(x), and so for Squeeze, Unsqueeze and Flatten"""
     inner = proposal.source(operand(node), *RESHAPES)
     if inner is None:
         return None
+    turn = proposal.sole_reader(result(node), "Transpose")
+    if turn and (last := proposal.sole_reader(result(turn), *RESHAPES)) and _one_transpose(node, turn, last):
+        return None  # `transpose_between_reshapes` needs the shape that would be lost
     data, shape = operand(inner), shape_of(result(node))
     if direct := reshaped(proposal, data, shape):
         return direct
@@ -64,11 +76,8 @@ def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     inner = middle and proposal.source(operand(middle), *RESHAPES)
     if not middle or not inner:
         return None
-    data = operand(inner)
-    shape = shape_of(data)
-    runs = required(merged_runs(shape, shape_of(result(inner))))
-    perm = [axis for merged in perm_of(middle) for axis in runs[merged]]
-    return transposed(proposal, data, perm) if tuple(shape[axis] for axis in perm) == result(node).fact.shape else None
+    perm = _one_transpose(inner, middle, node)
+    return None if perm is None else transposed(proposal, operand(inner), perm)
 
 
 @rule("axes", "Transpose")

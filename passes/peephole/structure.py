@@ -9,6 +9,7 @@ from folding.analysis.arguments import (
     result,
     shape_of,
 )
+from folding.analysis.axis_maps import axis_map
 from folding.analysis.loops import flag_of
 from folding.errors import required
 from folding.graph.ir import Node, Value
@@ -74,6 +75,15 @@ def needless_expand(node: Node, proposal: Proposal) -> Value | None:
             inputs[position] = operand(inner)
         earlier = broadcast_shapes(earlier, shape_of(inputs[position]))
     return None if inputs == node.inputs else proposal.copy(node, *inputs)
+
+
+@rule("movement", "Resize", exact=False)
+def resize_to_same_size(node: Node, proposal: Proposal) -> Value | None:
+    """Resize(x) to the sizes that x has -> x"""
+    data, sizes = operand(node), optional(node, 3)
+    is_given_sizes = sizes is not None and sizes.fact.shape != (0,)
+    proposal.rounds_anew = False  # only a runtime that weighs the neighbours by 0 differs, by spreading a NaN
+    return data if is_given_sizes and axis_map(node) and shape_of(data) == shape_of(result(node)) else None
 
 
 @rule("movement", "Dropout")

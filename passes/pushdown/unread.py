@@ -25,12 +25,12 @@ from folding.graph.ordering import restore_order
 from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES
 from folding.shapes.calculus import exact_quotient
-from folding.shapes.dims import Dim, Shape
+from folding.shapes.dims import Shape
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, sliced
 from passes.engine.committing import commit, leave_remark
 from passes.engine.proposal import Proposal
-from passes.engine.sizes import size_vector
+from passes.engine.sizes import Places, size_vector
 from passes.linear.channels import Reading, readings_of
 from passes.next_tools.idioms import fused_with
 from passes.pushdown.parts import PICKERS, Window, picks_of, taken
@@ -93,7 +93,7 @@ class _Region:
         self.proposal = proposal
         self.plans = plans
         self.parts: dict[Value, tuple[Value, Window]] = {}  # for an old value, the new one and what that holds of it
-        self.axes: dict[Dim, tuple[Value, int]] = {}  # for a size, an axis that will still have it
+        self.places = Places()  # only in values that will stay
 
     def propose(self, nodes: Sequence[Node]) -> set[Node]:
         """Apply the region if it pays. The answer holds the node that could not be rebuilt, if any."""
@@ -124,7 +124,7 @@ class _Region:
         for old, new in made.items():
             if plan.makes[old]:
                 self.parts[old] = new, plan.makes[old]
-                self._note(new)
+                self.places.note(new)
             else:
                 proposal.replace(old, new)
 
@@ -140,13 +140,9 @@ class _Region:
         source, present = self.parts.get(value, (value, {}))
         part = taken(self.proposal, source, present, window)
         if window:
-            self._note(source)
-            self._note(part)
+            self.places.note(source)
+            self.places.note(part)
         return part
-
-    def _note(self, value: Value) -> None:
-        for axis, size in enumerate(value.fact.shape or ()):
-            self.axes.setdefault(size, (value, axis))
 
     def _applied(self, node: Node, plan: NodePlan, inputs: list[Value | None]) -> Value:
         """Emit a node on parts of its inputs, with the arguments that depend on their sizes made to fit."""
@@ -182,10 +178,10 @@ class _Region:
         for (axis, part), own in zip(plan.makes[result(node)].items(), plan.needs[0]):
             length = exact_quotient(shape_of(data)[own], required(exact_quotient(before[own], part.size)))
             sizes[axis] = required(exact_quotient(sizes[axis], part.size)) * required(length)
-        return in_shape(proposal, data, tuple(sizes), self.axes.get)
+        return in_shape(proposal, data, tuple(sizes), self.places.get)
 
     def _vector(self, sizes: Shape) -> Value:
-        return size_vector(self.proposal, sizes, self.axes.get)
+        return size_vector(self.proposal, sizes, self.places.get)
 
 
 def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:

@@ -1,0 +1,225 @@
+"""Work out forwards which values only repeat a smaller one, and which nodes can work on that one copy."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import reduce
+from typing import NamedTuple
+
+from folding.analysis.arguments import operand, optional, result, shape_of
+from folding.analysis.axis_maps import AxisMap, axis_map
+from folding.analysis.repeats import SOURCES, Repeat, made_by, reshaped_repeat
+from folding.analysis.supposing import axes_that_empty, shapes_supposing
+from folding.dtypes import FLOATS
+from folding.errors import NotChanged, Reason, require, required
+from folding.graph.annotations import InputAxis
+from folding.graph.ir import Node, Value
+from folding.ops.traits import BROADCASTING, RESHAPES, STRETCHING
+from folding.shapes.calculus import broadcast
+from folding.shapes.dims import low
+from passes.linear.decoding import layer_of
+from passes.next_tools.idioms import must_stay_adjacent
+from passes.pushdown.planning import is_data, obstacle, reads_shape
+from passes.run import HELD, Run
+
+_MOST_STEPS = 8  # from a Reshape down to the MatMul that reads it
+
+
+class Known(NamedTuple):
+    """What is known of a value that repeats."""
+
+    repeat: Repeat
+    is_constant: bool = False  # whether the one copy is
+    enlarger: Node | None = None  # a Resize that makes just these copies
+    supposes: frozenset[InputAxis] | None = None  # the axes that must be at least 1 for this to hold, if any
+
+    def can_be_made(self, repeat: Repeat) -> bool:
+        """Tell whether one node makes these of its copies."""
+        return self.supposes is None and (
+            all(copies.inner == 1 for copies in repeat.values()) or (bool(self.enlarger) and repeat == self.repeat)
+        )
+
+
+class Way(Enum):
+    SOURCE = auto()  # The node makes copies, and goes.
+    COPY = auto()  # It works on one copy, or broadcasts it.
+    GROUPS = auto()  # It is a MatMul whose one side repeats in blocks. The other side is parted to fit.
+
+
+class Plan(NamedTuple):
+    way: Way
+    takes: dict[int, Repeat]  # by the position of an input: the copies that the node does without
+    known: Known  # of its results
+
+
+class Planner:
+    def __init__(self, run: Run, stopped: dict[Node, NotChanged]) -> None:
+        self.run = run
+        self.stopped = stopped  # nodes that must work on all copies, and why
+        self.known: dict[Value, Known] = {}
+        self.plans: dict[Node, Plan] = {}
+
+    def plan(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            is_reached = not self.known.keys().isdisjoint(node.inputs)
+            if node in self.stopped or not (is_reached or node.kind in SOURCES) or node.kind == "Shape":
+                continue
+            try:
+                self.plans[node] = plan = self._plan(node, is_reached)
+            except NotChanged as refusal:
+                if is_reached:
+                    self.stopped[node] = refusal
+                continue
+            if plan.known.repeat:
+                self.known.update((value, plan.known) for value in node.outputs if value)
+
+    def dead_ends(self) -> list[Node]:
+        """List the planned nodes whose copies some reader needs, and no one node can make."""
+        ends = set[Node]()
+        for node, plan in reversed(self.plans.items()):
+            for value in filter(None, node.outputs):
+                if (
+                    plan.known.repeat
+                    and plan.way is not Way.SOURCE
+                    and not all(map(plan.known.can_be_made, self.wanted(value, ends)))
+                ):
+                    ends.add(node)
+        return list(ends)
+
+    def wanted(self, value: Value, without: set[Node]) -> list[Repeat]:
+        """List the copies of a value that each of its readers needs, if any."""
+        repeat, needs = self.known[value].repeat, []
+        for reader, positions in value.uses.items():
+            plan = None if reader in without else self.plans.get(reader)
+            for position in positions if not reads_shape(reader, value) else ():
+                taken = plan.takes.get(position, {}) if plan else {}
+                needs.append({axis: copies for axis, copies in repeat.items() if axis not in taken})
+        return [*filter(None, needs), *([repeat] if value.pinned else [])]
+
+    def _plan(self, node: Node, is_reached: bool) -> Plan:
+        require(node.outputs and is_data(node.outputs[0]), Reason.RUNTIME_INPUT, "it has no result that is data")
+        plan = self._source(node) if node.kind in SOURCES else None
+        if plan is None:
+            require(is_reached and not node.subgraphs, Reason.RUNTIME_INPUT, "it has a body")
+            plan = self._reshape(node) if node.kind in RESHAPES else self._mapped(node)
+        # A block that folds whole is faster than any kernel that a runtime could fuse it into.
+        may_fold = plan.known.is_constant and plan.way is Way.COPY and node.kind != "Gather"
+        refusal = obstacle(self.run, node)
+        if refusal is HELD and may_fold:
+            refusal = self.run.needs_shape(node)
+        if refusal:
+            raise NotChanged(refusal.reason, refusal.detail)
+        is_quantized = any(value and must_stay_adjacent(value, node) for value in node.inputs)
+        is_quantized = is_quantized or node.kind == "DequantizeLinear"
+        require(not is_quantized, Reason.QUANTIZED, "runtimes pick their integer kernels by the nodes around it")
+        return plan
+
+    def _source(self, node: Node) -> Plan | None:
+        try:
+            repeat = made_by(node)
+        except NotChanged:
+            return None
+        data = operand(node)
+        is_constant, takes = node.kind == "ConstantOfShape" or data.fact.constant, {}
+        if node.kind == "Expand" and (earlier := self.known.get(data)) and earlier.supposes is None:
+            before, after = shape_of(data), shape_of(result(node))
+            lead = len(after) - len(before)
+            takes[0] = {axis: each for axis, each in earlier.repeat.items() if before[axis] == after[axis + lead]}
+            repeat |= {axis + lead: copies for axis, copies in takes[0].items()}
+            is_constant = earlier.is_constant
+        enlarger = node if node.kind in ("Resize", "Upsample") else None
+        return Plan(Way.SOURCE, takes, Known(repeat, is_constant, enlarger)) if repeat else None
+
+    def _reshape(self, node: Node) -> Plan:
+        data, made = operand(node), result(node)
+        known = required(self.known.get(data))._replace(enlarger=None)
+        repeat = reshaped_repeat(known.repeat, shape_of(data), shape_of(made))
+        if repeat is None and known.supposes is None and (product := _product_after(node)):
+            known = known._replace(supposes=axes_that_empty(shape_of(result(product))))
+            repeat = self._supposed(node, known)
+        require(repeat, Reason.SHAPE_MISMATCH, "it may mix the copies with other axes")
+        return Plan(Way.COPY, {0: known.repeat}, known._replace(repeat=required(repeat)))
+
+    def _supposed(self, node: Node, known: Known) -> Repeat | None:
+        """Follow copies of a fixed number through a Reshape, for the runs in which a product of them is not empty."""
+        if not (known.supposes and _is_fixed(known.repeat) and node.graph is self.run.module.graph):
+            return None
+        shapes = self.run.once_a_round(shapes_supposing, self.run.sweep, known.supposes)
+        before, after = (required(shapes.get(value)) for value in (operand(node), result(node)))
+        repeat, real = reshaped_repeat(known.repeat, before, after), shape_of(result(node))
+        return repeat if repeat and _is_fixed(repeat) and all(real[axis] == after[axis] for axis in repeat) else None
+
+    def _mapped(self, node: Node) -> Plan:
+        """Plan a node by its axis map. An axis goes on repeating if all inputs that run along it repeat alike."""
+        axes, shape = _axes_of(node), shape_of(result(node))
+        known = {position: self.known[value] for position, value in enumerate(node.inputs) if value in self.known}
+        broadcasts = node.kind in BROADCASTING or node.kind == "MatMul"
+        repeat: Repeat = {}
+        takes: dict[int, Repeat] = {position: {} for position in known}
+        way = Way.COPY
+        for axis, sources in axes.items():
+            sizes = {position: shape_of(operand(node, position))[own] for position, own in sources.items()}
+            copies = {i: known[i].repeat[own] for i, own in sources.items() if i in known and own in known[i].repeat}
+            others = [
+                size for i, size in sizes.items() if i not in copies and (size != 1 or node.kind not in STRETCHING)
+            ]
+            blocks = {each for each in copies.values() if each.own != 1}
+            if not copies:
+                continue
+            if not others and all(sizes[i] == shape[axis] for i in copies) and len(set(copies.values())) == 1:
+                repeat[axis] = next(iter(copies.values()))
+            elif not (broadcasts and others):
+                continue
+            elif blocks:
+                if node.kind != "MatMul" or way is Way.GROUPS or set(sizes.values()) != {shape[axis]}:
+                    continue
+                way = Way.GROUPS
+            elif reduce(broadcast, others) != shape[axis]:  # the other side may be the one that is stretched
+                continue
+            for position, each in copies.items():
+                takes[position][sources[position]] = each
+        mixed = next(axis for each in known.values() for axis in each.repeat)
+        require(any(takes.values()), Reason.RUNTIME_INPUT, "it needs all copies along axis {}", mixed)
+        return Plan(way, takes, self._result_of(node, known, takes, repeat))
+
+    def _result_of(self, node: Node, known: dict[int, Known], takes: dict[int, Repeat], repeat: Repeat) -> Known:
+        whole = [each for position, each in known.items() if takes[position] == each.repeat]
+        supposed = [each.supposes for each in known.values() if each.supposes is not None]
+        if supposed and not repeat:
+            is_moot = frozenset().union(*supposed) <= axes_that_empty(shape_of(result(node)))
+            require(is_moot, Reason.SHAPE_MISMATCH, "a Reshape before it may mix the copies with other axes")
+        # One copy is there even where the original has none, and may then hold an index or a divisor that fails.
+        may_fail = node.kind == "Gather" or (node.kind in ("Div", "Mod") and result(node).fact.dtype not in FLOATS)
+        is_constant = all(
+            value is None or value.fact.constant or (position in known and known[position].is_constant)
+            for position, value in enumerate(node.inputs)
+        )
+        if may_fail and not is_constant:
+            counts = (copies.outer * copies.inner for each in takes.values() for copies in each.values())
+            require(all(low(count) > 0 for count in counts), Reason.DYNAMIC_AXIS, "there may be no copy at all")
+        enlarger = next((each.enlarger for each in whole if each.repeat == repeat), None)
+        return Known(repeat, is_constant, enlarger, frozenset().union(*supposed) if supposed and repeat else None)
+
+
+def _is_fixed(repeat: Repeat) -> bool:
+    return all(isinstance(size, int) for copies in repeat.values() for size in copies)
+
+
+def _product_after(node: Node) -> Node | None:
+    """Find the MatMul that alone reads a node's result, after a few other nodes."""
+    for _ in range(_MOST_STEPS):
+        readers = [reader for value in node.outputs[:1] if value for reader in value.uses if reader.kind != "Shape"]
+        if len(readers) != 1 or (node := readers[0]).kind == "MatMul":
+            return node if len(readers) == 1 else None
+    return None
+
+
+def _axes_of(node: Node) -> AxisMap:
+    """Give the axis map of a node, as far as its arguments hold for any size of those axes."""
+    axes = axis_map(node)
+    require(axes and (node.kind == "Split" or not any(node.outputs[1:])), Reason.RUNTIME_INPUT, "it mixes all axes")
+    if node.kind in ("Conv", "ConvTranspose"):
+        is_pointwise = node.kind == "Conv" and operand(node, 1).tensor and layer_of(node).is_pointwise
+        return {axis: {0: axis} for axis in range(len(shape_of(result(node))) if is_pointwise else 1) if axis != 1}
+    sizes = optional(node, 3) if node.kind == "Resize" else None
+    require(sizes is None or sizes.fact.shape == (0,), Reason.RUNTIME_INPUT, "it is given all its sizes")
+    return axes

@@ -1,0 +1,207 @@
+"""The pass `repeats` moves Expand, Tile and their kin down, so that work on copies is done once. For q of [1, 100, 64]:
+
+    e = Expand(q, [n, 100, 64])               h = MatMul(q, w)        a constant, if q is one
+    h = MatMul(e, w)                  ->      y = Add(h, x)           which broadcasts
+    y = Add(h, x)
+
+1. `folding/analysis/repeats.py` says which copies a *source* makes: here n of them along axis 0.
+2. `planning.py` walks forwards. The axis map of MatMul says that axis 0 of h is axis 0 of e, so h repeats as e does.
+   In the Add the copies meet x, which has none, and there they *vanish*.
+3. This module rebuilds each connected *region* on one copy, as one proposal. Where a reader needs the copies after all,
+   they are made right before it. `products.py` has the MatMul whose one side repeats in blocks.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from folding import limits
+from folding.analysis.arguments import operand, result, shape_of
+from folding.analysis.repeats import SOURCES, Repeat, one_copy
+from folding.dtypes import INT64
+from folding.errors import CopiesStopped, NotChanged, Reason, Stopped, require, required
+from folding.graph.ir import Graph, Node, Value, label_of
+from folding.graph.ordering import restore_order
+from folding.ops.traits import RESHAPES
+from folding.shapes.dims import Dim, Shape
+from passes.engine.builder import in_shape, resized, stretched
+from passes.engine.committing import commit, leave_remark
+from passes.engine.proposal import Proposal
+from passes.engine.sizes import Places, size_vector
+from passes.pushdown.planning import reads_shape
+from passes.repeats.planning import Plan, Planner, Way
+from passes.repeats.products import grouped_product
+from passes.run import Run
+
+_MOST_TRIES = 8  # for one graph in one round; each gives up the nodes that the one before could not use
+_NO_MAKER = NotChanged(
+    Reason.RUNTIME_INPUT, "a node further down needs the copies, and no one node could make them there"
+)
+_UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not pay")
+
+
+def compute_once(run: Run) -> None:
+    for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= limits.OLDEST_OPSET]:
+        if any(node.kind in SOURCES for node in graph):
+            _move_down(run, graph)
+
+
+def _move_down(run: Run, graph: Graph) -> None:
+    """Plan, and plan again without the nodes that cannot be rebuilt, until all that are left can."""
+    given_up: dict[Node, NotChanged] = {}
+    for _ in range(_MOST_TRIES):
+        planner, nodes, count = Planner(run, dict(given_up)), list(graph), len(given_up)
+        planner.plan(nodes)
+        given_up |= dict.fromkeys(planner.dead_ends(), _NO_MAKER)
+        if len(given_up) == count:
+            order = _Order(nodes)
+            for region in _regions(order, planner):
+                given_up |= _Region(Proposal(run, region[-1]), planner, order).propose(region)
+            restore_order(graph)
+        if len(given_up) == count:
+            break
+    for node, plan in planner.plans.items():
+        if node.alive and plan.way is Way.SOURCE and (not node.remark or isinstance(node.remark, Stopped)):
+            node.remark = _why_it_stops(node, planner)
+
+
+class _Order:
+    """The position of each node, and the first node that gives each size as a vector of one element."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.position = {node: i for i, node in enumerate(nodes)}
+        self.vectors: dict[Dim, Value] = {}
+        for value in (value for node in nodes for value in node.outputs[:1] if value):
+            if value.fact.symbols and value.fact.shape == (1,) and value.fact.dtype == INT64:
+                self.vectors.setdefault(value.fact.symbols[0], value)
+
+    def before(self, node: Node, size: Dim) -> Value | None:
+        """Give the vector of a size if it is computed before this node, so that it cannot depend on it."""
+        vector = self.vectors.get(size)
+        maker = vector and vector.producer
+        return vector if maker and maker.alive and self.position.get(maker, inf) < self.position[node] else None
+
+
+def _regions(order: _Order, planner: Planner) -> Iterator[list[Node]]:
+    """Group the planned nodes that hand copies to each other, in order. A source alone is no region."""
+    left = dict(planner.plans)
+    while left:
+        region = [left.popitem()[0]]
+        for node in region:
+            neighbours = [operand(node, i).producer for i, taken in planner.plans[node].takes.items() if taken]
+            for value in filter(planner.known.__contains__, node.outputs):
+                for reader, places in required(value).uses.items():
+                    if reader in left and any(map(left[reader].takes.get, places)):
+                        neighbours.append(reader)
+            region += (each for each in neighbours if each and left.pop(each, None))
+        if len(region) > 1:
+            yield sorted(region, key=order.position.__getitem__)
+
+
+class _Region:
+    def __init__(self, proposal: Proposal, planner: Planner, order: _Order) -> None:
+        self.proposal = proposal
+        self.order = order
+        self.node = proposal.root  # that is being rebuilt
+        self.planner = planner
+        self.small: dict[Value, Value] = {}  # for an old value, its one copy
+        self.places = Places(*proposal.graph.root.inputs)
+
+    def propose(self, nodes: Sequence[Node]) -> dict[Node, NotChanged]:
+        """Apply the region if it pays. The answer holds the node that could not be rebuilt, if any."""
+        proposal, inside = self.proposal, set(nodes)
+        for node in nodes:
+            self.node = node
+            try:
+                for old, new in zip(node.outputs, self._rebuilt(node, self.planner.plans[node])):
+                    if old:
+                        self._serve(old, new, inside)
+            except NotChanged as refusal:
+                if refusal.reason == Reason.INTERNAL_ERROR:
+                    leave_remark(node, refusal)
+                return {node: refusal}
+        held = proposal.run.held & inside  # the planner has let in only those that fold
+        proposal.run.held -= held
+        if not proposal.replacements or commit(proposal, "repeats") is None:
+            proposal.run.held |= held
+        return {}
+
+    def _locate(self, size: Dim) -> tuple[Value, int] | None:
+        vector = self.order.before(self.node, size)
+        return (vector, 0) if vector else self.places.get(size)
+
+    def _serve(self, old: Value, new: Value, inside: set[Node]) -> None:
+        """Keep the one copy of a value for the region, and give its other readers what they had."""
+        proposal, known = self.proposal, self.planner.known.get(old)
+        if known is None:
+            proposal.replace(old, new)
+            return
+        require(
+            new.fact.shape == one_copy(shape_of(old), known.repeat), Reason.SHAPE_MISMATCH, "its sizes are in doubt"
+        )
+        self.small[old] = new
+        self.places.note(new)
+        others = [reader for reader in old.uses if reader not in inside]
+        if not old.pinned and all(reads_shape(reader, old) for reader in others):
+            for reader in others:
+                sizes = required(result(reader).fact.symbols)
+                proposal.replace(result(reader), size_vector(proposal, sizes, self._locate))
+        elif self.planner.plans[required(old.producer)].way is not Way.SOURCE:
+            proposal.replace(old, self._taken(old, {}))
+
+    def _taken(self, value: Value, without: Repeat) -> Value:
+        """Give a value with all its copies but these."""
+        if value not in self.small:
+            self.places.note(value)
+            return value
+        proposal, known, data = self.proposal, self.planner.known[value], self.small[value]
+        made = {axis: copies for axis, copies in known.repeat.items() if axis not in without}
+        shape = one_copy(shape_of(value), without)
+        if not made:
+            return data
+        require(known.can_be_made(made), _NO_MAKER.reason, _NO_MAKER.detail)
+        if all(copies.own == 1 for copies in made.values()):
+            return stretched(proposal, data, shape, self._locate)
+        if known.enlarger and made == known.repeat:
+            return resized(proposal, known.enlarger, data, shape, self._locate)
+        counts = tuple(made[axis].outer if axis in made else 1 for axis in range(len(shape)))
+        return proposal.emit("Tile", data, size_vector(proposal, counts, self._locate))
+
+    def _rebuilt(self, node: Node, plan: Plan) -> list[Value]:
+        proposal, shape = self.proposal, one_copy(shape_of(result(node)), plan.known.repeat)
+        inputs = [value and self._taken(value, plan.takes.get(i, {})) for i, value in enumerate(node.inputs)]
+        data = required(inputs[0])
+        if plan.way is Way.SOURCE:
+            return [self._original(node, data, shape)]
+        if node.kind in RESHAPES:
+            return [proposal.inheriting(node, in_shape(proposal, data, shape, self._locate))]
+        if node.kind == "MatMul" and (product := grouped_product(proposal, node, plan, inputs, self._locate)):
+            return [product]
+        return proposal.copy_all(node, inputs)
+
+    def _original(self, source: Node, data: Value, shape: Shape) -> Value:
+        """Give what a source makes copies of, with as many axes as they have."""
+        proposal = self.proposal
+        if source.kind == "ConstantOfShape":
+            return proposal.copy(source, proposal.integers([1] * len(shape)))
+        if source.kind != "Expand":
+            return data
+        data = in_shape(proposal, data, (1,) * (len(shape) - len(shape_of(data))) + shape_of(data), self._locate)
+        if shape_of(data) == shape:
+            return data
+        # An axis that may or may not be stretched is no repeat, and still needs its Expand.
+        target = required(operand(source, 1).fact.symbols)
+        target = (1,) * (len(shape) - len(target)) + target
+        sizes = tuple(1 if size == own else entry for size, own, entry in zip(shape, shape_of(data), target))
+        return proposal.emit("Expand", data, size_vector(proposal, sizes, self._locate))
+
+
+def _why_it_stops(source: Node, planner: Planner) -> CopiesStopped | None:
+    value = result(source)
+    readers = [reader for reader in value.uses if not reads_shape(reader, value)]
+    if not readers or readers[0].is_sink:
+        return None
+    reader = next((reader for reader in readers if reader in planner.stopped), readers[0])
+    why = planner.stopped.get(reader, _UNPROFITABLE)
+    return CopiesStopped(
+        why.reason, f'its copies cannot move below {reader.operation.op_type} "{label_of(reader)}": {why.detail}'
+    )
