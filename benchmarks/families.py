@@ -236,3 +236,29 @@ def einsum_with_weights() -> Iterator[Member]:
         ("bsd,sd->bs", "16,64"),
     ):
         yield Member("x[n,16,64]", f'y = Einsum<equation="{equation}">(x, W({weights}))', LENGTHS)
+
+
+@family
+def repeats() -> Iterator[Member]:
+    batch = "s = Shape<end=1>(x) b = Concat<axis=0>(s, [1,1])"
+    for width, step in product((4, 64), ("Relu(e)", "MatMul(e, W({0},{0}))", "Softmax(e)")):
+        body = f"{batch} e = Expand(z, b) a = {step.format(width)}"
+        for end in ("y = Add(a, x)", "y = Concat<axis=1>(a, x)"):
+            yield Member(f"x[n,50,{width}] z[1,50,{width}]", f"{body} {end}", BATCHES)
+    for (heads, copies), rows in product(((1, 8), (2, 4), (4, 2)), (1, "n")):
+        grouped = f"u = Unsqueeze(k, [2]) e = Expand(u, [1,1,{copies},1,1]) r = Reshape(e, [1,8,-1,64])"
+        body = f"{grouped} t = Transpose<perm=[0,1,3,2]>(r) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, r)"
+        yield Member(f"q[1,8,{rows},64] k[1,{heads},n,64]", body, LENGTHS)
+
+
+@family
+def pointwise_layers() -> Iterator[Member]:
+    for (inputs, outputs), mode in product(((64, 16), (64, 64), (32, 64), (16, 128)), ("nearest", "linear")):
+        resize = f'k = Cast<to=1>([1,1,2,2]) r = Resize<mode="{mode}">(x, "", k)'
+        yield Member(f"x[n,{inputs},12,12]", f"{resize} y = {conv('r', outputs, inputs, 1)}", (1, 8))
+        body = f"{resize} c = Concat<axis=1>(r, z) a = {conv('c', outputs, inputs + 32, 1)} y = Relu(a)"
+        yield Member(f"x[n,{inputs},12,12] z[n,32,24,24]", body, (1, 8))
+    for (inputs, outputs), pool in product(
+        ((64, 8), (16, 64)), ("GlobalAveragePool", "AveragePool<kernel_shape=[2,2], strides=[2,2]>")
+    ):
+        yield Member(f"x[n,{inputs},16,16]", f"a = {conv('x', outputs, inputs, 1)} y = {pool}(a)", BATCHES)

@@ -41,8 +41,22 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
     elif source is not None:
         _recover_unknown(source, sizes)
     if source is not None and site.certain:
+        _settle_broadcasts(site, source, tuple(sizes))
         site.needs_equal(product(source), product(tuple(sizes)))
     return _unless_same(data, tuple(sizes))
+
+
+def _settle_broadcasts(site: Site, source: Shape, target: Shape) -> None:
+    """Learn which side of a broadcast has won, from the count of elements of a tensor that is not empty.
+
+    There a broadcast is no smaller than its members. So if one member of each gives the count already, it equals that.
+    """
+    atoms = [size.atom if isinstance(size, Expr) else None for size in source]
+    members = [atom.arguments if atom and atom.kind == "broadcast" else () for atom in atoms]
+    if any(members) and all(low(size) > 0 for size in target):
+        least = tuple(next((each for each in own if each in target), size) for size, own in zip(source, members))
+        if product(least) == product(target):
+            site.needs_shape(source, least)
 
 
 def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim:

@@ -4,11 +4,15 @@ The mask is then taken to be as large as what it is applied to. In `Add(scores[n
 are `n` and `past + new`, which other inputs give. An axis that meets nothing may still go with the mask itself.
 """
 
+from contextlib import suppress
+from functools import partial, reduce
+
 from folding.analysis.arguments import result
-from folding.errors import NotChanged
+from folding.errors import NotChanged, Reason, require, required
 from folding.graph.annotations import InputAxis
+from folding.graph.ir import Value
 from folding.ops.traits import BROADCASTING
-from folding.shapes.dims import Dim, Expr
+from folding.shapes.dims import Dim, Expr, Shape
 from passes.engine.committing import Policy, commit
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Places, size_vector
@@ -23,17 +27,22 @@ def close_axes(run: Run) -> None:
     places = Places(*(value for value in graph.inputs if value.name not in stand_ins))
     met = _sizes_met(run)
     for node in readers:
-        for own in result(node).fact.symbols or ():
-            for size in (own, *met.get(own, ())):
-                proposal = Proposal(run, node)
-                try:
-                    proposal.replace(result(node), size_vector(proposal, (size,), places.get))
-                except NotChanged:
-                    continue
-                if commit(proposal, "open_axes", Policy.ANY_PRICE) is not None:
-                    break
+        [own], proposal = required(result(node).fact.symbols), Proposal(run, node)
+        with suppress(NotChanged):
+            sizes = list(met.get(own, ())) if _is_open(run, own) else [own]
+            proposal.replace(result(node), _broadcast_of(proposal, sizes, places))
+            commit(proposal, "open_axes", Policy.ANY_PRICE)
     if not all(node.alive for node in readers):  # the facts still speak of the open axes
         run.sweep.run()
+
+
+def _broadcast_of(proposal: Proposal, sizes: list[Dim], places: Places) -> Value:
+    """Emit the size that these broadcast to. Any of them may be 1."""
+    require(sizes, Reason.DYNAMIC_AXIS, "it meets no other axis")
+    vectors = [size_vector(proposal, (size,), places.get) for size in sizes]
+    if len(vectors) == 1:
+        return vectors[0]
+    return proposal.emit("Shape", reduce(partial(proposal.emit, "Expand"), vectors, proposal.integers(0)))
 
 
 def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:
@@ -44,11 +53,19 @@ def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:
         for shape in shapes:
             for other in shapes:
                 for size, partner in zip(shape[::-1], other[::-1]):
-                    if partner != 1 and _is_open(run, size):
-                        atom = partner.atom if isinstance(partner, Expr) else None
-                        members = atom.arguments if atom and atom.kind == "broadcast" else (partner,)
-                        met.setdefault(size, {}).update(dict.fromkeys(members))
+                    if _is_open(run, size):
+                        met.setdefault(size, {}).update(
+                            (each, None) for each in _members(partner) if not _is_open(run, each)
+                        )
     return met
+
+
+def _members(size: Dim) -> Shape:
+    """List the sizes that this one is a broadcast of. That of a cache is left out, since it equals the new tokens'."""
+    if isinstance(size, Expr) and size.atom and size.atom.kind == "broadcast":
+        kinds = [each.atom.kind if isinstance(each, Expr) and each.atom else "" for each in size.atom.arguments]
+        return tuple(each for each, kind in zip(size.atom.arguments, kinds) if kind != "joined")
+    return () if size == 1 else (size,)
 
 
 def _is_open(run: Run, size: Dim) -> bool:

@@ -20,6 +20,7 @@ from passes.run import Run
 
 _HARMLESS_IF_NEW = (*HARMLESS, Reason.QUANTIZED, Reason.TOO_MUCH_WORK, Reason.NO_KERNEL)
 _CAST_TO_ITSELF = NUMPY.keys() - {STRING}
+_MOST_SOURCES = 16  # in a row; a rule on each node of a longer chain would take quadratic time
 _SMALL = 1024  # bytes; a constant result this small is always stored
 
 
@@ -57,6 +58,14 @@ class Proposal:
         Such a producer goes once that reader no longer needs it.
         """
         return self.source(value, *kinds) if len(value.uses) == 1 and not value.pinned else None
+
+    def sole_sources(self, value: Value, *kinds: str) -> tuple[Value, list[Node]]:
+        """Follow a value back through the first inputs of a few sole sources. Give its origin, and them in order."""
+        nodes: list[Node] = []
+        while len(nodes) < _MOST_SOURCES and (node := self.sole_source(value, *kinds)):
+            nodes.append(node)
+            value = operand(node)
+        return value, nodes[::-1]
 
     def sole_reader(self, value: Value, *kinds: str) -> Node | None:
         """Give the one reader of a value, if it is of one of these kinds and may be rewritten with the root."""

@@ -40,20 +40,17 @@ def _axis_across(move: Node, axis: int | None, forward: bool) -> int | None:
 
 
 def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
-    for move in reversed(moves):
+    for move in moves:
         value = proposal.copy(move, value, *move.inputs[1:])
     return value
 
 
 def _absorb(node: Node, proposal: Proposal) -> bool:
     """Take a scale or shift into the layer before it. A scale takes all that follows along, to save work."""
-    value, moves = required(data_of(node)), []
-    while move := proposal.sole_source(value, *VIEWS):
-        moves.append(move)
-        value = operand(move)
+    value, moves = proposal.sole_sources(required(data_of(node)), *VIEWS)
     layer, add = layer_giving(proposal, value)
     axis: int | None = layer.axis
-    for move in reversed(moves):
+    for move in moves:
         axis = _axis_across(move, axis, forward=True)
     least = () if moves else (layer.outputs,)
     after, last = affine_of(node, layer, layer.outputs, axis, least), node
@@ -101,9 +98,7 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 
     Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
     """
-    value = required(data_of(node))
-    while move := proposal.sole_source(value, *VIEWS):
-        value = operand(move)
+    value = proposal.sole_sources(required(data_of(node)), *VIEWS)[0]
     first = proposal.sole_source(value, *AFFINE, *PICKS)
     if first is None or (first.kind in AFFINE and data_of(first) is None):
         return False
@@ -146,7 +141,7 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
                 step, value = pick
             elif node.kind in VIEWS:
                 value, axis, before_scales = operand(node), _axis_across(node, axis, forward=False), found
-                moves.append(node)
+                moves.insert(0, node)
                 continue
             else:
                 break
@@ -175,14 +170,11 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
 
     Before a layer without a window, views that keep the channels may lie in between.
     """
-    value, moves = required(data_of(node)), []
-    while move := proposal.sole_source(value, *VIEWS):
-        moves.append(move)
-        value = operand(move)
+    value, moves = proposal.sole_sources(required(data_of(node)), *VIEWS)
     first, first_add = layer_giving(proposal, value)
     second, add = layer_at(proposal, node)
     axes: list[int | None] = [first.axis]  # of the channels, before and after each move
-    for move in reversed(moves):
+    for move in moves:
         axes.append(_axis_across(move, axes[-1], forward=True))
     if moves:
         if not (second.is_pointwise and axes[-1] == second.axis) or (second.bias is not None and second.bias.ndim > 1):
@@ -194,7 +186,7 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
     if any(copies_weights(layer._replace(node=each.node)) for each in (first, second)):
         return False
     value = placed(proposal, layer, input_of(first), first_add if moves else add or first_add)
-    for move, axis in zip(reversed(moves), axes[1:]):
+    for move, axis in zip(moves, axes[1:]):
         shape = list(shape_of(result(move)))
         shape[required(axis)] = layer.outputs
         places = Places(*filter(None, (value, *move.inputs[1:])))

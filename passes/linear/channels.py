@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from folding.analysis.arguments import constant_of, operand, result, shape_of
-from folding.analysis.axis_maps import axis_map
+from folding.analysis.axis_maps import axis_map, reduced_by
 from folding.analysis.cost import LANES
 from folding.analysis.modelled import is_open
 from folding.dtypes import FLOATS, NUMPY, Array
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
-from folding.ops.traits import ELEMENTWISE, PICKING, QUANTIZERS, THRESHOLDS
+from folding.ops.traits import ELEMENTWISE, PICKING, QUANTIZERS, REDUCTIONS, THRESHOLDS
 from folding.shapes.dims import low
 from folding.storage.tensors import ArrayTensor, Tensor
 from passes.linear.decoding import LAYERS, data_of, is_transposed, layer_of, weights_position
@@ -139,10 +139,13 @@ def _through(run: Run, node: Node, constant: dict[Value, Channels]) -> Channels:
     require(position == 0 and node.kind in _KEEPING | _AVERAGING, Reason.NO_KERNEL, "it may change them")
     attributes = node.operation.attributes
     is_padded = any(attributes.get("pads") or ()) or attributes.get("auto_pad", "").startswith("SAME")
-    is_uneven = attributes.get("count_include_pad") and (is_padded or attributes.get("ceil_mode"))
-    may_be_empty = node.kind not in PICKING and not all(low(size) > 0 for size in shape_of(operand(node))[1:])
+    before = shape_of(operand(node))
+    mixed = reduced_by(node) if node.kind in REDUCTIONS else () if node.kind in PICKING else range(1, len(before))
+    is_dilated = set(attributes.get("dilations") or ()) - {1}
+    may_be_empty = (is_dilated and is_padded) or any(low(before[each]) < 1 for each in mixed)
     require(not may_be_empty, Reason.DYNAMIC_AXIS, "it may work on no elements")
-    is_uneven = is_uneven or attributes.get("mode") == "cubic" or set(attributes.get("dilations") or ()) - {1}
+    counts_padding = attributes.get("count_include_pad") and (is_padded or attributes.get("ceil_mode"))
+    is_uneven = counts_padding or attributes.get("mode") == "cubic"
     return Channels(at - len(shape), np.where(numbers == 0, 0, np.nan) if is_uneven else numbers)
 
 

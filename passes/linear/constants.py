@@ -1,5 +1,7 @@
 """Constant factors and shifts in a row, where no layer is near to take them."""
 
+from math import prod
+
 import ml_dtypes
 import numpy as np
 
@@ -15,6 +17,7 @@ from passes.linear.placing import LARGEST_SHIFT
 from passes.next_tools.idioms import ends_fused_pattern
 
 _FACTORS, _SHIFTS = ("Mul", "Div"), ("Add", "Sub")
+_TOUCHY = ("Sqrt", "Log", "Pow", "Reciprocal", "Acos", "Asin")  # a last bit can take their input out of their domain
 _ROUNDINGS = 4  # of the smaller of two shifts, which their sum may lose
 
 
@@ -29,6 +32,11 @@ def _step(node: Node) -> tuple[Value, Array]:
     return data, 1 / numbers if node.kind == "Div" else -numbers if node.kind == "Sub" else numbers
 
 
+def _require_nested(a: Array, b: Array) -> None:
+    is_nested = prod(np.broadcast_shapes(a.shape, b.shape)) <= max(a.size, b.size)
+    require(is_nested, Reason.GROWTH, "the constants run along different axes")
+
+
 def _rounded(numbers: Array, dtype: int) -> Array:
     return np.asarray(numbers).astype(NUMPY[dtype]).astype(np.float64)
 
@@ -41,7 +49,7 @@ def _applied(proposal: Proposal, op_type: str, data: Value, numbers: Array) -> V
 def _scaled(proposal: Proposal, data: Value, first: Array, second: Array) -> Value:
     info, sizes = ml_dtypes.finfo(NUMPY[data.fact.dtype]), np.abs(first * second)
     is_normal = ((sizes >= float(info.tiny)) & (sizes <= float(info.max))).all()
-    require(is_normal and sizes.size <= max(first.size, second.size), Reason.PRECISION, "the product does not fit")
+    require(is_normal, Reason.PRECISION, "the product does not fit")
     return _applied(proposal, "Mul", data, first * second)
 
 
@@ -51,6 +59,7 @@ def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
     if not (value := data_of(node)) or not (inner := proposal.sole_source(value, *_FACTORS, *_SHIFTS)):
         return None
     (data, first), second, dtype = _step(inner), _step(node)[1], result(node).fact.dtype
+    _require_nested(first, second)
     if inner.kind in _FACTORS:
         return None if node.kind in _SHIFTS or ends_fused_pattern(data) else _scaled(proposal, data, first, second)
     gain = proposal.source(data, *_FACTORS)
@@ -65,12 +74,13 @@ def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
         is_kept = (
             np.abs(stored - a - b) <= _ROUNDINGS * eps * np.abs(b) for a, b in ((first, second), (second, first))
         )
-        fits = all(each.all() for each in is_kept) and total.size <= max(first.size, second.size)
+        fits = all(each.all() for each in is_kept) and not any(reader.kind in _TOUCHY for reader in result(node).uses)
         return _applied(proposal, "Add", data, total) if fits else None
     # Rounded products would move the point where the sum is 0, and a root or a logarithm may follow.
     data, factor = _step(required(proposal.sole_source(data, *_FACTORS)))
+    _require_nested(factor, second)
     products = (factor * second, first * second)
     is_exact = all((_rounded(each, dtype) == each).all() for each in products) and np.abs(second).max() <= 2**10
-    if not is_exact or products[1].size > max(first.size, second.size):
+    if not is_exact:
         return None
     return _applied(proposal, "Add", _scaled(proposal, data, factor, second), products[1])

@@ -17,15 +17,6 @@ _PLAIN_DTYPES = (INTEGERS - PACKED_BITS.keys()) | {BOOL, FLOAT16, FLOAT, DOUBLE}
 _MOVES = tuple(PICKING - {"Split"})
 
 
-def _before_moves(proposal: Proposal, value: Value) -> tuple[Value, list[Node]]:
-    """Follow a value back through nodes that only move its elements, and serve nothing else. List them in order."""
-    moves = []
-    while move := proposal.sole_source(value, *_MOVES):
-        moves.append(move)
-        value = operand(move)
-    return value, moves[::-1]
-
-
 def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
     for move in moves:
         takes = runtime_takes(move.kind, proposal.opset, value.fact.dtype)
@@ -37,7 +28,7 @@ def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
 @rule("movement", "Cast")
 def cast_chain(node: Node, proposal: Proposal) -> Value | None:
     """Cast(lossless Cast(x)) -> Cast(x), also with Reshapes, Slices and their kin in between"""
-    value, moves = _before_moves(proposal, operand(node))
+    value, moves = proposal.sole_sources(operand(node), *_MOVES)
     inner = proposal.source(value, "Cast")
     if inner is None or not is_lossless(operand(inner).fact.dtype, value.fact.dtype):
         return None
@@ -52,7 +43,7 @@ def cast_chain(node: Node, proposal: Proposal) -> Value | None:
 @rule("movement", "Cast")
 def cast_into_table(node: Node, proposal: Proposal) -> Value | None:
     """Cast(Gather(table, i)) -> Gather(table', i), if that table is no larger, and so for Slice and its kin"""
-    table, moves = _before_moves(proposal, operand(node))
+    table, moves = proposal.sole_sources(operand(node), *_MOVES)
     if not (moves and table.tensor and len(table.uses) == 1) or operand(node).fact.constant:
         return None
     converted = proposal.copy(node, table)
@@ -66,7 +57,9 @@ def requantized_weight(node: Node, proposal: Proposal) -> Value | None:
     With `--fold-quantized` w need not be constant, and Reshapes, Slices and their kin may lie in between.
     """
     is_free = proposal.run.options.fold_quantized
-    value, moves = _before_moves(proposal, operand(node)) if is_free and has_one_scale(node) else (operand(node), [])
+    value, moves = (
+        proposal.sole_sources(operand(node), *_MOVES) if is_free and has_one_scale(node) else (operand(node), [])
+    )
     inner = value.producer
     if inner is None or inner.kind != "DequantizeLinear" or inner.frozen:
         return None

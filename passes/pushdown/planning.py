@@ -20,7 +20,7 @@ from passes.pushdown.parts import PICKERS, Part, Window, blocks_of, is_merged, p
 from passes.run import HELD, Run
 
 _MOST_KEPT = 7 / 8  # a picker that keeps more than this of its input is not worth moving
-_NEW_GATHER = 2  # times its estimate, for a cut that takes the place of no other, and picks single channels
+_NEW_GATHER = 3  # times its estimate, for a cut that takes the place of no other, and picks single channels
 
 
 class NodePlan(NamedTuple):
@@ -203,7 +203,7 @@ def unprofitable(plans: dict[Node, NodePlan]) -> set[Node]:
             saved = cost_of(node).total if node.kind == "Split" else sum(_copy_ticks(operand(node), w) for w in own)
         upstream = sum(ticks.get(value, 0) / len(value.uses) for value in dict(windows))
         cuts = sum(_cut_ticks(value, window, node) for value, window in windows if present.get(value) != window)
-        cutting_inputs = upstream + cuts * (_NEW_GATHER if plan.reading else 1) - saved
+        cutting_inputs = (upstream + cuts) * (_NEW_GATHER if plan.reading and upstream + cuts > 0 else 1) - saved
         cutting_result = sum(_cut_ticks(value, window, None) for value, window in plan.makes.items())
         if cutting_inputs + 1 < cutting_result:  # by a whole tick, so that rounding decides no tie
             ticks.update(dict.fromkeys(plan.makes, cutting_inputs / len(plan.makes)))

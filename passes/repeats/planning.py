@@ -170,7 +170,7 @@ class Planner:
             elif not (broadcasts and others):
                 continue
             elif blocks:
-                if node.kind != "MatMul" or way is Way.GROUPS or set(sizes.values()) != {shape[axis]}:
+                if node.kind != "MatMul" or way is Way.GROUPS or any(sizes[i] != shape[axis] for i in copies):
                     continue
                 way = Way.GROUPS
             elif reduce(broadcast, others) != shape[axis]:  # the other side may be the one that is stretched

@@ -11,7 +11,8 @@ from folding.analysis.work import elements_of
 from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, nominal
-from passes.engine.builder import in_shape
+from passes.engine.builder import in_shape, stretched
+from passes.engine.pricing import spare_ticks
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Locator, Places
 from passes.repeats.planning import Plan, Way
@@ -40,6 +41,16 @@ def grouped_product(
         require(plan.way is Way.COPY, Reason.RANK_MISMATCH, "an operand has no batch axis")
         return None
     [(side, axis, copies)] = vanishing
+
+    if plan.way is Way.GROUPS:
+        # A cache is seldom as short as one token, and all layers share the nodes that compute the new shapes.
+        proposal.spare_ticks = spare_ticks(proposal.run, frozenset({"Expand", "Tile"}), at=1)
+        # The other side may have been left to broadcast.
+        own = list(shape_of(a if side else b))
+        own[axis] = copies.outer * copies.own * copies.inner
+        a, b = (
+            (stretched(proposal, a, tuple(own), locate), b) if side else (a, stretched(proposal, b, tuple(own), locate))
+        )
 
     def reshaped(value: Value, sizes: Shape, count: int = 1) -> Value:
         """Put these sizes in the place of `count` axes, from the one that repeats on."""

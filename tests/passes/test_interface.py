@@ -225,3 +225,12 @@ def test_the_check_overrides_a_given_value_and_sees_a_wrong_result():
     result, feeds = optimized(parse(DECIDED), input_value={"rate": 16000}), {"x": [1, 2], "rate": 8000}
     assert onnxfold.check(parse(DECIDED), result, feeds).ok
     assert onnxfold.check(parse(DECIDED.replace("16000", "8000")), result, feeds).differs
+
+
+def test_a_mask_of_ones_is_as_long_as_the_longest_that_it_meets():
+    model = parse("""g (float[n] a, float[m] b, float[k] mask) => (float[1] y) {
+        s = Add(a, b) p = Mul(s, mask) u = ReduceSum(p) d = ReduceSum(mask) y = Div(u, d) }""")
+    after = optimized(model, input_value={"mask": 1}).model
+    for sizes in ({"n": 1, "m": 4}, {"n": 4, "m": 1}):
+        feeds = random_feeds(after, sizes)
+        assert_same(run(after, feeds), run(model, feeds | {"mask": np.ones(4, "f")}), 1e-6)

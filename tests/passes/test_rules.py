@@ -184,6 +184,10 @@ CASES = {
         ("bool[n] x", "bool[2] t = {1,1}", "y = And(x, t)", None),
         ("bool[2] x", "bool[2] t = {1,0}", "y = And(x, t)", None),
     ],
+    "resize_to_same_size": [
+        ("float[1,2,3,3] x", "int64[4] s = {1,2,3,3}", 'r = Resize<mode="linear">(x, "", "", s); y = Neg(r)', "Neg"),
+        ("float[1,2,3,3] x", "float[4] s = {1,1,1.2,1.2}", 'r = Resize<mode="linear">(x, "", s); y = Neg(r)', None),
+    ],
     "known_fill": [
         ("bool[3] x", "bool f = {0}", "y = And(x, f)", ""),
         ("bool[3] x", "", "a = Cast<to=1>(x); y = IsNaN(a)", ""),

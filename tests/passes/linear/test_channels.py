@@ -46,6 +46,7 @@ ODD = np.s_[1::2]
         ("c = Conv<group=32>(a, d); r = Tanh(c); y = Conv(r, v)", {"w": ODD}, 16),
         (f"r = Relu(a); c = Conv{PADS[:-1]}, group=32>(r, d); t = Tanh(c); y = Conv(t, v)", {"w": ODD}, 32),
         ("p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(a); y = Conv(p, v)", {"w": ODD}, 32),
+        ("p = MaxPool<kernel_shape=[2,2], dilations=[13,13], pads=[1,1,1,1]>(a); t = Tanh(p); y = Conv(t, u)", {"w": ODD, "b": ODD}, 32),
         ("g = GlobalAveragePool(a); e = Conv(g, u); s = Sigmoid(e); r = Mul(a, s); y = Conv(r, v)", {"w": ODD, "b": ODD}, 16),
     ],
 )  # fmt: skip
@@ -73,3 +74,9 @@ def test_what_is_finite_stays_so_beside_an_infinite_input():
     [want], [got] = run(model, feeds), run(optimized(model).model, feeds)
     assert 0 < np.isfinite(want).sum() < want.size
     assert_same(got[np.isfinite(want)], want[np.isfinite(want)], 1e-5)
+
+
+def test_the_mean_of_no_rows_is_not_the_constant():
+    body = "a = Gemm(x, w, b); r = ReduceMean(a, i); y = MatMul(r, v)"
+    model = sketch("float[n,16] x", "float[16,64] w = ?, float[64] b = ?, float[64,64] v = ?, int64[1] i = {0}", body)
+    keeps_promises(pruned(model, w=np.s_[:, 16:]))

@@ -19,6 +19,7 @@ PADDED = "Conv<pads=[1,1]>({}, float[2,2,3]?)"
 NORM = "BatchNormalization({}, float[2]?, float[2]?, float[2]?, float[2]?)"
 PAD = "t = Pad(x, [0,0,1,0,0,1])"
 HALVED = "AveragePool<kernel_shape=[2], strides=[2]>"
+DOUBLED = 'Resize<mode="linear">({}, "", float[4]{{1,1,2,2}})'
 DENSE = "y = MatMul(t, float[4,2]?)"
 EVEN = "float[4]{1, 1.1, 0.9, 1}"
 QUANTIZED = "q = QuantizeLinear(x, 0.1); d = DequantizeLinear(q, 0.1)"
@@ -27,6 +28,7 @@ PHASES = "a = Slice(x, [0], [9], [2], [2]); b = Slice(x, [1], [9], [2], [2])"
 # For each rule: inputs, nodes as the harness spells them, and the ops that are left or None where it must not fire.
 CASES = {
     "layers_in_a_row": [
+        ("float[n,16,4] x", "a = MatMul(x, float[4,8]?); t = Transpose<perm=[0,2,1]>(a); r = Reshape(t, [0,8,4,4]); y = Conv(r, float[6,8,1,1]?)", "MatMul Transpose Reshape"),
         (TOKENS, "a = MatMul(x, float[4,8]?); t = Add(a, float[8]?); b = MatMul(t, float[8,4]?); y = Add(b, float[4]?)", "MatMul Add"),
         ("float[n,4] x", "t = Gemm(x, float[4,4]?, float[4]?); y = Gemm<transB=1>(t, float[2,4]?)", "Gemm"),
         (SIGNAL, f"t = {PADDED.format('x')}; y = Conv(t, float[2,2,1]?, float[2]?)", "Conv"),
@@ -36,6 +38,23 @@ CASES = {
         ("float[n,2,32] x", "t = MatMul(x, float[32,2]?); y = MatMul(t, float[2,32]?)", None),
         (TOKENS, "y1 = MatMul(x, float[4,4]?); y2 = MatMul(y1, float[4,2]?)", None),
         (TOKENS, f"{QUANTIZED}; t = MatMul(d, float[4,4]?); {DENSE}", None),
+    ],
+    "layer_before_resize": [
+        (IMAGE, f"r = {DOUBLED.format('x')}; y = Conv(r, float[2,2,1,1]?, float[2]?)", "Conv Resize"),
+        (IMAGE, f"r = {DOUBLED.format('x')}; y = Conv(r, float[2,2,3,3]?)", None),
+        (IMAGE, f"r = {DOUBLED.format('x')}; y = Conv(r, float[16,2,1,1]?)", None),
+    ],
+    "layer_after_average": [
+        (IMAGE, "a = Conv(x, float[8,2,1,1]?, float[8]?); y = GlobalAveragePool(a)", "GlobalAveragePool Conv"),
+        (TOKENS, f"{BASE}; b = Add(a, float[4]?); y = ReduceMean<keepdims=0>(b, [1])", "ReduceMean Gemm"),
+        (TOKENS, f"{BASE}; b = Add(a, float[4]?); y = ReduceMean(b, [0])", None),  # there may be nothing to average
+        (TOKENS, f"{BASE}; y = ReduceMean(a, [2])", None),
+        (SIGNAL, "a = Conv(x, float[8,2,1]?, float[8]?); y = AveragePool<kernel_shape=[3], strides=[3], pads=[1,1], count_include_pad=1>(a)", None),
+    ],
+    "layer_along_concat": [
+        ("float[n,32,4,4] x, float[n,8,8,8] z", f"r = {DOUBLED.format('x')}; c = Concat<axis=1>(r, z); y = Conv(c, float[8,40,1,1]?, float[8]?)", "Conv Resize Conv Add"),
+        ("float[n,32,8] x, float[n,1,64] z", "e = Expand(z, [1,32,1]); c = Concat<axis=2>(x, e); y = MatMul(c, float[72,16]?)", "MatMul MatMul Add"),
+        ("float[n,32,4,4] x, float[n,8,8,8] z", f"r = {DOUBLED.format('x')}; c = Concat<axis=1>(r, z); y = Conv(c, float[8,40,3,3]?)", None),
     ],
     "layers_joined": [
         (SIGNAL, f"a = {PADDED.format('x')}; b = {PADDED.format('x')}; y = Concat<axis=1>(a, b)", "Conv"),
@@ -51,6 +70,7 @@ CASES = {
         (TOKENS, "a = Mul(x, 0.3); b = Div(a, float[4]?); c = Add(b, 1.5); y = Sub(c, 0.25)", "Mul Add"),
         (TOKENS, "a = Mul(x, 0.3); b = Add(a, 1.5); y = Mul(b, 2.0)", "Mul Add"),
         (TOKENS, "a = Mul(x, 0.3); b = Add(a, 0.7); y = Mul(b, 0.1)", None),
+        (TOKENS, "a = Add(x, 1.0); b = Sub(a, 0.5); y = Sqrt(b)", None),
         (TOKENS, "a = Sub(x, 1.0); y = Add(a, 1e-8)", None),
         (TOKENS, "a = Add(x, 12582912.0); y = Sub(a, 12582912.0)", None),
         (TOKENS, "a = Mul(x, 1e-30); y = Mul(a, 1e-30)", None),
