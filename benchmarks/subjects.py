@@ -52,6 +52,22 @@ def _long(path: Path, nodes: int) -> None:
     onnx.save(model, path)
 
 
+def _copies(path: Path, nodes: int) -> None:
+    """One long run of work on copies: each block stretches a vector over the batch, and adds it to the run."""
+    block = """
+        wide# = Expand(row#, size)  sum# = Add(c#, wide#)  mixed# = MatMul(sum#, weights)  c#+ = Tanh(mixed#)
+        h#+ = Mul(h#, c#+)"""
+    model, rng = _stack(16, nodes // 5), np.random.default_rng(0)
+    graph = model.graph
+    graph.input.append(helper.make_tensor_value_info("speaker", TensorProto.FLOAT, [1, 16]))
+    graph.initializer.append(numpy_helper.from_array(rng.standard_normal((16, 16), np.float32) / 4, "weights"))
+    _add(graph, "size = Shape(h0)  c0 = Expand(speaker, size)", 0)
+    for index in range(nodes // 5):
+        graph.initializer.append(numpy_helper.from_array(rng.standard_normal((1, 16), np.float32), f"row{index}"))
+        _add(graph, block, index)
+    onnx.save(model, path)
+
+
 def _heavy(path: Path, blocks: int, external: bool) -> None:
     """67 MB a block: a fused weight that is split and half transposed, and two in a row that merge."""
     block = """
@@ -77,6 +93,7 @@ def _heavy(path: Path, blocks: int, external: bool) -> None:
 
 GENERATED: dict[str, Callable[[Path], None]] = {
     "long_20k": lambda path: _long(path, 20_000),
+    "copies_5k": lambda path: _copies(path, 5_000),
     "heavy_270mb": lambda path: _heavy(path, 4, external=False),
     "heavy_3gb": lambda path: _heavy(path, 45, external=True),
 }

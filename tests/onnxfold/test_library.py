@@ -162,7 +162,7 @@ def test_a_refusal_can_be_pickled():
 
 
 def test_the_ir_pass_keeps_the_folder_of_a_tensor_in_an_attribute(tmp_path):
-    body = "s = Shape(x); a = ConstantOfShape<value = float[1] {7}>(s); b = Neg(w); y = Sum(x, a, b)"
+    body = "s = Shape(x); a = ConstantOfShape<value = float[1] {7}>(s); b = Neg(w); y = Concat<axis = 0>(x, a, b)"
     proto = sketch("float[n] x", "float w = {1}", body)
     proto.graph.node[1].attribute[0].t.CopyFrom(numpy_helper.from_array(np.float32([7]), "seven"))
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0, convert_attribute=True)

@@ -17,6 +17,11 @@ def worked_on(b, x):
     b.add("Neg", x)
 
 
+def computed_from(b, x, shape):
+    """A value of this shape that is not constant, and does not repeat."""
+    return b.add("Add", b.floats(shape), b.add("ReduceMax", x, keepdims=0, offered=False), offered=False)
+
+
 @pattern
 def copies_for_each_item(b):
     x = b.pick(ranks=range(1, 4))
@@ -35,7 +40,7 @@ def grouped_keys(b):
         wide = b.add("Expand", b.listed("Unsqueeze", k, axes=[axis + 1]), b.ints([count, 1, 1]), offered=False)
         target = b.add("Mul", b.add("Shape", k), b.ints([1] * axis + [count, 1, 1]))
         copies = b.add("Reshape", wide, target, offered=False)
-    q = b.input(b.rng.integers(-2, 3, (*copies.shape[:-2], 2, copies.shape[-2])).astype("f"))
+    q = computed_from(b, k, (*copies.shape[:-2], 2, copies.shape[-2]))
     b.add("MatMul", q, b.add("Neg", copies, offered=False) if b.chance() else copies)
 
 
@@ -46,7 +51,7 @@ def enlarged_features(b):
     arguments = [b.constant([], np.float32), scales] if b.opset >= 11 else [scales]
     large = b.add("Resize", x, *arguments, mode=b.choice(["nearest", "linear"]), offered=False)
     if b.chance():
-        large = b.add("Concat", large, b.input(np.ones_like(large.sample)), axis=1, offered=False)
+        large = b.add("Concat", large, computed_from(b, x, large.shape), axis=1, offered=False)
     mixed = (
         b.add("Conv", large, b.floats([2, large.shape[1], 1, 1]), b.floats([2]))
         if b.chance(0.7)
