@@ -27,8 +27,8 @@ def close_axes(run: Run) -> None:
     places = Places(*(value for value in graph.inputs if value.name not in stand_ins))
     met = _sizes_met(run)
     for node in readers:
-        [own], proposal = required(result(node).fact.symbols), Proposal(run, node)
-        with suppress(NotChanged):
+        with suppress(NotChanged):  # the graph may have fixed the size already
+            [own], proposal = required(result(node).fact.symbols), Proposal(run, node)
             sizes = list(met.get(own, ())) if _is_open(run, own) else [own]
             proposal.replace(result(node), _broadcast_of(proposal, sizes, places))
             commit(proposal, "open_axes", Policy.ANY_PRICE)

@@ -26,8 +26,8 @@ def _step(node: Node) -> tuple[Value, Array]:
     data = required(data_of(node))
     leads = data is operand(node)
     tensor = required(constant_of(operand(node, int(leads))))
-    fits = tensor.dtype in FLOATS and 0 < tensor.nbytes <= 16 * WEIGHT_BYTES and (leads or node.kind in ("Mul", "Add"))
-    require(fits, Reason.BAD_ARGUMENT, "it is neither a factor nor a shift")
+    fits = data.fact.dtype in FLOATS and 0 < tensor.nbytes <= 16 * WEIGHT_BYTES
+    require(fits and (leads or node.kind in ("Mul", "Add")), Reason.BAD_ARGUMENT, "it is neither a factor nor a shift")
     numbers = tensor.array().astype(np.float64)
     return data, 1 / numbers if node.kind == "Div" else -numbers if node.kind == "Sub" else numbers
 

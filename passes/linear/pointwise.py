@@ -102,6 +102,8 @@ def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
     is_dilated = set(attributes.get("dilations") or ()) - {1}
     if may_be_empty or (layer.shifts and (attributes.get("count_include_pad") or is_dilated)):
         return None
+    if layer.slides and any(low(size) < 1 for size in shape_of(result(node))[2:]):  # a Conv takes no empty image
+        return None
     average = _averaged(proposal, node, data, _with_channels(shape_of(result(node)), layer, layer.inputs))
     return placed(proposal, layer, average, add)
 

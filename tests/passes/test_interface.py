@@ -234,3 +234,9 @@ def test_a_mask_of_ones_is_as_long_as_the_longest_that_it_meets():
     for sizes in ({"n": 1, "m": 4}, {"n": 4, "m": 1}):
         feeds = random_feeds(after, sizes)
         assert_same(run(after, feeds), run(model, feeds | {"mask": np.ones(4, "f")}), 1e-6)
+
+
+def test_an_open_axis_takes_the_size_that_the_graph_proves():
+    text = "g (float[n,2] x, float[1,3] z) => (float[1,2] y) { y = MatMul(z, x) }"
+    [y] = run(optimized(parse(text), input_value={"x": 7}).model, {"z": np.ones((1, 3), "f")})
+    assert y.tolist() == [[21, 21]]

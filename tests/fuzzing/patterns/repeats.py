@@ -19,7 +19,7 @@ def worked_on(b, x):
 
 def computed_from(b, x, shape):
     """A value of this shape that is not constant, and does not repeat."""
-    return b.add("Add", b.floats(shape), b.add("ReduceMax", x, keepdims=0, offered=False), offered=False)
+    return b.add("Add", b.floats(shape), b.add("ReduceMean", x, keepdims=0, offered=False), offered=False)
 
 
 @pattern

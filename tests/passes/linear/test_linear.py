@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from harness import case
 from harness.models import model_of
 from onnxfold import Reason
-from oracle import assert_same, keeps_promises, op_types, optimized, random_feeds, reasons, run, sketch
+from oracle import assert_same, keeps_promises, op_types, optimized, parse, random_feeds, reasons, run, sketch
 
 SIGNAL, IMAGE, TOKENS = "float[n,2,6] x", "float[n,2,4,4] x", "float[n,2,4] x"
 BASE = "a = MatMul(x, float[4,4]?)"
@@ -49,6 +49,7 @@ CASES = {
         (TOKENS, f"{BASE}; b = Add(a, float[4]?); y = ReduceMean<keepdims=0>(b, [1])", "ReduceMean Gemm"),
         (TOKENS, f"{BASE}; b = Add(a, float[4]?); y = ReduceMean(b, [0])", None),  # there may be nothing to average
         (TOKENS, f"{BASE}; y = ReduceMean(a, [2])", None),
+        ("float[3,2,3] x", "a = Conv(x, float[2,2,1]?); y = AveragePool<kernel_shape=[4]>(a)", None),  # no window fits
         (SIGNAL, "a = Conv(x, float[8,2,1]?, float[8]?); y = AveragePool<kernel_shape=[3], strides=[3], pads=[1,1], count_include_pad=1>(a)", None),
     ],
     "layer_along_concat": [
@@ -365,3 +366,10 @@ def test_transposed_convolutions_that_are_added_keep_their_window(window):
     layer = f"ConvTranspose<{window}, dilations=[2,1], strides=[2,2]>(x, float[2,2,1,3]?)"
     other = layer.replace("float[2,2,1,3]?", "w")
     keeps_promises(model_for("float[1,2,5,5] x", f"a = {layer}; b = {other}; y = Add(a, b)", w=normal(2, 2, 1, 3)))
+
+
+def test_constants_in_a_function_stay_apart_where_the_type_of_its_input_is_unknown():
+    text = """g (float[2] x) => (float[2] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 18]> f (x) => (y) {
+            c = Constant<value_float=3.0>() a = Mul(x, c) y = Mul(a, c) }"""
+    assert op_types(keeps_promises(parse(text, imports='"local": 1')).model) == ["f", "Mul", "Mul"]
