@@ -24,15 +24,13 @@ from families import FAMILIES, Member
 from onnx import ModelProto
 
 import onnxfold
-from folding.analysis.cost import NODE, cost_of
+from folding.analysis.cost import CALL, ticks_of
 from onnxfold.optimization import Optimization, load
-from onnxfold.reporting.arithmetic import runs_of
 from passes.options import Options
 from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
 
 SLOWER = 1.05
 _NEGLIGIBLE = 1e-6  # seconds; the price lets a rewrite start a node or two more where a dynamic axis is 1
-_CALL = 12 * NODE  # what a call from Python takes, beside its nodes
 _TURNS, _TURN_SECONDS = 9, 0.003
 _TRIES = 7  # a figure that looks slower, or whose control is off, is measured in new sessions, and the median counts
 
@@ -47,7 +45,7 @@ class Figures(NamedTuple):
 def predicted_ticks(model: ModelProto, shapes: dict[str, list[int]]) -> int:
     """Give the cost model's time for the model as it is, on inputs of these shapes."""
     as_it_is = Optimization(load(model), Options(input_shape=shapes, skip_passes=[*FOLDING_PASSES, *REWRITING_PASSES]))
-    return _CALL + sum(cost_of(node).total * runs_of(node.graph) for node in as_it_is.run.module.nodes())
+    return CALL + sum(map(ticks_of, as_it_is.run.module.graph))
 
 
 def timer(model: ModelProto, feeds: dict[str, np.ndarray], threads: int) -> Callable[[int], float]:

@@ -29,6 +29,12 @@ class Result:
         return self._optimization.model.whole()
 
     @cached_property
+    def once(self) -> ModelProto | None:
+        """The whole model that `precompute` has split off, whose outputs `model` takes. Without that option, None."""
+        once = self._optimization.once
+        return once.whole() if once else None
+
+    @cached_property
     def report(self) -> Report:
         return self._optimization.report()
 
@@ -37,7 +43,10 @@ class Result:
         return self._optimization.explain(name)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
-        """Write the model, whole or not at all, in the form its extension names. Edits to `model` are ignored."""
+        """Write the model, whole or not at all, in the form its extension names. Edits to `model` are ignored.
+
+        With `precompute`, both models are written or neither.
+        """
         self._optimization.save(as_path(path), external_data)
         self.__dict__.pop("report", None)  # it holds the size
 
@@ -63,7 +72,7 @@ def optimize(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Resul
 
 def check(
     original: ModelProto | PathLike,
-    result: Result | ModelProto | PathLike,
+    result: Result | ModelProto | PathLike | tuple[ModelProto | PathLike, ModelProto | PathLike],
     inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike | None = None,
     *,
     rtol: float | None = None,

@@ -43,7 +43,7 @@ class FoldPass(ir.passes.InPlacePass):
 
     def __init__(self, **options: Unpack[Keywords]) -> None:
         super().__init__()
-        self._options = options_from(options)
+        self._options = options_from(options, one_model=True)
         self._last_inputs: set[str] | None = None  # as the last call left them
         self.report: Report | None = None  # of the last call
 

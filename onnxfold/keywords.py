@@ -29,4 +29,6 @@ class Keywords(TypedDict, total=False):
     write_shapes: bool
     inline_functions: bool
     rank: int | None
+    precompute: Collection[str]
+    precompute_to: str | PathLike[str] | None
     time: bool

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from onnx import ModelProto, TypeProto
 
 from folding.errors import OnnxFoldError, listing, nearest, printable, utf8_names
 from folding.graph.indexing import count_nodes
-from folding.storage.drafts import check_target, drafted, write_files
+from folding.storage.drafts import check_target, drafted, keep_all, write_files
 from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import adopt_model, read_model
@@ -23,9 +24,11 @@ from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.names import explain_names
+from onnxfold.reporting.precomputing import explain_steady, precomputed
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from onnxfold.reporting.tracing import Causes
 from passes.options import Options
+from passes.precompute.splitting import split
 from passes.stages import run_passes
 
 PathLike = str | os.PathLike[str]
@@ -45,12 +48,14 @@ class Optimization:
     def __init__(
         self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
     ) -> None:
-        self.model = model
+        self.model, self.options = model, options
         self.original = model.copied() if options.time else model  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.run, changed = run_passes(model, options, folding_only, progress)
-        self.status = Status.SUCCESS if changed else Status.NOT_CHANGED
-        self.plan: FilePlan | None = None  # of the last save
+        self.split = split(self.run) if options.precompute else None
+        self.once = self.split and self.split.once  # the model that runs once
+        self.status = Status.SUCCESS if changed or self.split else Status.NOT_CHANGED
+        self.plans: list[FilePlan] = []  # of the last save, one for each model
         logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
         for warning in self.warnings:
             logger.warning("%s", printable(warning))
@@ -60,7 +65,7 @@ class Optimization:
         if self.run.options.time:
             from onnxfold.checking.timing import measure
 
-            self.latency = measure(self.original, self.model, self.run.options, inputs, shapes or {})
+            self.latency = measure(self.original, self.models, self.run.options, inputs, shapes or {})
             if isinstance(self.latency, str):
                 logger.warning("the time was not measured: %s", printable(self.latency))
             else:
@@ -75,22 +80,34 @@ class Optimization:
         return estimate_arithmetic(self.run)
 
     @property
+    def models(self) -> list[StoredModel]:
+        """The result, after the model that runs once if there is one."""
+        return [self.once, self.model] if self.once else [self.model]
+
+    @property
+    def written(self) -> list[Path]:
+        return [path for plan in self.plans for path in plan.files][::-1]
+
+    @property
     def size(self) -> int:
-        """The bytes of the result as it was last saved, or else as it would be under the input's name."""
-        return (self.plan or plan_files(self.model, self.model.path or Path("model.onnx"))).size
+        """The bytes of all files as they were last saved, or else as they would be under the input's name."""
+        plans = self.plans or [plan_files(model, self.model.path or Path("model.onnx")) for model in self.models]
+        return sum(plan.size for plan in plans)
 
     def report(self) -> Report:
         module = self.run.module
         remarks = (*(success_remark(*change) for change in successes(self.run)), *refusals(self.run, self.causes))
-        counts = module.node_counts, count_nodes(module)
+        counts, sizes = (module.node_counts, count_nodes(module)), (self.model.size, self.size)
         causes = tuple(ranked_causes(self.causes))
         latency = self.latency if isinstance(self.latency, Latency) else None
-        return Report(self.status, remarks, *counts, self.model.size, self.size, causes, self.arithmetic, latency)
+        once = self.split and precomputed(self.split)
+        return Report(self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, once)
 
     def explain(self, name: str | None = None) -> str:
         if name:
             return explain_node(self.run, self.causes, name)
-        return "\n\n".join(filter(None, (explain_model(self.causes), explain_names(self.run, self.model))))
+        parts = explain_model(self.causes), explain_names(self.run, self.model), explain_steady(self.run)
+        return "\n\n".join(filter(None, parts))
 
     @property
     def warnings(self) -> list[str]:
@@ -113,30 +130,41 @@ class Optimization:
         path: Path,
         external_data: bool = False,
         progress: Progress | None = None,
-        accept: Callable[[Path], bool] | None = None,
+        accept: Callable[[Sequence[Path]], bool] | None = None,
     ) -> None:
         """Write the result. `accept` sees the very files before they get their names, and says whether to keep them."""
-        model = self.model
-        check_target(path, model)
-        plan = plan_files(model, path, external_data, lossless=True)
+        model, paths = self.model, targets(path, self.model, self.options)
+        plans = [plan_files(each, own, external_data, lossless=True) for each, own in zip(self.models, paths)]
         in_place = model.is_at(path)
-        if in_place and self.status is Status.NOT_CHANGED and not (external_data and self._moves_weights(plan, path)):
+        if (
+            in_place
+            and self.status is Status.NOT_CHANGED
+            and not (external_data and self._moves_weights(plans[0], path))
+        ):
             if accept:
-                accept(path)
+                accept(paths)
             return
-        with drafted(plan, model, progress) as draft:
-            if accept and not accept(draft.path):
+        if any(same_file(a, b) for plan in plans[:-1] for a in plan.files for b in plans[-1].files):
+            raise OnnxFoldError(f"{paths[0]} and {path} need a file of the same name: choose another --precompute-to")
+        with ExitStack() as stack:
+            drafts = [stack.enter_context(drafted(plan, model, progress)) for plan in plans]
+            if accept and not accept([draft.path for draft in drafts]):
                 return
             if in_place:
                 model.close()
-            draft.keep()
-        if in_place and model.source:  # the weights that were in the old file are now only in the new one
-            self.model = read_model(path)
+            keep_all(drafts)
+        if in_place and model.source:  # the weights that were in the old file are now only in the new ones
+            self.model, self.once = read_model(path), self.once and read_model(paths[0])
             self.model.size = model.size
             self.model.data_files |= model.data_files
-        self.plan = plan
-        if plan.overflowed:
-            logger.warning("the result is over 2 GB, so its weights are in %s", next(iter(plan.files)))
+        self.plans = plans
+        for overflow in self.overflows:
+            logger.warning("%s", overflow)
+
+    @property
+    def overflows(self) -> list[str]:
+        data = (next(iter(plan.files)) for plan in self.plans if plan.overflowed)
+        return [f"the result is over 2 GB, so its weights are in {path}" for path in data]
 
     def _moves_weights(self, plan: FilePlan, path: Path) -> bool:
         """Tell whether the plan takes more out of the model file than the input's did."""
@@ -152,10 +180,23 @@ class Optimization:
 
             text = json.dumps(self.report().to_dict(), indent=1) + "\n"
         check_target(path, self.model)
-        own = (self.model.path, *(self.plan.files if self.plan else ()))
+        own = (self.model.path, *self.written)
         if any(same_file(path, file) for file in own if file):
             raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
         write_files(FilePlan({path: [text.encode()]}))
+
+
+def targets(path: Path, model: StoredModel, options: Options) -> list[Path]:
+    """Give the path of each model that a save to this one writes, after checking that it may be written."""
+    check_target(path, model)
+    if not options.precompute:
+        return [path]
+    given = options.precompute_to
+    once = path.with_name(f"{path.stem}.once{path.suffix}") if given is None else as_path(given)
+    check_target(once, model)
+    if model.is_at(once) or same_file(once, path):
+        raise OnnxFoldError(f"the model that runs once would overwrite {once}: choose another --precompute-to")
+    return [once, path]
 
 
 def _is_complete(kind: TypeProto) -> bool:
@@ -178,7 +219,10 @@ def load(model: ModelProto | PathLike | StoredModel) -> StoredModel:
     return adopt_model(model) if isinstance(model, ModelProto) else read_model(as_path(model, " or an onnx.ModelProto"))
 
 
-def options_from(keywords: Mapping[str, Any]) -> Options:
+def options_from(keywords: Mapping[str, Any], one_model: bool = False) -> Options:
+    """Check the keywords. `one_model` is for callers that have no place for a second one."""
+    if one_model and keywords.get("precompute"):
+        raise OnnxFoldError("precompute makes two models, so only onnxfold.optimize and fold_constants take it")
     known = [field.name for field in fields(Options)]
     for name in keywords:
         if name not in known:

@@ -18,38 +18,45 @@ from onnxfold.optimization import Optimization
 from onnxfold.reporting.report import Report
 from passes.options import Options
 from passes.run import Run
-from passes.stages import run_passes
 
 
 class Picklable(Optimization):
     def __init__(self, model: StoredModel, options: Options, folding_only: bool = False) -> None:
-        self.given, self.options, self.folding_only = model.copied(), options, folding_only
+        self.given, self.folding_only = model.copied(), folding_only
         super().__init__(model, options, folding_only)
         self.time()
 
     def __reduce__(self) -> tuple[Any, ...]:
         loaded: dict[object, RawTensor] = {}
-        model, options = _in_memory(self.model, loaded), self.options
+        models, options = [_in_memory(model, loaded) for model in self.models], self.options
         try:
             given = _in_memory(self.given, loaded)
         except OnnxFoldError:  # it was saved over; a run on the result still tells why its nodes stay
-            given, options = model, options.for_result(count_nodes(self.run.module))
-        return _Unpickled, (given, options, self.folding_only, model, self.report())
+            given = models[-1]
+            options = options.for_result(count_nodes(self.run.module))
+        return _Unpickled, (given, options, self.options, self.folding_only, models, self.report())
 
 
 class _Unpickled(Picklable):
     def __init__(
-        self, given: StoredModel, options: Options, folding_only: bool, model: StoredModel, report: Report
+        self,
+        given: StoredModel,
+        to_repeat: Options,
+        options: Options,
+        folding_only: bool,
+        models: list[StoredModel],
+        report: Report,
     ) -> None:
-        self.given, self.options, self.folding_only = given, options, folding_only
-        self.model, self.status, self.plan, self._report = model, report.status, None, report
+        self.given, self._to_repeat, self.options, self.folding_only = given, to_repeat, options, folding_only
+        self.model, self.once = models[-1], models[0] if models[1:] else None
+        self.status, self.plans, self._report = report.status, [], report
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
-        return run_passes(self.given.copied(), self.options, self.folding_only)[0]
+        return Optimization(self.given.copied(), self._to_repeat, self.folding_only).run
 
     def report(self) -> Report:
-        return replace(self._report, bytes_after=self.size) if self.plan else self._report
+        return replace(self._report, bytes_after=self.size) if self.plans else self._report
 
 
 def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredModel:

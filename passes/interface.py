@@ -7,7 +7,7 @@ import numpy as np
 
 from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
-from folding.errors import OnnxFoldError
+from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph import binding, cutting, interface
 from folding.graph.annotations import SameAxes, declared_dims, fixed_size
 from folding.graph.indexing import Indexer
@@ -47,6 +47,11 @@ def apply_interface(model: StoredModel, options: Options) -> Interface:
         names = [name for name in options.inputs if name in inner or name not in options.input_value]
         done.same_axes = cutting.select_inputs(model.proto, names, _facts_by_name(model, options))
         _specialise(model, options, named & inner, {}, done)
+    for name in options.precompute:
+        if name not in {info.name for info in graph.input}:
+            own = listing(info.name for info in graph.input)
+            hint = nearest(name, [info.name for info in graph.input])
+            raise OnnxFoldError(f'--precompute takes inputs, and "{name}" is none{hint}; the inputs are: {own}')
     if options.drop_unread_inputs:  # now too, or a pass might take a shape from one
         cutting.drop_unread_inputs(model.proto)
     done.changed = declared() != before or bool(inner)

@@ -42,12 +42,14 @@ class Options:
     write_shapes: bool = False
     inline_functions: bool = False
     rank: int | None = None
+    precompute: Collection[str] = ()
+    precompute_to: str | PathLike[str] | None = None
     time: bool = False
 
     def __post_init__(self) -> None:
         """Check each value, and keep a copy of it that the caller cannot change."""
         clean: dict[str, Any] = {}
-        for name in ("only_ops", "skip_ops", "avoid_ops", "keep", "skip_passes", "inputs", "outputs"):
+        for name in ("only_ops", "skip_ops", "avoid_ops", "keep", "skip_passes", "inputs", "outputs", "precompute"):
             given = getattr(self, name)
             is_unset = given is None and name in ("only_ops", "inputs", "outputs")
             clean[name] = None if is_unset else _names(name, given or ())
@@ -65,6 +67,10 @@ class Options:
             raise OnnxFoldError("--trust-dim-names takes axes of one name as equal, and --distinct-dims forbids that")
         if both := [op_type for op_type in clean["avoid_ops"] if op_type in clean["skip_ops"]]:
             raise OnnxFoldError(f"{both[0]} is in --avoid-ops, which removes it, and in --skip-ops, which keeps it")
+        if both := [name for name in clean["precompute"] if name in clean["input_value"]]:
+            raise OnnxFoldError(f'"{both[0]}" is in --precompute, but --input-value has made it a constant')
+        if self.precompute_to is not None and not clean["precompute"]:
+            raise OnnxFoldError("--precompute-to needs --precompute, which names the inputs that stay the same")
         for name, value in clean.items():
             object.__setattr__(self, name, value)
 
@@ -74,7 +80,9 @@ class Options:
         only_ops = None if self.only_ops is None else known.intersection(self.only_ops)
         skip_ops, avoid_ops = known.intersection(self.skip_ops), known.intersection(self.avoid_ops)
         left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops)
-        return replace(left, dim={}, input_shape={}, input_value={}, inputs=None, time=False)
+        return replace(
+            left, dim={}, input_shape={}, input_value={}, inputs=None, time=False, precompute=(), precompute_to=None
+        )
 
     def allows(self, op_type: str) -> bool:
         return op_type not in self.skip_ops and (self.only_ops is None or op_type in self.only_ops)

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from folding.analysis.arguments import axis_of, operand, optional, perm_of, result
-from folding.analysis.work import arithmetic_of, does_no_work, elements_of, sizes_of
+from folding.analysis.work import arithmetic_of, does_no_work, elements_of, runs_of, sizes_of
 from folding.dtypes import NUMPY
 from folding.errors import NotChanged
 from folding.graph.ir import Node, Value
@@ -18,6 +18,7 @@ from folding.ops.traits import BROADCASTING, COPIES, GATHERS, INDEXED, PRODUCTS,
 from folding.shapes.dims import NOMINAL_SIZE
 
 NODE = 20_000  # to start a kernel with two inputs and one result
+CALL = 12 * NODE  # for a run of a model from Python, beside its nodes
 _PIECE = 4_000  # for each further input or result: a piece of a Concat or Split, or a list of a Slice
 _SLICE_LISTS = 2  # the pieces of any Slice: it makes up the lists that it is not given
 _ELEMENT = 4  # for an operation on one element, beside moving its bytes
@@ -81,6 +82,12 @@ def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
     if kernel == "Slice":  # it copies on one core, where a Gather or a Concat uses all
         return Cost(start, kernel, moved + own)
     return Cost(start + moved, kernel, own)
+
+
+def ticks_of(node: Node) -> int:
+    """Estimate a node together with all steps of its subgraphs."""
+    inner = (each for graph in node.subgraphs.values() for each in graph.walk())
+    return sum(cost_of(each).total * runs_of(each.graph) for each in (node, *inner))
 
 
 def cut_ticks(size: float, runs: float) -> float:

@@ -5,7 +5,7 @@ from math import prod
 
 from folding.analysis.arguments import optional, result
 from folding.errors import NotChanged
-from folding.graph.ir import Node
+from folding.graph.ir import Graph, Node
 from folding.kernels.linear import einsum_labels
 from folding.ops.traits import COPIES, FILLS, FREE, INDEXED, PRODUCTS, figures_of
 from folding.shapes.dims import NOMINAL_SIZE, nominal
@@ -61,3 +61,14 @@ def arithmetic_of(node: Node, at: int = NOMINAL_SIZE) -> int:
             return made * sizes_of(facts[0], at)[0 if attributes.get("transA") else -1]
         return made * prod(sizes_of(facts[1], at)[-1 if attributes.get("transB") else -2 :][:1])
     return max(counts)
+
+
+def runs_of(graph: Graph) -> int:
+    """Count how often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
+    owner = graph.owner
+    if owner is None:
+        return 1
+    first = owner.inputs[0].fact if owner.kind == "Loop" and owner.inputs and owner.inputs[0] else None
+    trips = first and (first.symbols or first.integers())
+    is_counted = trips and 0 <= nominal(trips[0]) < 2**31  # a while loop is given the largest count
+    return runs_of(owner.graph) * (nominal(trips[0]) if trips and is_counted else 1)

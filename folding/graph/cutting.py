@@ -31,8 +31,8 @@ def select_inputs(model: ModelProto, names: Sequence[str], facts: Mapping[str, F
         for position, name in enumerate(node.output):
             if name in inner:
                 node.output[position] = unused_name(name, taken)
-    _keep_needed_nodes(graph)
-    others = _names_read(graph) - _defaults(graph) - chosen.keys()
+    keep_needed_nodes(graph)
+    others = names_read(graph) - _defaults(graph) - chosen.keys()
     inputs = [*chosen.values(), *(info for info in declared.values() if info.name in others)]
     del graph.input[:]
     graph.input.extend(inputs)
@@ -68,7 +68,8 @@ def _reads(nodes: Iterable[NodeProto]) -> Iterator[str]:
         yield from (info.name for graph in subgraphs_of(node.attribute) for info in graph.output)
 
 
-def _names_read(graph: GraphProto) -> set[str]:
+def names_read(graph: GraphProto) -> set[str]:
+    """Collect the names that are read in any scope of a graph, or are its outputs."""
     return {*_reads(graph.node), *(info.name for info in graph.output)}
 
 
@@ -76,7 +77,8 @@ def _defaults(graph: GraphProto) -> set[str]:
     return {tensor.name for tensor in graph.initializer} | {tensor.values.name for tensor in graph.sparse_initializer}
 
 
-def _keep_needed_nodes(graph: GraphProto) -> None:
+def keep_needed_nodes(graph: GraphProto) -> None:
+    """Remove the nodes that the outputs do without."""
     producers = {name: position for position, node in enumerate(graph.node) for name in node.output if name}
     needed, pending = set[int](), [info.name for info in graph.output]
     while pending:
@@ -91,9 +93,9 @@ def _keep_needed_nodes(graph: GraphProto) -> None:
 
 def drop_unread_inputs(model: ModelProto, keeping: Collection[str] = ()) -> bool:
     """Remove the inputs that nothing reads, except those in `keeping`, and tell whether there were any."""
-    read = _names_read(model.graph) | set(keeping)
+    read = names_read(model.graph) | set(keeping)
     for info in model.training_info:
-        read |= _names_read(info.algorithm)
+        read |= names_read(info.algorithm)
         read.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
     unread = {info.name for info in model.graph.input} - read
     remove_inputs(model.graph, unread)

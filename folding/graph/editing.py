@@ -49,6 +49,11 @@ class Editor:
         value.graph.stored[value] = None
         self._record(value, self.came)
 
+    def make_input(self, value: Value) -> None:
+        """Turn a node's result into an input of its graph."""
+        self._disown(value)
+        value.graph.inputs.append(value)
+
     def move_to_root(self, value: Value) -> None:
         """Let every scope see a stored value."""
         del value.graph.stored[value]

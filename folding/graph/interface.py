@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
 
 from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import axis_name, declared_dims, fixed_size, set_sizes
-from folding.storage.model import nodes_of, subgraphs_of
+from folding.storage.model import subgraphs_in
 
 Item = TypeVar("Item")
 
@@ -44,7 +44,7 @@ def fix_axes(
                 hint = "" if label else "; --overwrite-input-shape changes a fixed axis"
                 raise OnnxFoldError(f"axis {axis} of {describe(info)} {cause} {before}, so it cannot be {size}{hint}")
             dim.dim_value = size
-    inner = [subgraph for node in nodes_of(graph.node) for subgraph in subgraphs_of(node.attribute)] if sizes else []
+    inner = subgraphs_in(graph) if sizes else []
     for each in (graph, *inner):
         for info in (*each.input, *each.output, *each.value_info):
             set_sizes(info, sizes, names)
@@ -119,7 +119,7 @@ def remove_inputs(graph: GraphProto, names: Collection[str]) -> None:
 def names_in(graph: GraphProto) -> set[str]:
     """Collect the names of the values in all scopes of a graph."""
     names = set[str]()
-    for each in (graph, *(inner for node in nodes_of(graph.node) for inner in subgraphs_of(node.attribute))):
+    for each in (graph, *subgraphs_in(graph)):
         names.update((item.name for item in each.input), (tensor.name for tensor in each.initializer))
         names.update(name for node in each.node for name in (*node.input, *node.output))
     return names

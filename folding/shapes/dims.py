@@ -6,7 +6,8 @@ only if they are provably equal, and its being false proves nothing.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from math import prod
 
@@ -31,10 +32,12 @@ class Atom:
         self.low = low
         self.high = high
         self.origin = origin  # the input axis that it is, or the fact of which it is an element
-        self.nominal = {
-            at: max(low, min(_nominal_value(kind, [nominal(each, at) for each in arguments], at), high))
-            for at in AXIS_SIZES
-        }
+        self.nominal = {at: self.guess(at, at) for at in AXIS_SIZES}
+
+    def guess(self, at: int, unknown: int) -> int:
+        """Estimate the atom from what its arguments are at this size of the axes, or else take it for `unknown`."""
+        value = _nominal_value(self.kind, [nominal(each, at) for each in self.arguments], unknown)
+        return max(self.low, min(value, self.high))
 
 
 class Expr:
@@ -153,6 +156,18 @@ class Algebra:
     def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Dim:
         """Give an atom for the length of an axis, of which nothing is known but what it is a function of."""
         return self.atom(kind, arguments, 0, limits.AXIS_SIZE, key, origin)
+
+    @contextmanager
+    def shortening(self, is_short: Callable[[Atom], bool]) -> Iterator[None]:
+        """Let these unknowns count as 1 for a while, where they would count as `NOMINAL_SIZE`."""
+        before = [atom.nominal[NOMINAL_SIZE] for atom in self.atoms]
+        for atom in self.atoms:
+            atom.nominal[NOMINAL_SIZE] = atom.guess(NOMINAL_SIZE, 1 if is_short(atom) else NOMINAL_SIZE)
+        try:
+            yield
+        finally:
+            for atom, size in zip(self.atoms, before):
+                atom.nominal[NOMINAL_SIZE] = size
 
     def fresh(self) -> Dim:
         return self.size("unknown", key=next(self._numbers))

@@ -137,6 +137,18 @@ def drafted(plan: FilePlan, model: StoredModel | None = None, progress: Progress
         draft.discard()
 
 
+def keep_all(drafts: Sequence[Draft]) -> None:
+    """Give several models their names. Once one has got its own, not even Ctrl-C holds back the others."""
+    try:
+        for draft in drafts:
+            draft.keep()
+    except KeyboardInterrupt:
+        for draft in drafts if not drafts[0].path.exists() else ():
+            if draft.path.exists():
+                draft.keep()
+        raise
+
+
 def write_files(plan: FilePlan) -> None:
     with drafted(plan) as draft:
         draft.keep()

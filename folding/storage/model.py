@@ -160,6 +160,11 @@ def nodes_of(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from nodes_of(graph.node)
 
 
+def subgraphs_in(graph: GraphProto) -> list[GraphProto]:
+    """List the graphs inside this one, at any depth."""
+    return [inner for node in nodes_of(graph.node) for inner in subgraphs_of(node.attribute)]
+
+
 def bodies_of(model: ModelProto) -> list[Iterable[NodeProto]]:
     """List the nodes of the main graph, and those of each function."""
     return [model.graph.node, *(function.node for function in model.functions)]

@@ -1,7 +1,7 @@
 """Run both models on the same inputs, and say whether they agree."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from onnx import ModelProto
 
 from folding.errors import OnnxFoldError, listing, printable
+from folding.graph.halving import as_one
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Value
 from folding.storage.model import StoredModel
@@ -18,7 +19,7 @@ from onnxfold.checking.extremes import Kind, extreme_inputs
 from onnxfold.checking.feeding import Feeding
 from onnxfold.checking.inputs import ENOUGH_SETS, Unfeedable, input_sets, unequal_inputs
 from onnxfold.checking.interface import defined, interface_change
-from onnxfold.checking.runtime import Feeds, Session, require_runtime, session, write_exposed
+from onnxfold.checking.runtime import Feeds, Session, chained, require_runtime, session, write_exposed
 from onnxfold.checking.tracing import blame, random_values
 from onnxfold.checking.values import Sample, Tolerance, compared, holds_values, type_of
 from onnxfold.checking.verdict import Comparison, Verdict
@@ -28,31 +29,36 @@ from passes.options import Options
 
 def compare(
     original: ModelProto | PathLike | StoredModel,
-    result: Optimization | ModelProto | PathLike,
+    result: Optimization | ModelProto | PathLike | tuple[ModelProto | PathLike, ModelProto | PathLike],
     inputs: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
     progress: Progress | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    saved: Path | None = None,
+    saved: Sequence[Path] = (),
 ) -> Verdict:
-    """Check a result. If an `Optimization` has been written, `saved` is its path, and those very files are run."""
+    """Check a result. If an `Optimization` has been written, `saved` has its paths, and those very files are run."""
     require_runtime()
     if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
         raise OnnxFoldError("a tolerance must be a number from 0 up")
     with ExitStack() as stack:
         before = stack.enter_context(closing(load(original)))
-        if isinstance(result, Optimization):
-            after = stack.enter_context(closing(load(saved))) if saved else result.model.with_proto(result.model.proto)
-            after.path = saved
+        if isinstance(result, Optimization) and not saved:
+            after = [model.with_proto(model.proto) for model in result.models]
+            for model in after:
+                model.path = None
         else:
-            after = stack.enter_context(closing(load(result)))
+            given = saved if isinstance(result, Optimization) else result if isinstance(result, tuple) else [result]
+            after = [stack.enter_context(closing(load(each))) for each in given]
+        if not 1 <= len(after) <= 2:
+            raise OnnxFoldError("a result is one model, or the model that runs once and the one that takes its outputs")
+        whole = as_one(after, before.proto.graph)
         optimization = result if isinstance(result, Optimization) else None
         options = optimization.run.options if optimization else Options()
-        if change := interface_change(before.proto, after.proto, options):
+        if change := interface_change(before.proto, whole, options):
             return _failed(f"FAILED: {change}")
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
-        feeding = Feeding(before, after.proto.graph, options)
+        feeding = Feeding(before, whole.graph, options)
         check = _Check(feeding, after, optimization, scratch, Tolerance(rtol, atol), generated=inputs is None)
         try:
             return check.verdict(input_sets(feeding.graph, inputs, shapes or {}), progress or (lambda *_: None))
@@ -81,21 +87,22 @@ class _Check:
     def __init__(
         self,
         feeding: Feeding,
-        after: StoredModel,
+        after: Sequence[StoredModel],
         optimization: Optimization | None,
         scratch: Path,
         tolerance: Tolerance,
         generated: bool,
     ) -> None:
         self.feeding, self.before = feeding, feeding.original
-        self.after, self.optimization, self.scratch = after, optimization, scratch
+        *self.once, self.after = after
+        self.optimization, self.scratch = optimization, scratch
         self.tolerance, self.generated = tolerance, generated
         self.module = Indexer(self.before).index()
         self.values = {v.name: v for node in self.module.graph for v in node.outputs if v}
         self.random = random_values(self.module)
-        in_result = defined(after.proto.graph)
+        in_result = defined(self.after.proto.graph)
         self.common = [name for name in self.values if name in in_result]
-        self.outputs = [info.name for info in after.proto.graph.output]
+        self.outputs = [info.name for info in self.after.proto.graph.output]
         # Where outputs are random, the values that the random part reads are compared too.
         self.inner = [
             name for name in self.common if self._feeds_random(self.values[name]) and name not in self.outputs
@@ -105,13 +112,23 @@ class _Check:
         readers = (output for node in value.uses for output in node.outputs)
         return value not in self.random and bool(self.random) and any(output in self.random for output in readers)
 
-    def _session(self, model: StoredModel, names: Sequence[str]) -> AbstractContextManager[Session]:
-        """Load the model's own files if these give the values with those names, and else a copy that does."""
+    @contextmanager
+    def _session(self, model: StoredModel, names: Sequence[str]) -> Iterator[Session]:
+        """Load the original or the result. That comes after the model that runs once, if there is one."""
+        with session(self._file(model, names, "model.onnx"), self.before.size) as loaded:
+            if model is self.after and self.once:
+                with session(self._file(self.once[0], (), "once.onnx"), self.before.size) as first:
+                    yield chained(first, self.once[0].proto.graph, loaded)
+            else:
+                yield loaded
+
+    def _file(self, model: StoredModel, names: Sequence[str], copy: str) -> Path:
+        """Give the model's own file if that gives the values with those names, and else a copy that does."""
         path = model.path
         has_names = set(names) <= {info.name for info in model.proto.graph.output}
-        if not (path and has_names and not text_format_of(path) and not path.is_symlink() and path.name.isprintable()):
-            path = write_exposed(model, names, self.scratch / "model.onnx")
-        return session(path, self.before.size)
+        if path and has_names and not text_format_of(path) and not path.is_symlink() and path.name.isprintable():
+            return path
+        return write_exposed(model, names, self.scratch / copy)
 
     def verdict(self, feed_sets: Iterable[Feeds], progress: Progress) -> Verdict:
         progress("checking", 0, 2)

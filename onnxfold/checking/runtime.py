@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from folding.dtypes import CODES
 from folding.errors import OnnxFoldError
@@ -40,6 +40,21 @@ class Session(NamedTuple):
     def time(self, repeats: int) -> float | str:
         """Run the last inputs so often again, and give the seconds of one run."""
         return cast(float | str, self.ask(repeats))
+
+
+def chained(once: Session, first: GraphProto, second: Session) -> Session:
+    """Make one session of the two that `precompute` needs. `first` is the graph of `once`. Only `second` is timed."""
+    taken = {info.name for info in first.input}
+
+    def ask(request: object) -> Any:
+        if not isinstance(request, dict):
+            return second.ask(request)
+        passed = once.ask({name: value for name, value in request.items() if name in taken})
+        if isinstance(passed, str):
+            return f"in the model that runs once, {passed}"
+        return second.ask({name: value for name, value in request.items() if name not in taken} | passed)
+
+    return Session(ask)
 
 
 def require_runtime() -> None:

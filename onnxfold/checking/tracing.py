@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Collection
 
+from folding.analysis.dependence import CHANCE, sources_of_nodes
 from folding.errors import listing
-from folding.graph.ir import Module, Node, Value, callee_of
+from folding.graph.ir import Module, Node, Value
 from onnxfold.reporting.report import success_remark, successes
 from passes.run import Run
 
@@ -32,20 +33,5 @@ def blame(run: Run, value: Value, common: Collection[str]) -> str:
 
 def random_values(module: Module) -> set[Value]:
     """Find the values of the main graph that depend on a random op."""
-
-    def is_random(node: Node, calls: frozenset[object]) -> bool:
-        signature, key = node.operation.signature, callee_of(node)
-        if node.kind == "Dropout":
-            training = node.inputs[2] if len(node.inputs) > 2 else None
-            return training is not None and (training.tensor is None or bool(training.tensor.array().any()))
-        bodies = [
-            *node.subgraphs.values(),
-            *([module.functions[key]] if key in module.functions.keys() - calls else []),
-        ]
-        return bool(signature and signature.random) or any(is_random(n, calls | {key}) for body in bodies for n in body)
-
-    random: set[Value] = set()
-    for node in module.graph:
-        if is_random(node, frozenset()) or not random.isdisjoint(node.reads()):
-            random.update(filter(None, node.outputs))
-    return random
+    sources = sources_of_nodes(module)
+    return {value for node, bits in sources.items() if bits & CHANCE for value in node.outputs if value}

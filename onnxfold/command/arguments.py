@@ -29,7 +29,9 @@ _MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|js
 
 # For each option that argparse leaves as words, the function that reads them.
 _PARSERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs"), parse_list),
+    **dict.fromkeys(
+        ("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs", "precompute"), parse_list
+    ),
     "keep": lambda words: [*words, *parse_list(words)],  # a name may hold a comma
     "input_shape": parse_shapes,
     "dim": parse_dims,
@@ -90,6 +92,8 @@ def make_parser() -> argparse.ArgumentParser:
             f"--{side}", action="extend", nargs="+", metavar="NAME", help=f"keep only these values as {side}"
         )
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
+    listed("--precompute", "A,B", "these inputs stay the same for many runs: split off their work")
+    group.add_argument("--precompute-to", type=Path, metavar="FILE", help="where it goes (default: NAME.once.onnx)")
     flag("--trust-shapes", help="believe the file's inner shape annotations")
     flag("--trust-dim-names", help="take input axes of one name as equal")
     flag("--distinct-dims", help="let --input-shape and --input-value touch no other input")

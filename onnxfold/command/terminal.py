@@ -13,6 +13,7 @@ from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
 from onnxfold.command.parsing import format_size
 from onnxfold.optimization import Optimization
+from onnxfold.reporting.precomputing import precomputed
 from onnxfold.reporting.report import refusals, successes
 
 if TYPE_CHECKING:
@@ -88,6 +89,9 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
     lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
     if assumption := optimization.arithmetic.assumption:
         lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
+    if optimization.split:
+        moved, passed = precomputed(optimization.split).lines()
+        lines += [f"{'precomputed':<13}{moved}", f"{'':13}{passed}"]
     lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
     if fixed := optimization.run.interface.fixed:
         lines.append(f"{'by name':<13}axes were also fixed in {listing(fixed, 6)}")
@@ -100,7 +104,7 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
         lines += [f"{'':13}{row}" for row in verdict.table().splitlines()] if verdict.outputs else []
     if latency := optimization.latency:
         lines.append(f"{'time':<13}{'not measured: ' * isinstance(latency, str)}{latency}")
-    written = [str(path) for path in reversed(optimization.plan.files)] if optimization.plan else ["nothing"]
+    written = list(map(str, optimization.written)) or ["nothing"]
     lines.append(f"{'wrote':<13}{' and '.join(written)}")
     return [*map(printable, (*lines, f"{'status':<13}{outcome}"))]
 

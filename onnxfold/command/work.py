@@ -1,12 +1,14 @@
 """What the command does with a model: optimize, check, save, and tell."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnx import GraphProto
 
 from folding.errors import OnnxFoldError
+from folding.graph.halving import as_one
 from folding.graph.interface import value_names
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
@@ -15,7 +17,7 @@ from onnxfold.command.parsing import parse_list, parse_shapes
 from onnxfold.command.streams import say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
 from onnxfold.keywords import Keywords
-from onnxfold.optimization import Optimization, load, options_from
+from onnxfold.optimization import Optimization, load, options_from, targets
 from onnxfold.peers.request import ALL_REWRITES, Request
 
 if TYPE_CHECKING:
@@ -29,25 +31,28 @@ def work(args: Namespace) -> "Verdict | None":
     request = _peer_request(args)
     options = request.prepare(model, options_from(keywords_of(args, Keywords.__annotations__)))
     reports = args.report or []
-    for path in filter(None, (args.output, *reports)):
-        check_target(path, model)
+    outputs = targets(args.output, model, options) if args.output else []
+    if args.precompute_to and not outputs:
+        raise OnnxFoldError("--precompute-to needs OUT too: the two models are of use only together")
     for path in reports:
-        if any(same_file(path, file) for file in (args.input, args.output, args.check_inputs) if file):
+        check_target(path, model)
+        if any(same_file(path, file) for file in (args.input, *outputs, args.check_inputs) if file):
             raise OnnxFoldError(f"the report would overwrite {path}")
 
     verdict: Verdict | None = None
     with progress_bar(not args.quiet) as progress:
         optimization = Optimization(model, options, request.folding_only, progress)
         explanation = None if args.explain is None else optimization.explain(args.explain)
+        fed = as_one(optimization.models, model.proto.graph).graph
         if options.time:
-            optimization.time(args.check_inputs or request.feeds(model.proto.graph), request.test_shapes)
+            optimization.time(args.check_inputs or request.feeds(fed), request.test_shapes)
 
-        def agrees(saved: Path | None = None) -> bool:
+        def agrees(saved: Sequence[Path] = ()) -> bool:
             nonlocal verdict
             if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
                 from onnxfold.checking.check import compare
 
-                original, inputs = request.freed or args.input, args.check_inputs or request.feeds(model.proto.graph)
+                original, inputs = request.freed or args.input, args.check_inputs or request.feeds(fed)
                 tolerances = args.rtol, args.atol
                 verdict = compare(original, optimization, inputs, *tolerances, progress, request.test_shapes, saved)
             return verdict is None or not verdict.differs
@@ -68,8 +73,8 @@ def work(args: Namespace) -> "Verdict | None":
         say(warning)
     if args.quiet and isinstance(optimization.latency, str):
         say(f"the time was not measured: {optimization.latency}")
-    if optimization.plan and optimization.plan.overflowed:
-        say(f"the result is over 2 GB, so its weights are in {next(iter(optimization.plan.files))}")
+    for overflow in optimization.overflows:
+        say(overflow)
     if verdict is not None and not verdict.ok:
         say(f"check {verdict.summary}")
         say(outcome)
@@ -81,7 +86,7 @@ def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path
     if verdict is None or verdict.ok:
         return optimization.status
     if not verdict.differs:
-        return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.plan else "")
+        return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.plans else "")
     run = optimization.run
     may_be_rounding = (
         verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.is_exact)

@@ -134,7 +134,7 @@ def _words(given: Iterable[str] | None) -> list[str]:
 
 
 def _optimized(model: ModelProto | PathLike, request: Request, keywords: Mapping[str, Any]) -> Optimization:
-    options, stored = options_from(keywords), load(model)
+    options, stored = options_from(keywords, one_model=True), load(model)
     optimization = Optimization(stored, request.prepare(stored, options), request.folding_only)
     if options.time:
         optimization.time(request.feeds(stored.proto.graph), request.test_shapes)

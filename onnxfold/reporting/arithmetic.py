@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from folding.analysis.work import arithmetic_of
+from folding.analysis.work import arithmetic_of, runs_of
 from folding.graph.annotations import InputAxis
-from folding.graph.ir import UNSWEPT, Graph, Node
-from folding.shapes.dims import NOMINAL_SIZE, Expr, nominal
+from folding.graph.ir import UNSWEPT, Node
+from folding.shapes.dims import NOMINAL_SIZE, Expr
 from passes.run import Run
 
 
@@ -38,14 +38,3 @@ def _arithmetic(node: Node) -> int:
     own = 0 if node.subgraphs else arithmetic_of(node)
     never_ran = own and any(value and value.fact is UNSWEPT for value in node.outputs)
     return own * runs_of(node.graph) if own and not never_ran else 0
-
-
-def runs_of(graph: Graph) -> int:
-    """Count how often a graph runs. Both branches of an If count, and a Loop of unknown length once."""
-    owner = graph.owner
-    if owner is None:
-        return 1
-    first = owner.inputs[0].fact if owner.kind == "Loop" and owner.inputs and owner.inputs[0] else None
-    trips = first and (first.symbols or first.integers())
-    is_counted = trips and 0 <= nominal(trips[0]) < 2**31  # a while loop is given the largest count
-    return runs_of(owner.graph) * (nominal(trips[0]) if trips and is_counted else 1)

@@ -188,6 +188,7 @@ _CHANGES = {
     "repeat": "an earlier value is equal to its result",
     "no_op": "its result is its input",
     "unread": "only a part of its result is read, and only that is computed",
+    "precompute": "the model that runs once computes it",
     "sources": "its shape value is taken from a cheaper source",
 }
 

@@ -14,8 +14,14 @@ class Latency:
     ratio: float  # of after to before, within each turn
     noise: float  # the ratios of half of the turns lie within so much of that
     shapes: dict[str, list[int]]  # of the inputs that both models were timed on
+    once_ms: float | None = None  # of the model that `precompute` has split off
 
     def __str__(self) -> str:
         times = f"{self.before_ms:.4g} ms before, {self.after_ms:.4g} ms after"
         fed = listing([f"{name} {shape}" for name, shape in self.shapes.items()], 3)
-        return f"{times}: {self.ratio:.2f} +/- {self.noise:.2f} of the time" + (f", on {fed}" if fed else "")
+        text = f"{times}: {self.ratio:.2f} +/- {self.noise:.2f} of the time" + (f", on {fed}" if fed else "")
+        if self.once_ms is None:
+            return text
+        saved = self.before_ms * (1 - self.ratio)
+        pays = f"pays from {int(self.once_ms / saved) + 1} runs on" if saved > 0 else "does not pay"
+        return f"{text}; and {self.once_ms:.4g} ms once, which {pays}"

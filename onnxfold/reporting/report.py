@@ -11,6 +11,7 @@ from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import own_refusal
 from onnxfold.reporting.explain import RootCause, describe_change, why
 from onnxfold.reporting.latency import Latency
+from onnxfold.reporting.precomputing import Precomputed
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
@@ -49,6 +50,7 @@ class Report:
     causes: tuple[RootCause, ...]
     arithmetic: Arithmetic
     latency: Latency | None = None  # only if it was measured
+    precomputed: Precomputed | None = None
 
     @property
     def nodes_before(self) -> int:
@@ -67,6 +69,7 @@ class Report:
             **{name: getattr(self, name) for name in totals},
             "arithmetic": asdict(self.arithmetic),
             "latency": asdict(self.latency) if self.latency else None,
+            "precomputed": asdict(self.precomputed) if self.precomputed else None,
             "causes": [
                 {
                     "reason": c.reason,

@@ -1,0 +1,87 @@
+"""Choose which values pass from the model that runs once to the one that runs many times.
+
+A *steady* node depends only on the chosen inputs and on constants. If it stays in the second model, each run pays its
+time. If it goes, each run pays for taking its result. The cheapest choice is a minimum cut of the graph.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+
+from folding.analysis.cost import NODE, bytes_of, ticks_of
+from folding.dtypes import NUMPY
+from folding.graph.ir import Graph, Node, Value
+from passes.next_tools.idioms import must_stay_adjacent
+
+_NEVER = 2**400  # more than any estimate
+_SHAPE_VALUE = 8 * NODE  # A caller should not have to handle what a few small nodes can compute.
+_ENLARGING = ("Expand", "Tile", "ConstantOfShape")  # Their time does not count, so that the small source passes.
+
+Vertex = Node | Value | None  # None is the first model
+Room = dict[Vertex, dict[Vertex, int]]  # for each vertex, how much more may flow into it from others
+
+
+def choose_cut(graph: Graph, inputs: Collection[Value], steady: Collection[Node]) -> tuple[list[Value], list[Node]]:
+    """Give the values that pass, and the steady nodes that the second model then does without."""
+    room: Room = defaultdict(dict)
+    values = [*inputs, *(value for node in steady for value in node.outputs if value)]
+    has_ranks = all(value.fact.shape is not None for value in graph.inputs)
+    for value in values:
+        room[value][value.producer] = (
+            _passing_ticks(value) if value in inputs or _can_pass(value, has_ranks) else _NEVER
+        )
+    for node in steady:
+        room[node] = {value: _NEVER for value in node.reads() if value in room}
+        room[node][None] = NODE if node.kind in _ENLARGING else ticks_of(node)
+    needed: list[Vertex] = [v for node in (*graph, graph.sink) if node not in steady for v in node.reads() if v in room]
+    needed += (node for node in steady if not any(value and value.uses for value in node.outputs))
+    second = _side_of(needed, room)
+    passed = [value for value in values if value in second and value.producer not in second]
+    return passed, [node for node in steady if node not in second]
+
+
+def _passing_ticks(value: Value) -> int:
+    return _SHAPE_VALUE if value.fact.symbols else NODE // 2 + bytes_of(value)
+
+
+def _can_pass(value: Value, has_ranks: bool) -> bool:
+    """Tell whether a value can be declared, runtimes hand it out as an array, and no integer kernel needs its node."""
+    fact = value.fact
+    is_array = fact.dtype in NUMPY and NUMPY[fact.dtype].type.__module__ == "numpy"
+    is_quantizing = any(must_stay_adjacent(value, reader) for reader in value.uses)
+    return is_array and (fact.shape is not None or not has_ranks) and not is_quantizing
+
+
+def _side_of(needed: Iterable[Vertex], room: Room) -> set[Vertex]:
+    """Give the least set that holds the needed vertices and has the cheapest edges leading into it.
+
+    Flow is sent to each of them along shortest paths. What then still has room to reach one is on its side.
+    """
+    side: set[Vertex] = set()
+    for goal in needed:
+        while goal not in side:
+            following = _ways_to(goal, room, side)
+            if None not in following:
+                side.update(following)
+                continue
+            path: list[Vertex] = [None]
+            while path[-1] is not goal:
+                path.append(following[path[-1]])
+            flow = min(room[head][tail] for tail, head in pairwise(path))
+            for tail, head in pairwise(path):
+                room[head][tail] -= flow
+                room[tail][head] = room[tail].get(head, 0) + flow
+    return side
+
+
+def _ways_to(goal: Vertex, room: Room, exhausted: set[Vertex]) -> dict[Vertex, Vertex]:
+    """Search backwards from the goal until the first model is met. Give the next step from each vertex on the way."""
+    following, queue = {goal: goal}, [goal]
+    for head in queue:
+        for tail, left in room[head].items():
+            if left and tail not in following and tail not in exhausted:
+                following[tail] = head
+                queue.append(tail)
+        if None in following:
+            break
+    return following

@@ -1,0 +1,135 @@
+"""Split the optimized model for `--precompute`. If `states` stays the same while `tokens` changes:
+
+                                          once:  k = MatMul(states, w)
+    k = MatMul(states, w)         ->
+    y = MatMul(tokens, k)                 each run, with k as an input:  y = MatMul(tokens, k)
+
+`cut.py` chooses the values that pass, `declaring.py` names them, and `folding/graph/halving.py` edits the protos.
+Neither half is optimized again: alone, the first would not see the steps that its last bits decide in the second.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from onnx import ValueInfoProto
+
+from folding.analysis.cost import CALL, ticks_of
+from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes
+from folding.errors import OnnxFoldError, listing
+from folding.graph import halving
+from folding.graph.annotations import InputAxis
+from folding.graph.ir import Node, Value, label_of
+from folding.shapes.dims import Atom, Expr
+from folding.storage.model import StoredModel
+from passes.cleanup.pruning import drop_unused_functions
+from passes.precompute.cut import choose_cut
+from passes.precompute.declaring import declarations, readable_names
+from passes.run import Run
+
+
+class Split(NamedTuple):
+    once: StoredModel  # the first model
+    passed: list[ValueInfoProto]
+    shares: tuple[float, float]  # of the time of a run that has gone; see `shares_of`
+    pays_from: int  # the number of runs from which the pair takes less time than one model
+
+
+def split(run: Run) -> Split:
+    """Move the steady work out of the run's model, which has been written back, into a new one."""
+    module, model = run.module, run.module.model
+    graph, proto = module.graph, model.proto.graph
+    if model.proto.training_info:
+        raise OnnxFoldError("--precompute cannot split a model that holds a training algorithm")
+    declared = {info.name for info in proto.input}  # an option may have dropped some
+    graph.inputs = [value for value in graph.inputs if value.name in declared]
+    inputs = {value: bit for value, bit in input_bits(module).items() if value.name in run.options.precompute}
+    sources = sources_of_nodes(module, doubting=True)
+    steady = steady_nodes(sources, sum(inputs.values()))
+    passed, moved = choose_cut(graph, inputs, steady)
+    if not moved:
+        raise OnnxFoldError(_why_nothing(run, sources, run.options.precompute))
+    for value, bit in inputs.items():
+        if not any(sources[node] & bit for node in moved):
+            run.interface.warnings.append(_why_nothing(run, sources, [value.name]))
+
+    names = readable_names(module, proto, passed)
+    halving.rename_values(proto, names)
+    for value in passed:
+        value.name = names.get(value.name, value.name)
+    infos, once = declarations(module, proto, passed), model.copied()
+    halving.first_half(once.proto, run.options.precompute, infos)
+    results = {name for node in once.proto.graph.node for name in node.output}
+    first = CALL + sum(ticks_of(node) for node in steady if any(v and v.name in results for v in node.outputs))
+    done = Split(once, infos, shares_of(run, inputs, moved), first // sum(map(ticks_of, moved)) + 1)
+    halving.second_half(model.proto, run.options.precompute, infos, _remove(run, inputs, passed, moved, results))
+    return done
+
+
+def steady_nodes(sources: dict[Node, int], chosen: int) -> dict[Node, None]:
+    """List the nodes that depend on some of the chosen inputs, and on nothing else that changes."""
+    return {node: None for node, bits in sources.items() if bits and not bits & ~chosen}
+
+
+def shares_of(run: Run, inputs: Collection[Value], nodes: Iterable[Node]) -> tuple[float, float]:
+    """Estimate the share of these nodes in the time of a run: as usual, and if the other inputs' axes are 1."""
+
+    def share() -> float:
+        ticks = {node: ticks_of(node) for node in run.module.graph}
+        return sum(map(ticks.__getitem__, nodes)) / max(sum(ticks.values()), 1)
+
+    with _short_steps(run, inputs):
+        of_short_step = share()
+    return share(), of_short_step
+
+
+@contextmanager
+def _short_steps(run: Run, inputs: Collection[Value]) -> Iterator[None]:
+    """Estimate with the dynamic axes of the other inputs at 1, as for a decoder's step, and so all of their names."""
+    sizes = (size for value in run.module.graph.inputs if value not in inputs for size in value.fact.shape or ())
+    axes = {size.atom.origin for size in sizes if isinstance(size, Expr) and size.atom}
+    names = {axis.name for axis in axes if isinstance(axis, InputAxis)} - {""}
+
+    def is_short(atom: Atom) -> bool:
+        return isinstance(atom.origin, InputAxis) and (atom.origin in axes or atom.origin.name in names)
+
+    with run.sweep.facts.algebra.shortening(is_short):
+        yield
+
+
+def _remove(run: Run, inputs: Collection[Value], passed: list[Value], moved: list[Node], first: set[str]) -> set[str]:
+    """Make the index that of the second model, which the report describes. Give the names that it no longer computes.
+
+    Nodes on constants go too, if only the `first` model reads their results.
+    """
+    graph, leaving = run.module.graph, dict.fromkeys(moved)
+    gone = set[str]()
+    for node in reversed(list(graph)):
+        values = [value for value in node.outputs if value]
+        is_unread = not any(value.uses for value in values) and any(value.name in first for value in values)
+        if node in leaving or is_unread:
+            gone.update(value.name for value in values)
+            run.editor.remove(node)
+            run.credit(node, "precompute")
+    graph.inputs = [value for value in graph.inputs if value not in inputs]
+    for value in passed:
+        run.editor.make_input(value)
+    drop_unused_functions(run)
+    run.collect("precompute")
+    return gone
+
+
+def _why_nothing(run: Run, sources: dict[Node, int], names: Collection[str]) -> str:
+    """Say why no work on these inputs moves, by the first node that depends on them and on something else."""
+    module, bits = run.module, input_bits(run.module)
+    own, chosen = (sum(bit for v, bit in bits.items() if v.name in some) for some in (names, run.options.precompute))
+    start = "nothing can be precomputed from " + listing(f'"{name}"' for name in names)
+    node = next((node for node, found in sources.items() if found & own and found & ~chosen), None)
+    if node is None:
+        return f"{start}: the model does no work on it that would pay"
+    where = f'{node.operation.op_type} "{label_of(node)}"'
+    if sources[node] & ~chosen == CHANCE:
+        return f"{start}: {where} is random or unknown to onnxfold, or reads the result of such an op"
+    other = next(value for value, bit in bits.items() if bit & sources[node] & ~chosen)
+    advice = "; --freeze-initializers takes such defaults as constants" if other in module.graph.stored else ""
+    return f'{start}: {where} also depends on the input "{other.name}"{advice}'
