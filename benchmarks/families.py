@@ -155,7 +155,7 @@ def scales_into_weights() -> Iterator[Member]:
 
 @family
 def picks_into_weights() -> Iterator[Member]:
-    for width, taps in product((3, 5, 7, 12, 13, 16, 32), (1, 3)):
+    for width, taps in product((3, 5, 7, 12, 13, 16, 24, 32), (1, 3)):
         body = f"a = SpaceToDepth<blocksize=2>(x) b = {conv('a', 32, 4 * width, taps)} y = Relu(b)"
         yield Member(f"x[n,{width},48,48]", body, (1, 8))
     for width in (3, 30):

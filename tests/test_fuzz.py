@@ -1,6 +1,7 @@
 """A short, seeded stretch of the fuzzer."""
 
 import os
+import re
 import subprocess
 import sys
 from itertools import product
@@ -21,6 +22,7 @@ def test_random_graphs_keep_the_promises(first, root):
     assert run.returncode == 0, run.stdout + run.stderr
     rules, verdicts = run.stdout.splitlines()[-2:]
     assert len(rules.split(",")) > 10
+    assert int(re.search(r"precompute (\d+)", rules)[1]) > 10
     assert int(verdicts.split(",")[0].removeprefix("ok ")) > 110
 
 

@@ -46,6 +46,7 @@ _TILED = 8  # for each element of a Transpose that moves one axis to or from the
 
 # A fast convolution keeps blocks of channels together, one block to a vector, and pads the last block with zeros.
 LANES = 8
+WIDE_LANES = 16  # with AVX-512
 ALIGNMENT = 4  # It is taken only if the input channels are a multiple of this, or fewer than a vector holds.
 _DEPTHWISE = 2  # for each multiply-add of a fast depthwise convolution, which uses each loaded number once
 _UNFOLDED = 10  # for each number that any other convolution first copies into a matrix; a stride multiplies that
@@ -69,14 +70,14 @@ def bytes_of(value: Value | None, at: int = NOMINAL_SIZE) -> int:
     return elements_of(value.fact, at) * (NUMPY[dtype].itemsize if dtype in NUMPY else 4) if value else 0
 
 
-def cost_of(node: Node, at: int = NOMINAL_SIZE) -> Cost:
+def cost_of(node: Node, at: int = NOMINAL_SIZE, lanes: int = LANES) -> Cost:
     """Estimate a node with every dynamic axis at one size. A runtime computes a constant once, when it loads."""
     if does_no_work(node):
         return Cost(0 if all(value.fact.constant for value in node.outputs if value) else NODE)
     pieces = _SLICE_LISTS if node.kind == "Slice" else max(len(node.inputs) + len(node.outputs) - 3, 0)
     start, moved = NODE + _PIECE * pieces, _moved_bytes(node, at)
     try:
-        kernel, own = _own_ticks(node, at)
+        kernel, own = _own_ticks(node, at, lanes)
     except (NotChanged, LookupError):  # a rank is not known, or does not fit the op
         kernel, own = node.kind, _ELEMENT * arithmetic_of(node, at)
     if kernel == "Slice":  # it copies on one core, where a Gather or a Concat uses all
@@ -95,25 +96,25 @@ def cut_ticks(size: float, runs: float) -> float:
     return NODE + _SLICE_LISTS * _PIECE + 2 * size + _RUN["Slice"] * runs
 
 
-def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1) -> tuple[str, int]:
+def layer_ticks(weights: Sequence[int], groups: int, stride: int = 1, lanes: int = LANES) -> tuple[str, int]:
     """Name the kernel of a Conv with weights of this shape, or of a matrix, and give its ticks at one position."""
     outputs, width, *window = weights
     inputs, taps = width * groups, prod(window)
     if not window:
         return "MatMul", _padded(outputs) * width
     if len(window) == 2 and groups == inputs == outputs > 1 and groups % ALIGNMENT == 0:
-        return "depthwise Conv", _DEPTHWISE * _padded(outputs) * taps
-    if len(window) == 2 and groups == 1 and (width < LANES or width % ALIGNMENT == 0):
-        return "fast Conv", _padded(outputs) * (width if width < LANES else _padded(width)) * taps
-    if len(window) == 2 and width % LANES == 0 and outputs % (groups * LANES) == 0:
+        return "depthwise Conv", _DEPTHWISE * _padded(outputs, lanes) * taps
+    if len(window) == 2 and groups == 1 and (width < lanes or width % ALIGNMENT == 0):
+        return "fast Conv", _padded(outputs, lanes) * (width if width < lanes else _padded(width, lanes)) * taps
+    if len(window) == 2 and width % lanes == 0 and outputs % (groups * lanes) == 0:
         return "fast Conv", outputs * width * taps
     unfolded = _UNFOLDED * inputs * taps * stride if taps * stride > 1 else 0
     rows = outputs if outputs == groups > 1 else _padded(outputs // groups) * groups
     return "Conv", rows * width * taps + unfolded + (_REORDERED * inputs if len(window) == 2 else 0)
 
 
-def _padded(channels: int) -> int:
-    return -(-channels // LANES) * LANES
+def _padded(channels: int, lanes: int = LANES) -> int:
+    return -(-channels // lanes) * lanes
 
 
 def _moved_bytes(node: Node, at: int) -> int:
@@ -128,13 +129,13 @@ def _moved_bytes(node: Node, at: int) -> int:
     return written + sum(bytes_of(value, at) for value in node.inputs if value and not value.fact.symbols)
 
 
-def _own_ticks(node: Node, at: int) -> tuple[str, int]:
+def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
     """Name the kernel of a node, and give the ticks that it takes beside starting and moving bytes."""
     kind, after = node.kind, sizes_of(result(node).fact, at)
     if kind == "Conv":
         attributes = node.operation.attributes
         weights, strides = sizes_of(operand(node, 1).fact, at), attributes.get("strides") or ()
-        kernel, ticks = layer_ticks(weights, max(attributes["group"], 1), prod(strides))
+        kernel, ticks = layer_ticks(weights, max(attributes["group"], 1), prod(strides), lanes)
         return kernel, ticks * after[0] * prod(after[2:])
     if kind in PRODUCTS:
         columns = max(after[-1], 1) if after else 1

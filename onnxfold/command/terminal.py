@@ -90,8 +90,8 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
     if assumption := optimization.arithmetic.assumption:
         lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
     if optimization.split:
-        moved, passed = precomputed(optimization.split).lines()
-        lines += [f"{'precomputed':<13}{moved}", f"{'':13}{passed}"]
+        moved, *passed = precomputed(optimization.split).lines()
+        lines += [f"{'precomputed':<13}{moved}", *(f"{'':13}{line}" for line in passed)]
     lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
     if fixed := optimization.run.interface.fixed:
         lines.append(f"{'by name':<13}axes were also fixed in {listing(fixed, 6)}")

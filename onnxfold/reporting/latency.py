@@ -23,5 +23,5 @@ class Latency:
         if self.once_ms is None:
             return text
         saved = self.before_ms * (1 - self.ratio)
-        pays = f"pays from {int(self.once_ms / saved) + 1} runs on" if saved > 0 else "does not pay"
+        pays = f"pays from run {int(self.once_ms / saved) + 1} on" if saved > 0 else "does not pay"
         return f"{text}; and {self.once_ms:.4g} ms once, which {pays}"

@@ -13,7 +13,7 @@ from passes.precompute.splitting import Split, shares_of, steady_nodes
 from passes.run import Run
 
 _MOST_INPUTS = 3  # in a hint. Nearly all of a decoder depends only on all inputs but its last cache.
-_MOST_TRIED = 8
+_MOST_TRIED = _MOST_SHOWN = 8
 _LEAST_SHARE, _GOOD_SHARE = 0.02, 0.2
 
 
@@ -28,9 +28,9 @@ class Precomputed:
     pays_from: int  # the number of runs from which the pair is faster than one model
 
     def lines(self) -> list[str]:
-        moved = f"{_percent(self.shares)} of the estimated time runs once for each {listing(self.inputs, 3)}"
-        passed = f"{len(self.passed)} value{'s pass' if len(self.passed) > 1 else ' passes'}: {listing(self.passed, 4)}"
-        return [f"{moved}, which pays from {self.pays_from} runs on", passed]
+        moved = f"{_percent(self.shares)} of the estimated time, which pays from run {self.pays_from} on; it passes:"
+        rest = len(self.passed) - _MOST_SHOWN
+        return [moved, *self.passed[:_MOST_SHOWN], *([f"and {rest} more"] if rest > 0 else [])]
 
 
 def precomputed(split: Split) -> Precomputed:

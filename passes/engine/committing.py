@@ -8,7 +8,7 @@ from folding.analysis.last_bits import may_round
 from folding.errors import Declined, NotChanged, Reason, refusal_from
 from folding.graph.ir import Node, Value
 from passes.engine.price import Price, Quote
-from passes.engine.pricing import quote, size_that_loses
+from passes.engine.pricing import may_lose, quote
 from passes.engine.proposal import Proposal
 from passes.run import HELD, Change, Run
 
@@ -57,7 +57,7 @@ def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | 
     if policy is Policy.AVOIDING:
         return None if proposal.root in offer.dying else _UNPROFITABLE
     if policy is Policy.CHEAPER:
-        if offer.price >= Price(proposal.spare_ticks) or size_that_loses(offer, proposal.spare_ticks):
+        if offer.price >= Price(proposal.spare_ticks) or may_lose(offer, proposal.spare_ticks):
             return Declined(Reason.SLOWER, proposal.if_slower) if proposal.if_slower else _UNPROFITABLE
         held = Counter(node.kind for node in offer.dying if node in run.held)
         if held and held - Counter(node.kind for node in offer.nodes):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from folding.analysis.cost import NODE, cost_of
+from folding.analysis.cost import LANES, NODE, WIDE_LANES, cost_of
 from folding.analysis.work import does_no_work
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Node, Value
@@ -15,7 +15,7 @@ from passes.run import Run
 
 _SUFFIX = 6  # bytes that make a new name unique
 _DOUBT = Fraction(1, 4)  # by which a kernel that gets more work may be slower than the cost model says
-_TOLERATED = Fraction(1, 20)  # of the time of what goes, which may be lost on very short or long dynamic axes
+_TOLERATED = Fraction(1, 20)  # of the time of what goes, which may be lost on other sizes and processors
 _TOLERATED_NODES = 4  # that may be started there in addition
 _SPARE_SHARE = Fraction(1, 100)
 
@@ -40,18 +40,18 @@ def quote(proposal: Proposal) -> Quote:
     return Quote(nodes, dying, Price(_added_ticks(nodes, dying, NOMINAL_SIZE), *counts), growth)
 
 
-def size_that_loses(offer: Quote, spare: int) -> int | None:
-    """Give a size of the dynamic axes at which the offer would lose much more than the spare ticks, if there is one."""
+def may_lose(offer: Quote, spare: int) -> bool:
+    """Tell whether an offer loses much more than the spare ticks on short or long dynamic axes, or on wide vectors."""
     values = (value for node in offer.nodes for value in (*node.inputs, *node.outputs) if value)
-    if not any(isinstance(size, Expr) for value in values for size in value.fact.shape or ()):
-        return None
-    for size in AXIS_SIZES[1:]:
-        tolerated = (
-            spare + _TOLERATED_NODES * NODE + _TOLERATED * sum(cost_of(node, size).total for node in offer.dying)
-        )
-        if _added_ticks(offer.nodes, offer.dying, size) > tolerated:
-            return size
-    return None
+    is_dynamic = any(isinstance(size, Expr) for value in values for size in value.fact.shape or ())
+    cases = [(size, LANES) for size in AXIS_SIZES[1:] if is_dynamic]
+    if any(node.kind == "Conv" for node in offer.nodes):
+        cases.append((NOMINAL_SIZE, WIDE_LANES))
+    for size, lanes in cases:
+        before = sum(cost_of(node, size, lanes).total for node in offer.dying)
+        if _added_ticks(offer.nodes, offer.dying, size, lanes) > spare + _TOLERATED_NODES * NODE + _TOLERATED * before:
+            return True
+    return False
 
 
 def spare_ticks(run: Run, kinds: frozenset[str], at: int = NOMINAL_SIZE) -> int:
@@ -65,13 +65,13 @@ def _spare_ticks(run: Run, kinds: frozenset[str], at: int) -> int:
     return int(_SPARE_SHARE * sum(cost_of(node, at).total for node in nodes)) // max(count, 1)
 
 
-def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int) -> int:
+def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int, lanes: int = LANES) -> int:
     """Estimate by how much the new nodes are slower than the dying ones.
 
     The same kernel with less work is surely faster. But where a kernel gets more work, in all or in its largest node,
     the estimates may be off, so a part of that work counts twice.
     """
-    new, old = ([cost_of(node, at) for node in some] for some in (nodes, dying))
+    new, old = ([cost_of(node, at, lanes) for node in some] for some in (nodes, dying))
     ticks = sum(cost.total for cost in new) - sum(cost.total for cost in old)
     for kernel in {cost.kernel for cost in new if cost.own}:
         after, before = ([cost.own for cost in costs if cost.kernel == kernel] for costs in (new, old))

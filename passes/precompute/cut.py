@@ -41,7 +41,8 @@ def choose_cut(graph: Graph, inputs: Collection[Value], steady: Collection[Node]
 
 
 def _passing_ticks(value: Value) -> int:
-    return _SHAPE_VALUE if value.fact.symbols else NODE // 2 + bytes_of(value)
+    is_derived = value.fact.symbols and value.producer and value.producer.kind != "Shape"
+    return _SHAPE_VALUE if is_derived else NODE // 2 + bytes_of(value)
 
 
 def _can_pass(value: Value, has_ranks: bool) -> bool:

@@ -27,7 +27,7 @@ def _stem(value: Value) -> str:
     assert node
     source = node.proto or node.template
     notes = [entry.value for entry in source.metadata_props if entry.key == _SCOPES] if source else []
-    if scopes := re.findall(r"'([^']+)'", "".join(notes))[:-1]:
+    if scopes := list(filter(None, re.findall(r"'([^']*)'", "".join(notes))))[:-1]:
         return f"{scopes[-1]}.{node.operation.op_type}"
     stem = re.sub(r"\W+", ".", re.sub(r"^onnx::\D*|(_output_|:)0$", "", value.name)).strip(".")
     return stem if stem[:1].isalpha() else f"{node.operation.op_type}_{stem}"

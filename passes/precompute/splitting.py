@@ -72,7 +72,7 @@ def steady_nodes(sources: dict[Node, int], chosen: int) -> dict[Node, None]:
 
 
 def shares_of(run: Run, inputs: Collection[Value], nodes: Iterable[Node]) -> tuple[float, float]:
-    """Estimate the share of these nodes in the time of a run: as usual, and if the other inputs' axes are 1."""
+    """Estimate the share of these nodes in the time of a run: as usual, and in a short step."""
 
     def share() -> float:
         ticks = {node: ticks_of(node) for node in run.module.graph}
@@ -85,13 +85,14 @@ def shares_of(run: Run, inputs: Collection[Value], nodes: Iterable[Node]) -> tup
 
 @contextmanager
 def _short_steps(run: Run, inputs: Collection[Value]) -> Iterator[None]:
-    """Estimate with the dynamic axes of the other inputs at 1, as for a decoder's step, and so all of their names."""
-    sizes = (size for value in run.module.graph.inputs if value not in inputs for size in value.fact.shape or ())
-    axes = {size.atom.origin for size in sizes if isinstance(size, Expr) and size.atom}
-    names = {axis.name for axis in axes if isinstance(axis, InputAxis)} - {""}
+    """Estimate a decoder's step: a batch of 1, and 1 for each axis whose name none of these inputs has."""
+    sizes = (size for value in inputs for size in value.fact.shape or ())
+    own = {size.atom.origin for size in sizes if isinstance(size, Expr) and size.atom}
+    names = {axis.name for axis in own if isinstance(axis, InputAxis)} - {""}
 
     def is_short(atom: Atom) -> bool:
-        return isinstance(atom.origin, InputAxis) and (atom.origin in axes or atom.origin.name in names)
+        axis = atom.origin
+        return isinstance(axis, InputAxis) and (axis.axis == 0 or not (axis in own or axis.name in names))
 
     with run.sweep.facts.algebra.shortening(is_short):
         yield

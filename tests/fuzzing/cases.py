@@ -20,6 +20,7 @@ from fuzzing.forms import as_function, with_inferred_shapes
 from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
 from fuzzing.specialising import check_specialised
+from fuzzing.splitting import check_split
 from fuzzing.verdicts import assert_same_answers, run_original
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"trust_dim_names": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
@@ -126,7 +127,8 @@ def check(case):
     assert_sound(model, clean)
     if case.seed % 20 == 4:
         check_specialised(model, agreeing, np.random.default_rng(case.seed))
-    return {remark.rule for remark in result.report.remarks if remark.rule}
+    is_split = case.seed % 10 in (3, 9) and check_split(case, np.random.default_rng(case.seed))
+    return {remark.rule for remark in result.report.remarks if remark.rule} | ({"precompute"} if is_split else set())
 
 
 def warm_up():

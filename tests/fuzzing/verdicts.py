@@ -92,9 +92,9 @@ def _changed(got, want):
     return np.asarray((got != want) & ((got == got) | (want == want)))
 
 
-def assert_same_answers(model, trials, tolerance):
+def assert_same_answers(model, trials, tolerance, runner=None):
     """With a tolerance of 0 no bit may change, not even in a spoiled element or in the sign of a zero."""
-    runner = Runner(model)
+    runner = runner or Runner(model)
     for trial in trials:
         try:
             outputs = runner.run(trial.feeds)

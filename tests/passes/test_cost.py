@@ -31,7 +31,7 @@ def test_gathered_channels_are_filled_up_too():
     assert weight_shapes(after) == [(8, 1, 3, 3), (8, 8, 1, 1)]
 
 
-@pytest.mark.parametrize(("channels", "merges"), [(3, True), (12, False), (13, False)])
+@pytest.mark.parametrize(("channels", "merges"), [(3, True), (12, False), (13, False), (24, False), (32, True)])
 def test_space_to_depth_goes_only_into_a_conv_that_stays_fast(channels, merges):
     body = "a = SpaceToDepth<blocksize=2>(x); y = Conv(a, w)"
     model = sketch(f"float[1,{channels},32,32] x", f"float[32,{4 * channels},3,3] w = ?", body)
