@@ -122,7 +122,17 @@ class Optimization:
         nodes = self.run.module.nodes() if self.run.options.avoid_ops else ()
         if left := Counter(node.operation.op_type for node in nodes if self.run.avoids(node)):
             warnings += [f"avoided ops are left: {listing(f'{op} {count:,}' for op, count in left.most_common())}"]
-        return warnings
+        return warnings + self._rank_warnings()
+
+    def _rank_warnings(self) -> list[str]:
+        most, module = self.options.max_rank, self.run.module
+        if most is None:
+            return []
+        values = {value: None for node in module.nodes() for value in (*node.inputs, *node.outputs) if value}
+        left = [f'"{value.name}"' for value in values if self.run.has_too_many_axes(value)]
+        unknown = [f'"{value.name}"' for value in values if value.fact.dtype and value.fact.shape is None]
+        found = {f"values of more than {most} axes are left": left, "values of unknown rank may have more": unknown}
+        return [f"{what}: {len(names):,}, such as {names[0]}" for what, names in found.items() if names]
 
     @utf8_names()
     def save(

@@ -24,6 +24,7 @@ class Options:
     only_ops: Collection[str] | None = None
     skip_ops: Collection[str] = ()
     avoid_ops: Collection[str] = ()
+    max_rank: int | None = None
     keep: Collection[str] = ()
     skip_passes: Collection[str] = ()
     max_growth: int | None = None
@@ -53,7 +54,7 @@ class Options:
             given = getattr(self, name)
             is_unset = given is None and name in ("only_ops", "inputs", "outputs")
             clean[name] = None if is_unset else _names(name, given or ())
-        for name in ("max_growth", "rank"):
+        for name in ("max_growth", "max_rank", "rank"):
             clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name))
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
         clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
@@ -61,6 +62,8 @@ class Options:
         clean["input_value"] = {
             name: array_given(name, value) for name, value in _items("input_value", self.input_value)
         }
+        if clean["max_rank"] == 0:
+            raise OnnxFoldError("--max-rank must be at least 1")
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
         if self.trust_dim_names and self.distinct_dims:

@@ -10,6 +10,7 @@ from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier, open_axes, withholding
 from passes.engine.driver import apply_rules
+from passes.layout.ranks import lower_ranks
 from passes.loops import invariants, unrolling
 from passes.lowering.removal import LOWERINGS, offer_lowerings, remove_avoided
 from passes.next_tools.idioms import hold_idioms
@@ -51,6 +52,7 @@ PASSES = (
     Pass("functions", pruning.drop_unused_functions),
     Pass("hoist", invariants.hoist),
     Pass("avoid", remove_avoided),
+    Pass("ranks", lower_ranks),
     Pass("unroll", unrolling.unroll),  # last, as its copies have no facts until the next sweep
 )
 

@@ -56,6 +56,13 @@ class Run:
     def avoids(self, node: Node) -> bool:
         return node.operation.op_type in self.options.avoid_ops
 
+    def has_too_many_axes(self, value: Value | None) -> bool:
+        """Tell whether a value is above `max_rank`, and is no input or output of its graph."""
+        most = self.options.max_rank
+        if most is None or value is None or len(value.fact.shape or ()) <= most:
+            return False
+        return bool(value.producer or value.tensor) and not value.is_output
+
     def find_last_bits(self) -> LastBits:
         if self.last_bits is None:
             self.last_bits = LastBits(self.module, self._trained)

@@ -96,7 +96,7 @@ def _attempt(
         SETTINGS.reset(token)
 
     run.changed = bool(run.editor.edits) or module.reordered
-    if run.changed or options.write_shapes or "Constant" in options.avoid_ops:
+    if run.changed or options.write_shapes or options.precompute or "Constant" in options.avoid_ops:
         before = b"" if run.changed else module.model.proto.SerializeToString()
         _write_back(run)
         run.changed = run.changed or module.model.proto.SerializeToString() != before

@@ -43,6 +43,9 @@ _WHERE = 24  # for each element: a Where makes two tensors, one for each side, a
 _INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
 _INDEX_ROW = 320  # and for each row of them
 _TILED = 8  # for each element of a Transpose that moves one axis to or from the end, which is done in tiles
+_TRANSPOSED_ROW = 700  # for each row of a Transpose that keeps its last axes; it calls a function to copy one
+_SPREAD = 280  # for each row of a block of a DepthToSpace
+_COLLECTED = 16  # for each element of a SpaceToDepth
 
 # A fast convolution keeps blocks of channels together, one block to a vector, and pads the last block with zeros.
 LANES = 8
@@ -148,6 +151,10 @@ def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
         return kind, arithmetic_of(node, at)
     if kind == "Transpose":
         return kind, _transposing(perm_of(node), after)
+    if kind == "DepthToSpace":
+        return "Transpose", _SPREAD * prod(after) // max(node.operation.attributes["blocksize"], 1)
+    if kind == "SpaceToDepth":
+        return "Transpose", _COLLECTED * prod(after)
     if kind == "Gather" and elements_of(operand(node, 1).fact, at) == 1:
         return "Slice", _RUN["Slice"] * _runs(node, at)  # a runtime may take it for one
     if kind in _RUN:
@@ -178,7 +185,7 @@ def _transposing(perm: Sequence[int], sizes: list[int]) -> int:
     others = ([axis for axis in perm if axis != moved] for moved in perm)
     if prod(sizes[last + 1 :]) == 1 and any(rest == sorted(rest) for rest in others):
         return _TILED * prod(sizes)
-    return _RUN["Transpose"] * prod(sizes[: last + 1])
+    return (_RUN["Transpose"] if prod(sizes[last + 1 :]) == 1 else _TRANSPOSED_ROW) * prod(sizes[: last + 1])
 
 
 def _runs(node: Node, at: int) -> int:

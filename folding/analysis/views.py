@@ -58,23 +58,6 @@ def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def merged_runs(fine: Shape, coarse: Shape) -> list[range] | None:
-    """List, for each axis of the coarse shape, the consecutive axes of the fine one that it merges."""
-    runs, axis = [], 0
-    for size in coarse:
-        start = axis
-        merged: Dim = 1
-        while merged != size and axis < len(fine):
-            merged, axis = merged * fine[axis], axis + 1
-        if merged != size:
-            return None
-        runs.append(range(start, axis))
-    if not runs or 0 in fine or any(size != 1 for size in fine[axis:]):
-        return None
-    runs[-1] = range(runs[-1].start, len(fine))
-    return runs
-
-
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
     """Give a target for Reshape without `allowzero` that turns the source into this shape, or None.
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
 from typing import TypeVar
 
-from onnx import GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
+from folding.dtypes import NAMES
 from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import axis_name, declared_dims, fixed_size, set_sizes
 from folding.storage.model import subgraphs_in
@@ -77,6 +78,17 @@ def describe(info: ValueInfoProto) -> str:
     dims = declared_dims(info)
     sizes = (str(dim.dim_param or "?") if fixed_size(dim) is None else str(dim.dim_value) for dim in dims or ())
     return info.name if dims is None else f"{info.name}[{','.join(sizes)}]"
+
+
+def type_name(kind: TypeProto) -> str:
+    """Spell a type without its shape, or give an empty string if it is not declared."""
+    which = kind.WhichOneof("value")
+    if which in ("sequence_type", "optional_type"):
+        inner = type_name(getattr(kind, which).elem_type)
+        return inner and f"{which.removesuffix('_type')}({inner})"
+    if which == "tensor_type":
+        return NAMES.get(kind.tensor_type.elem_type, "") if kind.tensor_type.elem_type else ""
+    return (which or "").removesuffix("_type")
 
 
 def value_names(graph: GraphProto) -> set[str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
-from folding.dtypes import NAMES
 from folding.errors import listing
+from folding.graph.interface import type_name
 from passes.options import Options
 
 
@@ -47,20 +47,9 @@ def _names(role: str, wanted: Sequence[str], infos: Iterable[ValueInfoProto]) ->
 
 
 def _types(role: str, before: Iterable[ValueInfoProto], after: Iterable[ValueInfoProto]) -> str | None:
-    types = {info.name: _spelled(info.type) for info in before}
+    types = {info.name: type_name(info.type) for info in before}
     for info in after:
-        old, new = types.get(info.name), _spelled(info.type)
+        old, new = types.get(info.name), type_name(info.type)
         if old and new and old != new:
             return f'the {role} "{info.name}" is {new} in the result, and {old} in the original'
     return None
-
-
-def _spelled(kind: TypeProto) -> str:
-    """Blank if the type is not declared."""
-    which = kind.WhichOneof("value")
-    if which in ("sequence_type", "optional_type"):
-        inner = _spelled(getattr(kind, which).elem_type)
-        return inner and f"{which.removesuffix('_type')}({inner})"
-    if which == "tensor_type":
-        return NAMES.get(kind.tensor_type.elem_type, "") if kind.tensor_type.elem_type else ""
-    return (which or "").removesuffix("_type")

@@ -73,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     listed("--only-ops", "A,B", "only nodes of these op types")
     listed("--skip-ops", "A,B", "no nodes of these op types")
     listed("--avoid-ops", "A,B", "remove these ops, which the next tool lacks")
+    group.add_argument("--max-rank", type=int, metavar="N", help="remove inner values of more than N axes")
     listed("--keep", "GLOB", "no nodes whose name matches")
     listed("--skip-passes", "A,B", "leave out these passes or rules")
     group.add_argument("--max-growth", metavar="SIZE", help="let the file grow this much (10MB, 1.5GiB)")

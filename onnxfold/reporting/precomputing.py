@@ -6,9 +6,9 @@ from shlex import quote
 
 from folding.analysis.cost import ticks_of
 from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes
-from folding.dtypes import NAMES
 from folding.errors import listing, printable
-from folding.graph.interface import describe
+from folding.graph.interface import describe, type_name
+from passes.precompute.cut import choose_cut
 from passes.precompute.splitting import Split, shares_of, steady_nodes
 from passes.run import Run
 
@@ -35,7 +35,7 @@ class Precomputed:
 
 def precomputed(split: Split) -> Precomputed:
     graph = split.once.proto.graph
-    passed = [f"{NAMES[info.type.tensor_type.elem_type]} {describe(info)}" for info in split.passed]
+    passed = [f"{type_name(info.type)} {describe(info)}" for info in split.passed]
     nodes = sum(node.op_type != "Constant" for node in graph.node)
     return Precomputed([info.name for info in graph.input], passed, nodes, sorted(split.shares), split.pays_from)
 
@@ -56,7 +56,8 @@ def explain_steady(run: Run) -> str:
         if any(not smaller & ~chosen for smaller in lines):
             continue
         inputs = [value for value, bit in bits.items() if bit & chosen]
-        shares = sorted(shares_of(run, inputs, steady_nodes(sources, chosen)))
+        moved = choose_cut(run.module.graph, inputs, steady_nodes(sources, chosen))[1]
+        shares = sorted(shares_of(run, inputs, moved))
         if shares[-1] >= _GOOD_SHARE:
             names, option = listing(f'"{v.name}"' for v in inputs), quote(",".join(v.name for v in inputs))
             found = f"{_percent(shares)} of the estimated time depends only on {names}"

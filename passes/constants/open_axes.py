@@ -5,17 +5,15 @@ are `n` and `past + new`, which other inputs give. An axis that meets nothing ma
 """
 
 from contextlib import suppress
-from functools import partial, reduce
 
 from folding.analysis.arguments import result
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.annotations import InputAxis
-from folding.graph.ir import Value
 from folding.ops.traits import BROADCASTING
 from folding.shapes.dims import Dim, Expr, Shape
 from passes.engine.committing import Policy, commit
 from passes.engine.proposal import Proposal
-from passes.engine.sizes import Places, size_vector
+from passes.engine.sizes import Places, broadcast_of, size_vector
 from passes.run import Run
 
 
@@ -30,19 +28,12 @@ def close_axes(run: Run) -> None:
         with suppress(NotChanged):  # the graph may have fixed the size already
             [own], proposal = required(result(node).fact.symbols), Proposal(run, node)
             sizes = list(met.get(own, ())) if _is_open(run, own) else [own]
-            proposal.replace(result(node), _broadcast_of(proposal, sizes, places))
+            require(sizes, Reason.DYNAMIC_AXIS, "it meets no other axis")
+            vectors = [size_vector(proposal, (size,), places.get) for size in sizes]
+            proposal.replace(result(node), broadcast_of(proposal, vectors))
             commit(proposal, "open_axes", Policy.ANY_PRICE)
     if not all(node.alive for node in readers):  # the facts still speak of the open axes
         run.sweep.run()
-
-
-def _broadcast_of(proposal: Proposal, sizes: list[Dim], places: Places) -> Value:
-    """Emit the size that these broadcast to. Any of them may be 1."""
-    require(sizes, Reason.DYNAMIC_AXIS, "it meets no other axis")
-    vectors = [size_vector(proposal, (size,), places.get) for size in sizes]
-    if len(vectors) == 1:
-        return vectors[0]
-    return proposal.emit("Shape", reduce(partial(proposal.emit, "Expand"), vectors, proposal.integers(0)))
 
 
 def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:

@@ -92,6 +92,7 @@ def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | No
     if locate is None:
         raise NotChanged(Reason.DYNAMIC_AXIS, "too many of its axes are dynamic for a Reshape with a constant target")
     zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
+    require(proposal.opset >= 14 or not zeros, Reason.DYNAMIC_AXIS, "a size may be 0, which needs opset 14")
     return proposal.emit("Reshape", data, size_vector(proposal, shape, locate), **zeros)
 
 

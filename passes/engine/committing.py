@@ -21,7 +21,7 @@ class Policy(Enum):
 
     CHEAPER = auto()  # It lowers the price, and takes away no node of a pattern that is held.
     ANY_PRICE = auto()  # It fits the size budget. Only for a form that no rule undoes, or the driver would never end.
-    AVOIDING = auto()  # Its root, an avoided op, goes. It grows the file from an allowance of its own.
+    AVOIDING = auto()  # Its root goes, which the next tool lacks. It grows the file from an allowance of its own.
 
 
 def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> list[Node] | None:
@@ -56,6 +56,8 @@ def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | 
     run = proposal.run
     if policy is Policy.AVOIDING:
         return None if proposal.root in offer.dying else _UNPROFITABLE
+    if run.options.max_rank is not None and _adds_axes(proposal, offer):
+        return _UNPROFITABLE
     if policy is Policy.CHEAPER:
         if offer.price >= Price(proposal.spare_ticks) or may_lose(offer, proposal.spare_ticks):
             return Declined(Reason.SLOWER, proposal.if_slower) if proposal.if_slower else _UNPROFITABLE
@@ -68,6 +70,14 @@ def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | 
         return None
     detail = f"rewriting it would add {offer.growth:,} bytes, and {run.budget.left():,} are left of the allowance"
     return Declined(Reason.GROWTH, detail)
+
+
+def _adds_axes(proposal: Proposal, offer: Quote) -> bool:
+    """Tell whether more values would be above `max_rank` afterwards. What replaces an output does not count."""
+    outputs = {new for old, new in proposal.replacements.items() if old.is_output}
+    before = {value for node in offer.dying for value in (*node.inputs, *node.outputs)}
+    after = {value for node in offer.nodes for value in (*node.inputs, *node.outputs)} - outputs
+    return sum(map(proposal.run.has_too_many_axes, after)) > sum(map(proposal.run.has_too_many_axes, before))
 
 
 def _affords_tie(proposal: Proposal, growth: int) -> bool:

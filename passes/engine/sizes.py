@@ -1,7 +1,7 @@
 """Nodes that compute symbolic sizes, and the bounds that a Slice needs to take a symbolic window."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 from folding.analysis.windows import Span, Spans, same
 from folding.dtypes import INT64, INT64_MAX
@@ -56,6 +56,8 @@ def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
                     folded("Mul", list(map(computed, factors if factors and factor == 1 else [*factors, factor])))
                 )
             return folded("Add", terms)
+        if dim.atom.kind == "broadcast":
+            return broadcast_of(proposal, list(map(computed, dim.atom.arguments)))
         # Div truncates, where the atom is a floor.
         if dim.atom.kind not in _OPS or (dim.atom.kind == "div" and not at_most(0, dim.atom.arguments[0])):
             raise Declined(Reason.UNKNOWN_SHAPE, "a size that it needs does not follow from the shapes at hand")
@@ -66,6 +68,13 @@ def size_vector(proposal: Proposal, sizes: Shape, locate: Locator) -> Value:
 
     static = static_shape(sizes)
     return proposal.integers(static) if static else proposal.emit("Concat", *map(computed, sizes), axis=0)
+
+
+def broadcast_of(proposal: Proposal, vectors: list[Value]) -> Value:
+    """Emit the size that the sizes in these vectors of one element broadcast to."""
+    if len(vectors) == 1:
+        return vectors[0]
+    return proposal.emit("Shape", reduce(partial(proposal.emit, "Expand"), vectors, proposal.integers(0)))
 
 
 def _bound(place: Dim, size: Dim) -> Dim:

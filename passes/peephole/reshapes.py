@@ -1,26 +1,23 @@
 """Rules for chains of reshapes and transposes."""
 
 import sys
+from itertools import dropwhile
+
+import numpy as np
 
 from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import reduced_by
-from folding.analysis.views import merged_runs
-from folding.errors import required
+from folding.analysis.permutations import PERMUTING, order_after
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
-from folding.ops.traits import REDUCTIONS, RESHAPES
+from folding.ops.traits import ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY, VIEWS
 from folding.shapes.dims import low
 from passes.engine.builder import reshaped, transposed
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+from passes.layout.permuting import block_of, rearranged
 
-
-def _one_transpose(merge: Node, turn: Node, part: Node) -> list[int] | None:
-    """Give the permutation that equals a reshape that merges axes, a Transpose, and a reshape that parts them again."""
-    shape, merged = operand(merge).fact.shape, result(merge).fact.shape
-    if shape is None or merged is None or (runs := merged_runs(shape, merged)) is None:
-        return None
-    perm = [axis for run in perm_of(turn) for axis in runs[run]]
-    return perm if tuple(shape[axis] for axis in perm) == result(part).fact.shape else None
+_MOST_ELEMENTWISE = 16  # between two Reshapes
 
 
 @rule("movement", *RESHAPES)
@@ -29,9 +26,6 @@ def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     inner = proposal.source(operand(node), *RESHAPES)
     if inner is None:
         return None
-    turn = proposal.sole_reader(result(node), "Transpose")
-    if turn and (last := proposal.sole_reader(result(turn), *RESHAPES)) and _one_transpose(node, turn, last):
-        return None  # `transpose_between_reshapes` needs the shape that would be lost
     data, shape = operand(inner), shape_of(result(node))
     if direct := reshaped(proposal, data, shape):
         return direct
@@ -69,15 +63,58 @@ def transpose_of_ones(node: Node, proposal: Proposal) -> Value | None:
     return reshaped(proposal, data, shape_of(result(node))) if moved == sorted(moved) else None
 
 
-@rule("movement", *RESHAPES)
+@rule("movement", *PERMUTING)
 def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
-    """Reshape(Transpose(Reshape(x))) that merges axes only to part them again -> Transpose(x)"""
-    middle = proposal.sole_source(operand(node), "Transpose")
-    inner = middle and proposal.source(operand(middle), *RESHAPES)
-    if not middle or not inner:
+    """Any run of Reshapes and Transposes -> one Transpose and the fewest Reshapes, or DepthToSpace or SpaceToDepth"""
+    run = [*proposal.sole_sources(operand(node), *PERMUTING)[1], node]
+    if shared := proposal.source(operand(run[0]), *RESHAPES):
+        run.insert(0, shared)
+    moves = sum(each.kind not in RESHAPES for each in run)
+    if not moves or len(run) < 2:
         return None
-    perm = _one_transpose(inner, middle, node)
-    return None if perm is None else transposed(proposal, operand(inner), perm)
+    return rearranged(proposal, operand(run[0]), order_after(run), shape_of(result(node)))
+
+
+@rule("movement", "Conv", exact=False)
+def unshuffle_before_conv(node: Node, proposal: Proposal) -> Value | None:
+    """Conv(a pixel unshuffle of x, w) -> Conv(SpaceToDepth(x), w with its channels in that op's order)"""
+    data, run = proposal.sole_sources(operand(node), *VIEWS)
+    if len(run) < 2 or node.operation.attributes["group"] != 1 or not operand(node, 1).tensor:
+        return None
+    block = required(block_of("SpaceToDepth", "CRD", shape_of(data), order_after(run), shape_of(operand(node))))
+    channels = np.arange(required(operand(node, 1).tensor).shape[1]).reshape(-1, block * block).T.ravel().tolist()
+    weights = proposal.emit("Gather", operand(node, 1), proposal.integers(channels), axis=1)
+    moved = proposal.emit("SpaceToDepth", data, blocksize=block)
+    return proposal.copy(node, moved, weights, *node.inputs[2:]) if proposal.is_constant(weights) else None
+
+
+@rule("movement", *RESHAPES)
+def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
+    """Reshape(f(Reshape(x))) -> f(x), for a few elementwise ops f whose other inputs fit both shapes"""
+    if not proposal.source(operand(node), *ELEMENTWISE):
+        return None
+    inner, outer, forms = shape_of(operand(node)), shape_of(result(node)), dict[Value, Value]()
+    budget = iter(range(_MOST_ELEMENTWISE))
+
+    def form(value: Value) -> Value:
+        shape = shape_of(value)
+        if shape != inner:  # It is stretched along leading axes, and the others must be the same in both shapes.
+            own = tuple(dropwhile(lambda size: size == 1, shape))
+            fits = len(shape) <= len(outer) and all(own == each[len(each) - len(own) :] for each in (inner, outer))
+            require(fits, Reason.SHAPE_MISMATCH, "an input fits only one shape")
+            return value
+        if value not in forms:
+            maker = required(proposal.source(value, *RESHAPES, *ELEMENTWISE))
+            if maker.kind in RESHAPES:
+                forms[value] = required(reshaped(proposal, operand(maker), outer))
+            else:
+                required(next(budget, None))
+                require(maker.kind in UNARY or not proposal.run.needs_shape(maker), Reason.INEXACT, "it may round anew")
+                forms[value] = proposal.copy(maker, *(each and form(each) for each in maker.inputs))
+        return forms[value]
+
+    new = form(operand(node))
+    return new if inner and not any(each.kind in RESHAPES for each in proposal.nodes) else None
 
 
 @rule("axes", "Transpose")

@@ -14,7 +14,7 @@ from folding.analysis.loops import flag_of
 from folding.errors import required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
-from folding.ops.traits import BROADCASTING
+from folding.ops.traits import BROADCASTING, RESHAPES
 from folding.shapes.calculus import broadcast_shapes
 from folding.shapes.dims import Shape
 from passes.engine.proposal import Proposal
@@ -55,17 +55,26 @@ def concat_of_split(node: Node, proposal: Proposal) -> Value | None:
     return operand(inner) if inner and inner.outputs == node.inputs and _axis(inner) == _axis(node) else None
 
 
+def _stretcher(proposal: Proposal, value: Value) -> Node | None:
+    """Give the producer of a value if it does what a broadcast does: it expands, or puts axes of size 1 in front."""
+    node = proposal.source(value, "Expand", *RESHAPES)
+    if node is None or node.kind == "Expand":
+        return node
+    before, after = operand(node).fact.shape, shape_of(value)
+    return node if before is not None and (1,) * (len(after) - len(before)) + before == after else None
+
+
 @rule("movement", *sorted(BROADCASTING))
 def needless_expand(node: Node, proposal: Proposal) -> Value | None:
-    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for all that broadcast"""
-    if not any(value and proposal.source(value, "Expand") for value in node.inputs):
+    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for a leading Unsqueeze"""
+    if not any(value and proposal.source(value, "Expand", *RESHAPES) for value in node.inputs):
         return None
     inputs = [required(value) for value in node.inputs]
     earlier: Shape = ()
     later = list(accumulate(map(shape_of, reversed(inputs)), broadcast_shapes, initial=earlier))[-2::-1]
     for position, given in enumerate(inputs):
         # For an exponent of one element, onnxruntime multiplies instead of calling pow, which rounds differently.
-        inner = None if node.kind == "Pow" and position else proposal.source(given, "Expand")
+        inner = None if node.kind == "Pow" and position else _stretcher(proposal, given)
         if (
             inner
             and reduce(broadcast_shapes, (earlier, shape_of(operand(inner)), later[position]))

@@ -1,20 +1,22 @@
 """Rules that turn a computed shape argument into a constant one, which frees the glue behind it."""
 
-from folding.analysis.arguments import (
-    list_of,
-    operand,
-    result,
-    shape_of,
-)
+import numpy as np
+
+from folding.analysis.arguments import constant_of, list_of, operand, optional, result, shape_of
 from folding.analysis.views import constant_target
-from folding.dtypes import FLOAT8E8M0, INT64, INT64_MAX, NUMPY
-from folding.errors import required
+from folding.dtypes import DOUBLE, FLOAT, FLOAT8E8M0, FLOATS, INT64, INT64_MAX, NUMPY
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node, Value
+from folding.kernels.checks import checked_axes
 from folding.kernels.slicing import slice_arguments
-from folding.shapes.calculus import at_most
-from folding.shapes.dims import Dim, low
+from folding.ops.traits import RESHAPES
+from folding.shapes.calculus import at_most, exact_quotient
+from folding.shapes.dims import Dim, Shape, low
+from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+
+_MOST_STEPS = 7  # from a size to the vector that a Resize reads
 
 
 @rule("shapes", "Reshape")
@@ -71,6 +73,38 @@ def slice_bounds(node: Node, proposal: Proposal) -> Value | None:
         if operand(node, 1 + side).fact.symbols and None not in bounds:
             inputs[1 + side] = proposal.integers([required(bound) for bound in bounds])
     return None if inputs == node.inputs else proposal.copy(node, *inputs)
+
+
+def _whole_numbers(proposal: Proposal, value: Value, steps: int = _MOST_STEPS) -> Shape:
+    """Give the elements of a vector of sizes, also where an exporter multiplies them as floats."""
+    node = proposal.source(value, "Concat", "Cast", "Floor", "Mul", *RESHAPES) if steps else None
+    if (tensor := constant_of(value)) and tensor.dtype in FLOATS and tensor.nbytes < 256:
+        numbers = tensor.array().astype(float).ravel().tolist()
+        require(all(number.is_integer() for number in numbers), Reason.BAD_ARGUMENT, "a factor is not whole")
+        return tuple(map(int, numbers))
+    if node is None or len(shape_of(value)) > 1 or value.fact.dtype not in (INT64, FLOAT, DOUBLE):
+        return required(proposal.run.sweep.facts.elements(value.fact))
+    count = len(node.inputs) if node.kind in ("Concat", "Mul") else 1
+    parts = [_whole_numbers(proposal, operand(node, i), steps - 1) for i in range(count)]
+    if node.kind == "Mul":
+        return tuple(a * b for a, b in np.broadcast(*(np.array(part, object) for part in parts)))
+    return sum(parts, ())
+
+
+@rule("shapes", "Resize")
+def resize_scales(node: Node, proposal: Proposal) -> Value | None:
+    """Resize(x, computed sizes that are whole multiples of x's) -> Resize(x, constant scales)"""
+    sizes, get = optional(node, 3), node.operation.attributes.get
+    if sizes is None or sizes.fact.constant or get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    shape = shape_of(operand(node))
+    before = [shape[axis] for axis in checked_axes(get("axes") or range(len(shape)), len(shape))]
+    after = _whole_numbers(proposal, sizes)
+    scales = [1 if new == old else exact_quotient(new, old) for new, old in zip(after, before)]
+    fits = len(after) == len(before) and all(isinstance(scale, int) and 0 < scale < 2**10 for scale in scales)
+    if not fits or get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    return proposal.copy(node, *node.inputs[:2], proposal.constant(ArrayTensor(np.array(scales, np.float32))))
 
 
 @rule("shapes", "CastLike")

@@ -27,9 +27,7 @@ def choose_cut(graph: Graph, inputs: Collection[Value], steady: Collection[Node]
     values = [*inputs, *(value for node in steady for value in node.outputs if value)]
     has_ranks = all(value.fact.shape is not None for value in graph.inputs)
     for value in values:
-        room[value][value.producer] = (
-            _passing_ticks(value) if value in inputs or _can_pass(value, has_ranks) else _NEVER
-        )
+        room[value][value.producer] = _NEVER if why_it_cannot_pass(value, has_ranks) else _passing_ticks(value)
     for node in steady:
         room[node] = {value: _NEVER for value in node.reads() if value in room}
         room[node][None] = NODE if node.kind in _ENLARGING else ticks_of(node)
@@ -45,12 +43,17 @@ def _passing_ticks(value: Value) -> int:
     return _SHAPE_VALUE if is_derived else NODE // 2 + bytes_of(value)
 
 
-def _can_pass(value: Value, has_ranks: bool) -> bool:
-    """Tell whether a value can be declared, runtimes hand it out as an array, and no integer kernel needs its node."""
+def why_it_cannot_pass(value: Value, needs_rank: bool) -> str:
+    """Say why a node's result cannot go from one model to the other, or give an empty string if it can."""
     fact = value.fact
-    is_array = fact.dtype in NUMPY and NUMPY[fact.dtype].type.__module__ == "numpy"
+    if value.producer is None:
+        return ""
+    if fact.dtype not in NUMPY or NUMPY[fact.dtype].type.__module__ != "numpy":
+        return "is not known to be a tensor that runtimes hand out as an array"
+    if fact.shape is None and needs_rank:
+        return "has no known rank to declare"
     is_quantizing = any(must_stay_adjacent(value, reader) for reader in value.uses)
-    return is_array and (fact.shape is not None or not has_ranks) and not is_quantizing
+    return "lies between the nodes of an integer kernel" if is_quantizing else ""
 
 
 def _side_of(needed: Iterable[Vertex], room: Room) -> set[Vertex]:

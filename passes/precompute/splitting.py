@@ -23,7 +23,7 @@ from folding.graph.ir import Node, Value, label_of
 from folding.shapes.dims import Atom, Expr
 from folding.storage.model import StoredModel
 from passes.cleanup.pruning import drop_unused_functions
-from passes.precompute.cut import choose_cut
+from passes.precompute.cut import choose_cut, why_it_cannot_pass
 from passes.precompute.declaring import declarations, readable_names
 from passes.run import Run
 
@@ -125,6 +125,10 @@ def _why_nothing(run: Run, sources: dict[Node, int], names: Collection[str]) -> 
     module, bits = run.module, input_bits(run.module)
     own, chosen = (sum(bit for v, bit in bits.items() if v.name in some) for some in (names, run.options.precompute))
     start = "nothing can be precomputed from " + listing(f'"{name}"' for name in names)
+    results = (v for node, found in sources.items() if found & own and not found & ~chosen for v in node.outputs if v)
+    for value in results:
+        if why := why_it_cannot_pass(value, needs_rank=True):
+            return f'{start}: "{value.name}" {why}'
     node = next((node for node, found in sources.items() if found & own and found & ~chosen), None)
     if node is None:
         return f"{start}: the model does no work on it that would pay"

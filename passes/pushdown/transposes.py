@@ -3,29 +3,26 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from folding.analysis.arguments import axis_of, list_of, operand, perm_of, result, shape_of
-from folding.analysis.axis_maps import axis_map, has_one_scale, reduced_by
+from folding.analysis.arguments import operand, perm_of, result, shape_of
+from folding.analysis.axis_maps import axis_map
 from folding.analysis.modelled import is_open
-from folding.analysis.windows import cuts_of
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
 from folding.graph.ordering import in_order
-from folding.kernels.padding import margins
-from folding.ops.traits import ALONG_AXIS, ELEMENTWISE, QUANTIZATION, REDUCTIONS
-from passes.engine.builder import reshaped, sliced, transposed
+from folding.ops.traits import ELEMENTWISE
+from passes.engine.builder import reshaped, transposed
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+from passes.layout.axes import ON_ANY_AXES, data_of, may_move_axes, on_axes
 from passes.next_tools.idioms import must_stay_adjacent
 
 Order = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
-
-_PERMUTABLE = ELEMENTWISE | ALONG_AXIS | REDUCTIONS | {"Slice", "Pad"}  # those that `_permuted` can rebuild
 
 
 @rule("axes", "Transpose")
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
     """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
-    is_read = any(reader.kind in _PERMUTABLE for reader in result(node).uses)
+    is_read = any(reader.kind in ON_ANY_AXES for reader in result(node).uses)
     return is_read and _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
@@ -33,17 +30,11 @@ def transposes_cancel(node: Node, proposal: Proposal) -> bool:
 def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
     """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
     producer = operand(node).producer
-    return bool(producer and producer.kind in _PERMUTABLE) and _Web(proposal, operand(node), perm_of(node)).propose()
+    return bool(producer and producer.kind in ON_ANY_AXES) and _Web(proposal, operand(node), perm_of(node)).propose()
 
 
 def _inverse(order: Order) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
-
-
-def _data_of(node: Node) -> list[Value]:
-    """List the inputs whose axes follow the node's."""
-    many = node.kind == "Concat" or (node.kind in ELEMENTWISE and node.kind != "Clip")
-    return [value for value in (node.inputs if many else node.inputs[:1]) if value]
 
 
 def _rank(node: Node) -> int:
@@ -72,13 +63,12 @@ class _Web:
         run = self.proposal.run
         if (
             node in self.nodes
-            or node.kind not in _PERMUTABLE
+            or node.kind not in ON_ANY_AXES
             or node.graph is not self.proposal.graph
             or node in run.held
         ):
             return False
-        is_weight = not node.frozen and node.refusal is not None and node.refusal.reason == Reason.QUANTIZED
-        if not (is_open(node) or is_weight) or not all(node.outputs) or run.needs_shape(node):
+        if not may_move_axes(node) or not all(node.outputs) or run.needs_shape(node):
             return False
         if node.kind == "ReduceMean" and any(reader.kind == "Sub" for reader in result(node).uses):
             return False  # a spelled-out normalisation, which runtimes fuse only on the last axis
@@ -94,7 +84,7 @@ class _Web:
 
     def _add(self, node: Node, order: Order) -> list[Value]:
         self.nodes[node] = order
-        found = {v: order for v in _data_of(node) if len(shape_of(v)) == len(order) and not v.fact.constant}
+        found = {v: order for v in data_of(node) if len(shape_of(v)) == len(order) and not v.fact.constant}
         if len(shape_of(result(node))) < len(order):  # the axes that are left stay in that order
             axes = axis_map(node)
             order = sorted(axes, key=lambda axis: order.index(axes[axis][0]))
@@ -163,22 +153,7 @@ class _Web:
         return transposed(self.proposal, required(reshaped(self.proposal, value, padded)), order)
 
     def _permuted(self, node: Node, order: Order) -> list[Value]:
-        proposal, count = self.proposal, len(_data_of(node))
-        inputs = [*(self._input(value, order) for value in _data_of(node)), *node.inputs[count:]]
-        for old, new in zip(_data_of(node), inputs):
-            self._check_adjacent(old, required(new), [node])
-        if node.kind == "Slice":
-            return [sliced(proposal, required(inputs[0]), {order.index(a): cut for a, cut in cuts_of(node).items()})]
-        if node.kind == "Pad":
-            widths = margins(required(list_of(node, 1, "pads")), list_of(node, 3, "axes"), len(order))
-            return self._with_list(node, inputs[:3], "pads", [widths[a][side] for side in (0, 1) for a in order])
-        if node.kind in REDUCTIONS and list_of(node, 1, "axes"):
-            return self._with_list(node, inputs, "axes", sorted(order.index(axis) for axis in reduced_by(node)))
-        if node.kind in ALONG_AXIS and not (node.kind in QUANTIZATION and has_one_scale(node)):
-            return proposal.copy_all(node, inputs, axis=order.index(axis_of(node)))
-        return proposal.copy_all(node, inputs)
-
-    def _with_list(self, node: Node, inputs: list[Value | None], name: str, values: list[int]) -> list[Value]:
-        if name in node.operation.attributes:
-            return self.proposal.copy_all(node, inputs, **{name: values})
-        return self.proposal.copy_all(node, [inputs[0], self.proposal.integers(values), *inputs[2:]])
+        inputs = [self._input(value, order) for value in data_of(node)]
+        for old, new in zip(data_of(node), inputs):
+            self._check_adjacent(old, new, [node])
+        return on_axes(self.proposal, node, inputs, _inverse(order))

@@ -193,10 +193,14 @@ class Planner:
             value is None or value.fact.constant or (position in known and known[position].is_constant)
             for position, value in enumerate(node.inputs)
         )
-        if may_fail and not is_constant:
+        # onnxruntime pools an empty image only if the batch is empty too.
+        pools_nothing = node.kind.endswith("Pool") and any(low(size) < 1 for size in shape_of(operand(node))[1:])
+        if pools_nothing or (may_fail and not is_constant):
             counts = (copies.outer * copies.inner for each in takes.values() for copies in each.values())
             require(all(low(count) > 0 for count in counts), Reason.DYNAMIC_AXIS, "there may be no copy at all")
         enlarger = next((each.enlarger for each in whole if each.repeat == repeat), None)
+        if enlarger and len(shape_of(result(enlarger))) != len(shape_of(result(node))):
+            enlarger = None  # its scales are for another rank
         return Known(repeat, is_constant, enlarger, frozenset().union(*supposed) if supposed and repeat else None)
 
 

@@ -205,3 +205,31 @@ def test_the_pair_travels_to_another_process(tmp_path):
     copy = pickle.loads(pickle.dumps(result))
     copy.save(tmp_path / "out.onnx")
     assert (onnx.load(tmp_path / "out.once.onnx"), copy.explain("keys")) == (result.once, result.explain("keys"))
+
+
+@pytest.mark.parametrize(
+    ("ir_version", "text"),
+    [
+        (3, "(float[n] x, float[m] a, float[1] w) => (float[?] y) <float[1] w = {2}> { k = Mul(a, w) JOIN }"),
+        (10, "(float[n] x, float[m] a) => (float[?] y) { w = Constant<value = float[1] {2}>() k = Mul(a, w) JOIN }"),
+        (
+            10,
+            """(float[n] z, float[m] a, bool c) => (float[?] y) {
+                x = If(c) <then_branch = t () => (float[n] k) { k = Neg(z) }, else_branch = e () => (float[n] k) { k = Abs(z) }>
+                k = Tanh(a) JOIN }""",
+        ),
+    ],
+    ids=["weights as inputs", "a Constant node", "a name that a branch has too"],
+)
+def test_a_model_that_no_pass_changes_is_split_too(ir_version, text):
+    model = parse("g " + text.replace("JOIN", "y = Concat<axis=0>(x, k)"), opset=13, ir_version=ir_version)
+    graph = split(model).model.graph
+    assert not graph.initializer
+    assert "Constant" not in [node.op_type for node in graph.node]
+
+
+def test_a_value_of_unknown_rank_does_not_pass():
+    model = sketch(INPUTS, "", "k = Squeeze(a); e = Exp(k); y = Add(x, e)")
+    assert "--precompute" not in optimized(model).explain()
+    with pytest.raises(OnnxFoldError, match='"k" has no known rank'):
+        optimized(model, precompute=["a"])

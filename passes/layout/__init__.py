@@ -1,0 +1,1 @@
+"""Reshapes and Transposes as permutations of elements, and `--max-rank`."""
