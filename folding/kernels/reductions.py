@@ -55,6 +55,8 @@ def _summed(terms: Array, axes: Axes, dtype: DType) -> Array:
         return np.asarray(total)
     if prod(terms.shape[axis] for axis in axes) > 1 and not sums_exactly(terms, magnitude, dtype):
         inexact("a float sum")
+    if terms.size and (np.signbit(terms).all(axes, keepdims=True) & (magnitude == 0)).any():
+        inexact("a sum of negative zeros")  # onnxruntime keeps their sign along some axes only
     return rounded(total, dtype)
 
 

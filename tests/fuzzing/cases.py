@@ -25,6 +25,7 @@ from fuzzing.verdicts import assert_same_answers, run_original
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"trust_dim_names": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
 _OPTIONS += [{"keep": ["*3", "*7"]}, {"skip_ops": ["Reshape", "Add"]}, {"max_growth": 1 << 20}]
+_OPTIONS += [{"max_rank": rank, "max_growth": 1 << 20} for rank in (2, 3)]
 
 
 class Case(NamedTuple):

@@ -46,6 +46,7 @@ def names_agree(model, feeds):
     return all(
         sizes.setdefault(dim.dim_param, size) == size
         for info in model.graph.input
+        if info.name in feeds
         for dim, size in zip(info.type.tensor_type.shape.dim, feeds[info.name].shape)
         if dim.dim_param
     )

@@ -3,19 +3,21 @@
 import onnx
 
 import oracle
+from fuzzing.feeds import names_agree
 from fuzzing.verdicts import Runner, assert_same_answers
 from onnxfold import OnnxFoldError
 
 
 class PairRunner:
-    def __init__(self, result):
-        self.once, self.model = result.once, result.model
+    def __init__(self, whole, result):
+        self.whole, self.once, self.model = whole, result.once, result.model
         self.runners = Runner(self.once), Runner(self.model)
 
     def run(self, feeds):
         own = {info.name: feeds[info.name] for info in self.once.graph.input if info.name in feeds}
-        passed = dict(zip((info.name for info in self.once.graph.output), self.runners[0].run(own)))
-        return self.runners[1].run({name: feeds[name] for name in feeds.keys() - own.keys()} | passed)
+        reuse = names_agree(self.whole, feeds)
+        passed = dict(zip((info.name for info in self.once.graph.output), self.runners[0].run(own, reuse)))
+        return self.runners[1].run({name: feeds[name] for name in feeds.keys() - own.keys()} | passed, reuse)
 
 
 def check_split(case, rng):
@@ -36,5 +38,5 @@ def check_split(case, rng):
     assert result.report.nodes_after == len(oracle.op_types(result.model))
     for half in (result.once, result.model) if oracle.is_valid(case.model) else ():
         onnx.checker.check_model(half, full_check=True)
-    assert_same_answers(result.model, case.trials, case.tolerance, PairRunner(result))
+    assert_same_answers(result.model, case.trials, case.tolerance, PairRunner(case.model, result))
     return True

@@ -31,8 +31,8 @@ class Runner:
     def __init__(self, model, arena=True):
         self.model, self.arena, self.sessions = model, arena, {}
 
-    def run(self, feeds):
-        reuse = names_agree(self.model, feeds)
+    def run(self, feeds, may_reuse=True):
+        reuse = may_reuse and names_agree(self.model, feeds)
         if reuse not in self.sessions:
             options = ort.SessionOptions()
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

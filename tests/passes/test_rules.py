@@ -17,6 +17,10 @@ NORM = "y = BatchNormalization(a, g, b, b, v)"
 DENSE = "float[3,2] w = ?, float[2] b = ?, float[2] g = ?, float[2] v = ?, float two = {2}"
 GUARD = "t = IsNaN(p); g = Where(t, z, p); y = MatMul(g, v)"
 QUANTIZED = "q = QuantizeLinear(x, step); d = DequantizeLinear(q, step)"
+UNSHUFFLE = "int64[6] t = {0,3,4,2,4,2}, int64[4] u = {0,12,4,4}"
+UNSHUFFLED = "a = Reshape(x, t); b = Transpose<perm=[0,1,3,5,2,4]>(a); c = Reshape(b, u)"
+FLAT = "int64[2] t = {-1,8}, int64[3] u = {-1,3,8}"
+SIZES = "s = Shape(x); c = Cast<to=1>(s); p = Mul(c, by); f = Floor(p); t = Cast<to=7>(f)"
 
 # For each rule: inputs, constants, nodes, and the ops that are left, or None where the rule must not fire.
 CASES = {
@@ -64,10 +68,29 @@ CASES = {
         ("float[n,32,2,3,4] x", INTS, "t = Transpose<perm=[2,0,3,4,1]>(x); a, y2 = Split<num_outputs=2>(t); y1 = Squeeze(a, i0)", None),
     ],
     "transpose_between_reshapes": [
+        ("float[n,12,4,4] x", "int64[6] t = {0,4,4,2,2,3}, int64[4] u = {0,8,8,3}", "p = Transpose<perm=[0,2,3,1]>(x); a = Reshape(p, t); b = Transpose<perm=[0,1,3,2,4,5]>(a); c = Reshape(b, u); y = Transpose<perm=[0,3,1,2]>(c)", "DepthToSpace"),
+        ("float[n,3,8,8] x", UNSHUFFLE, f"{UNSHUFFLED.replace('0,1,3,5,2,4', '0,3,5,1,2,4')}; y = Neg(c)", "SpaceToDepth Neg"),
+        ("float[2,3,4] x", "int64[2] t = {4,6}", "a = Transpose<perm=[2,0,1]>(x); b = Reshape(a, t); y = Transpose(b)", "Reshape"),
         ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {2,3,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", "Transpose"),
-        ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {3,2,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
-        ("float[2,3,4,5] x", "int64[3] t = {6,5,4}, int64[4] u = {2,3,4,5}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
+        ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {3,2,5,4}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", "Reshape Transpose"),
+        ("float[2,3,4,5] x", "int64[3] t = {6,5,4}, int64[4] u = {2,3,2,10}", "a = Reshape(x, t); b = Transpose<perm=[0,2,1]>(a); y = Reshape(b, u)", None),
         ("float[2,3,4,5] x", "int64[3] t = {6,4,5}, int64[4] u = {2,3,5,4}", "a = Reshape(x, t); y1 = Transpose<perm=[0,2,1]>(a); y = Reshape(y1, u)", None),
+    ],
+    "unshuffle_before_conv": [
+        ("float[n,3,8,8] x", f"{UNSHUFFLE}, float[4,12,1,1] w = ?", f"{UNSHUFFLED}; y1 = Conv(c, w); y2 = Neg(c)", None),
+        ("float[n,13,32,32] x", "int64[6] t = {0,13,16,2,16,2}, int64[4] u = {0,52,16,16}, float[32,52,3,3] w = ?", f"{UNSHUFFLED}; y = Conv(c, w)", "SpaceToDepth Conv"),
+        ("float[n,3,8,8] x, float[4,12,1,1] w", UNSHUFFLE, f"{UNSHUFFLED}; y = Conv(c, w)", None),
+    ],
+    "reshapes_cancel": [
+        ("float[n,3,8] x", f"{FLAT}, float[8] b = ?", "a = Reshape(x, t); s = Sigmoid(a); m = Mul(a, s); c = Add(m, b); y = Reshape(c, u)", "Sigmoid Mul Add"),
+        ("float[2,3,8] x", f"{FLAT}, float[6,1] b = ?", "a = Reshape(x, t); c = Add(a, b); y = Reshape(c, u)", None),
+        ("float[2,3,8] x, float[6,8] z", FLAT, "a = Reshape(x, t); c = Add(a, z); y = Reshape(c, u)", None),
+        ("float[n,3,8] x", FLAT, "a = Reshape(x, t); y1 = Tanh(a); y2 = Reshape(y1, u)", None),
+    ],
+    "resize_scales": [
+        ("float[n,1,m,k] x", "float[4] by = {1,1,2,3}", f'{SIZES}; y = Resize(x, "", "", t)', "Resize"),
+        ("float[n,1,m,k] x", "float[4] by = {1,1,2,1.5}", f'{SIZES}; y = Resize(x, "", "", t)', None),
+        ("float[n,1,m,k] x, float[n,1,k,m] z", "float[4] by = {1,1,2,2}", f'{SIZES}; y = Resize(z, "", "", t)', None),
     ],
     "slice_chain": [
         ("float[n,5] x", INTS, "a = Slice(x, i1, end, i0); y = Slice(a, i1, i3, i1)", "Slice"),

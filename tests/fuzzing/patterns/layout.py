@@ -53,3 +53,34 @@ def batched_transpose(b):
     x = b.add("Tile", b.listed("Unsqueeze", x, axes=[0]), b.ints([2, 1, 1, 1])) if x.rank == 3 else x
     turned = b.add("Transpose", b.add("Reshape", x, vector(b, [-1, *x.shape[-2:]])), perm=[0, 2, 1])
     b.add("Reshape", turned, vector(b, [*x.shape[:-2], *x.shape[-2:][::-1]]))
+
+
+@pattern
+def elementwise_between_reshapes(b):
+    x = b.pick(ranks=range(1, 5))
+    inner = reshape(b, x)
+    other = b.choice([inner, b.floats([]), b.floats(inner.shape[-1:])])
+    b.add("Reshape", b.add(b.choice(["Add", "Mul", "Max"]), b.add("Abs", inner), other), vector(b, list(x.shape)))
+
+
+@pattern
+def pixel_shuffle(b):
+    x = b.pick(ranks=[4], fits=lambda v: 0 < v.sample.size < 400)
+    deep = b.add("Concat", x, b.add("Neg", x), b.add("Abs", x), x, axis=1, offered=False)
+    n, c, h, w = x.shape
+    fine, perm = b.choice([([n, c, 2, 2, h, w], [0, 1, 4, 2, 5, 3]), ([n, 2, 2, c, h, w], [0, 3, 4, 1, 5, 2])])
+    turned = b.add("Transpose", b.add("Reshape", deep, vector(b, fine)), perm=perm)
+    wide = b.add("Reshape", turned, vector(b, [n, c, 2 * h, 2 * w]))
+    if b.chance():
+        turned = b.add(
+            "Transpose", b.add("Reshape", b.add("Neg", wide), vector(b, [n, c, h, 2, w, 2])), perm=[0, 1, 3, 5, 2, 4]
+        )
+        b.add("Conv", b.add("Reshape", turned, vector(b, list(deep.shape))), b.floats([2, 4 * c, 1, 1]))
+
+
+@pattern
+def resize_to_computed_sizes(b):
+    x = b.pick(ranks=[4], fits=lambda v: 0 < v.sample.size < 400)
+    sizes = b.add("Mul", b.add("Cast", b.add("Shape", x), to=1), b.constant([1, 1, 2, b.choice([1, 1.5, 3])], "f"))
+    empty = b.constant([], "f")
+    b.add("Resize", x, empty, empty, b.add("Cast", b.add("Floor", sizes), to=7), mode=b.choice(["nearest", "linear"]))

@@ -38,6 +38,8 @@ def model_for(inputs, body):
         (CACHE, "r = Gather<axis=1>(k, [0,0,0,0,1,1,1,1]); t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)", "Transpose MatMul"),
         (CACHE, f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(q); y = MatMul(r, t)", "Transpose MatMul"),
         ("float[n,4,8,8] x", f"r = {NEAREST}; t = Tanh(r); y = Sigmoid(t)", "Tanh Sigmoid Resize"),
+        ("float[n,4,8,8] x", f"r = {NEAREST.replace('1,1,2,3', '1,2,2,1')}; y = ReduceMean<keepdims=0>(r, [3])", "Resize ReduceMean"),
+        ("float[n] x, float[1,4,l,32] z", "s = Shape(x); b = Concat<axis=0>(s, [1,1,1]); e = Expand(z, b); y = GlobalAveragePool(e)", "Expand GlobalAveragePool"),
         (CACHE, f"{GROUPED}; t = Tanh(r); y = Softmax<axis=1>(t)", "Expand Tanh Softmax"),
         ("float[n,9,16] x", f"{BATCH}; e = Expand(float[1,9,16]?, b); y = Softmax<axis=0>(e)", "Expand Softmax"),
     ],
