@@ -176,5 +176,6 @@ def _spelled(counts: range) -> str:
     return " or ".join(map(str, counts)) if len(counts) <= 2 else f"{counts.start} to {counts[-1]}"
 
 
+@cache
 def standard_op_types() -> set[str]:
     return {schema.name for schema in defs.get_all_schemas()}
