@@ -43,6 +43,7 @@ class Proposal:
         self._visited = set() if visited is None else visited  # what its rule has visited in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace
+        self._lowering: list[str] = []  # the avoided ops that are being spelled out, each within the one before
 
     def source(self, value: Value, *kinds: str) -> Node | None:
         """Give the producer of a value, if it is of one of these kinds and may be rewritten with the root.
@@ -237,15 +238,18 @@ class Proposal:
         return [given.get(value.fact) or self._results.setdefault(value.fact, value) for value in outputs]
 
     def _lowered(self, node: Node) -> list[Value]:
-        """Emit the lowering of an avoided node in its place, and give the results. No lowering leads back to its op."""
+        """Emit the lowering of an avoided node in its place, and give the results. Refuse one that leads back here."""
         detail = f"rewriting it needs {node.operation.op_type}, which is in --avoid-ops too"
-        require(node.kind in self.run.lowerings, Reason.NO_LOWERING, "{}", detail)
+        require(node.kind in self.run.lowerings and node.kind not in self._lowering, Reason.NO_LOWERING, "{}", detail)
+        self._lowering.append(node.kind)
         try:
             lowering, is_exact = self.run.lowerings[node.kind]
             values = lowering(node, self)
             self.rounds_anew |= not is_exact
         except Declined as refusal:  # a remark is up to the rule that asked
             raise NotChanged(refusal.reason, f"{detail} and would stay: {refusal.detail}") from None
+        finally:
+            self._lowering.pop()
         assert isinstance(values, list)
         return values[: len(node.outputs)]
 
