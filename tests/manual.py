@@ -39,6 +39,16 @@ def rules():
         yield f"| `{rule.family}` | `{rule.name}` | {pattern} | {'yes' if rule.exact else 'no'} |"
 
 
+def lowerings():
+    standard = {schema.name for schema in defs.get_all_schemas() if not schema.domain and not schema.deprecated}
+    lowered = {kind.rpartition("::")[2] for rule in LOWERINGS for kind in rule.roots}
+    inexact = {kind.rpartition("::")[2] for rule in LOWERINGS for kind in rule.roots if not rule.exact}
+    lowered |= {"Constant", "Loop", "Scan"}  # by passes of their own
+    yield from ("| Lowering | Ops |", "|---|---|")
+    for title, op_types in (("Exact", lowered - inexact), ("Not exact", inexact), ("None", standard - lowered)):
+        yield f"| {title} | {', '.join(sorted(op_types))} |"
+
+
 @contextlib.contextmanager
 def like_a_checkout():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -57,7 +67,7 @@ def transcript(block):
 
 
 def current(text):
-    tables = {"operators": operators, "rules": rules}
+    tables = {"operators": operators, "rules": rules, "lowerings": lowerings}
     text = re.sub(
         r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
         lambda match: match[1] + "".join(f"{line}\n" for line in tables[match[2]]()) + match[3],

@@ -40,6 +40,7 @@ READ_BY_RULES = {
     for kinds, attributes, inputs in (
         ("Identity Not Relu HardSwish Mish Softplus Softsign SequenceLength SequenceEmpty", "", 1),
         ("Abs Neg Sign Floor Ceil Round Exp Sin Cos Tanh Erf Sigmoid IsNaN", "", 1),
+        ("Reciprocal NonZero Size", "", 1),
         ("IsInf", "detect_negative detect_positive", 1),
         ("Add Sub Mul Div Pow MatMul PRelu Expand Tile StringConcat SequenceAt SequenceErase", "", 2),
         ("And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual", "", 2),
@@ -68,7 +69,9 @@ READ_BY_RULES = {
         ("Einsum", "equation", ANY_NUMBER),
         ("Gemm", "alpha beta transA transB", 3),
         ("Conv ConvTranspose", f"{WINDOW} group output_padding output_shape", 3),
-        ("GlobalAveragePool", "", 1),
+        ("GlobalAveragePool GlobalMaxPool", "", 1),
+        ("LpNormalization", "axis p", 1),
+        ("OneHot", "axis", 3),
         ("Resize Upsample", f"{INTERPOLATION} axes scales extrapolation_value keep_aspect_ratio_policy", 4),
         ("AveragePool", f"{WINDOW} ceil_mode count_include_pad", 1),
         ("BatchNormalization", "epsilon momentum spatial", 5),

@@ -1,4 +1,4 @@
-"""Lowerings of the ops that only move elements."""
+"""Lowerings of the ops that only move or count elements."""
 
 from itertools import accumulate, pairwise
 
@@ -9,10 +9,12 @@ from folding.dtypes import INT64_MAX
 from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
+from folding.shapes.dims import product
 from folding.shapes.facts import static_shape
 from passes.engine.builder import in_shape, known_shape, sliced, transposed
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
+from passes.engine.sizes import locator, size_vector
 
 
 @lowering("Identity")
@@ -94,3 +96,34 @@ def gather_as_slices(node: Node, proposal: Proposal) -> list[Value]:
     if not indices.shape:
         return [proposal.emit_with_lists("Squeeze", joined, axes=[axis])]
     return [in_shape(proposal, joined, known_shape(result(node))) if indices.shape[1:] else joined]
+
+
+@lowering("DepthToSpace", "SpaceToDepth")
+def blocks_as_transpose(node: Node, proposal: Proposal) -> list[Value]:
+    """DepthToSpace(x), SpaceToDepth(x) -> Reshape(Transpose(Reshape(x)))"""
+    emit, side = proposal.emit, node.operation.attributes["blocksize"]
+    # Each of the two forms has six axes. The Reshapes keep that rank, so a size of 0 is copied from the right axis.
+    if node.operation.attributes.get("mode", "DCR") == "DCR":
+        deep, perm = ([1, 2], [1, 1, 1, side * side, 1, 1]), [0, 3, 4, 1, 5, 2]
+    else:
+        deep, perm = ([2, 3], [1, side * side, 1, 1, 1, 1]), [0, 1, 4, 2, 5, 3]
+    forms = [deep, ([3, 5], [1, 1, side, 1, side, 1])]  # the axes within a block, and the factors that they come from
+    if node.kind == "SpaceToDepth":
+        forms, perm = forms[::-1], [perm.index(axis) for axis in range(6)]
+    (added, parted), (dropped, merged) = forms
+
+    def regrouped(x: Value, times: list[int], over: list[int]) -> Value:
+        sizes = emit("Div", emit("Mul", emit("Shape", x), proposal.integers(times)), proposal.integers(over))
+        return emit("Reshape", x, sizes)
+
+    made, gone = ([side if axis in axes else 1 for axis in range(6)] for axes in (added, dropped))
+    x = regrouped(proposal.emit_with_lists("Unsqueeze", operand(node), axes=added), made, parted)
+    return [proposal.emit_with_lists("Squeeze", regrouped(transposed(proposal, x, perm), merged, gone), axes=dropped)]
+
+
+@lowering("Size")
+def size_as_product(node: Node, proposal: Proposal) -> list[Value]:
+    """Size(x) -> the product of the elements of Shape(x)"""
+    shape = known_shape(operand(node))
+    size = size_vector(proposal, (product(shape),), locator(proposal, operand(node), shape))
+    return [proposal.emit("Reshape", size, proposal.integers([]))]

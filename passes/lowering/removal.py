@@ -6,12 +6,25 @@ from folding.graph.ir import Node, callee_of
 from passes.engine.committing import Policy
 from passes.engine.driver import apply_rules
 from passes.engine.rule import Rule, rules_in
-from passes.lowering import attention, bodies, formulas, movement, products
+from passes.lowering import (
+    activations,
+    arithmetic,
+    attention,
+    fills,
+    logic,
+    masks,
+    movement,
+    normalizations,
+    products,
+    reductions,
+)
 from passes.rules import RULES
 from passes.run import Run
 
-LOWERINGS = rules_in(movement, products, bodies, formulas, attention)
-_BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}
+LOWERINGS = rules_in(
+    movement, fills, masks, logic, arithmetic, activations, reductions, normalizations, products, attention
+)
+_BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}  # of two for one op, the later takes more
 
 
 def offer_lowerings(run: Run) -> None:

@@ -62,13 +62,13 @@ def _shuffled(generators):
     return [member for _, member in sorted(places, key=lambda place: place[0])]
 
 
-def run_rule(rule, share=None):
+def run_rule(rule, share=None, firings=_FIRINGS):
     """The counts and the faults, of all members or of a share of about so many."""
     cases = _shuffled(families().get(rule, ()))
     if not cases:
         return Counter(), [f"{rule} has no family in tests/harness/families"]
     counts, faults, rejection = Counter(), [], ""
-    while cases and counts["fired"] < _FIRINGS:
+    while cases and counts["fired"] < firings:
         batch, cases = cases[:share], cases[share or len(cases) :]
         for case, kind, detail in outcomes(batch):
             counts.update(["members", kind])

@@ -3,9 +3,12 @@
 import pytest
 
 from harness.running import rule_names, run_rule
+from passes.lowering.removal import LOWERINGS
+
+_LOWERINGS = {rule.name for rule in LOWERINGS}  # they are many, and most are one formula
 
 
 @pytest.mark.parametrize("rule", rule_names())
 def test_the_rule_fires_and_keeps_the_promises(rule):
-    _, faults = run_rule(rule, share=15)
+    _, faults = run_rule(rule, share=5, firings=2) if rule in _LOWERINGS else run_rule(rule, share=15)
     assert not faults, faults[0]

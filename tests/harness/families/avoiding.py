@@ -3,24 +3,24 @@
 from itertools import product
 
 from harness import case, family, literal, shapes, typed
+from harness.families.formulas import opsets_of
 from harness.families.loops import loop
 
-_EXTREMES = [0.0, -0.0, 1e-20, -1e-3, 0.5, -1.0, 1.0, 2.9, -3.1, 12.0, -20.0, 95.0, -95.0, 6e4, -6e4]
-_INFINITIES = [float("inf"), float("-inf")]
 _FLOATS = ("float", "float16", "double")
 
 
 @family("identity_as_cast")
 def copies():
     bodies = ("y = Identity(x)", "y1 = Concat<axis = 0>(x, x); y2 = Identity(y1)", "y = Slice(x, [0], [9])")
-    for dtype, body, opset in product((*_FLOATS, "int64", "bool", "string"), bodies, (9, 18)):
+    for dtype, body, opset in product((*_FLOATS, "int64", "bool", "string"), bodies, opsets_of("Identity")):
         yield case(f"{dtype}[2] x", body, opset=opset, avoid_ops=["Identity"])
 
 
 @family("as_reshape")
 def axes_of_one():
     avoided = ["Squeeze", "Unsqueeze", "Flatten"]
-    for shape, opset in product(shapes(range(4), (0, 1, 2, "n", "m")), (11, 18)):
+    members = [*product(shapes(range(4), (0, 1, 2, "n", "m")), (11, 18)), *product([("n", 1, 2)], opsets_of("Squeeze"))]
+    for shape, opset in members:
         nodes = [f"Unsqueeze(x, {axes})" for axes in ([0], [-1], [1], [0, 2])] + ["Flatten(x)"]
         nodes += [f"Squeeze(x, [{axis}])" for axis, size in enumerate(shape) if size in (1, "m")]
         for node in nodes:
@@ -30,9 +30,9 @@ def axes_of_one():
 @family("split_as_slices")
 def splits():
     for size, axis, opset, sizes in product(
-        (0, 5, 6, "n"), (0, -1), (9, 11, 13, 18), ("", "[1, 0, 4]", "[2, 2, 2]", "s")
+        (0, 5, 6, "n"), (0, -1), opsets_of("Split"), ("", "[1, 0, 4]", "[2, 2, 2]", "s")
     ):
-        count = ", num_outputs = 3" if opset == 18 and not sizes else ""
+        count = ", num_outputs = 3" if opset >= 18 and not sizes else ""
         body = f"y1, y2, y3 = Split<axis = {axis}{count}>(x{sizes and ', '}{sizes})"
         inputs = f"float[{size}, {size}] x, int64[3] s"
         yield case(inputs, body, opset=opset, sizes=(0, 3, 5, 6), values={"s": [3, 1, 2]}, avoid_ops=["Split"])
@@ -75,85 +75,6 @@ def summing_scatters():
             yield case(f"{dtype}[{shape}] x, {dtype}[{shape}] u", body, **options)
 
 
-def _on_extremes(dtype, node, opset, *more):
-    """One element at a time, so that a large one does not hide the error of a small one."""
-    op_type = node.split("<")[0].split("(")[0].split(".")[-1]
-    values = _EXTREMES + (_INFINITIES if op_type in ("Clip", "Relu") and dtype in _FLOATS else [])
-    return case(f"{dtype} x", f"y = {node}", opset=opset, values={"x": values}, avoid_ops=[op_type, *more])
-
-
-@family("function_body")
-def activations():
-    nodes = [
-        "Celu",
-        "Elu",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Mish",
-        "Relu",
-        "Selu",
-        "Shrink",
-        "Softsign",
-        "Swish",
-    ]
-    for a, b in product((0.3, -1.5, 0.0), (2.0, -0.5)):
-        nodes += [f"{op}<alpha = {a}>" for op in ("Celu", "Elu", "LeakyRelu", "Swish") if b > 0]
-        nodes += [f"HardSigmoid<alpha = {a}, beta = {b}>", f"Selu<alpha = {a}, gamma = {b}>"]
-        nodes += [f"Shrink<lambd = {a}, bias = {b}>"]
-    for node, dtype, opset in product([*nodes, 'Gelu<approximate = "tanh">'], _FLOATS, (7, 9, 13, 18, 22, 24)):
-        yield _on_extremes(dtype, f"{node}(x)", opset)
-        yield _on_extremes(dtype, f"{node}(x)", opset, "Softplus", "HardSigmoid", "Elu", "Relu")
-    for dtype, opset in product((*_FLOATS, "int64"), (11, 13, 18)):
-        low, high = f"{dtype}{{-1}}", f"{dtype}{{2}}"
-        nodes = [f"Clip(x, {low}, {high})", f"Clip(x, {high}, {low})", f'Clip(x, "", {high})', f"Clip(x, {low})"]
-        for node in (*nodes, "Clip(x)", f"PRelu(x, {high})", f"PRelu(x, {low})"):
-            yield _on_extremes(dtype, node, opset)
-
-
-@family("function_body")
-def sums():
-    for dtype, opset, axis, scale in product(_FLOATS, (11, 13, 18, 23), (0, -1), (1, 400)):
-        nodes = [f"{op_type}<axis = {axis}>(t)" for op_type in ("Softmax", "LogSoftmax")]
-        for op_type in ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum"):
-            nodes += [f"{op_type}(t)", f"{op_type}<keepdims = 0>(t, [{axis}])", f"{op_type}<axes = [{axis}]>(t)"]
-        for node in nodes:
-            body = f"a = Abs(x); t = Mul(a, {dtype}{{{scale}}}); y = {node}"
-            yield case(f"{dtype}[n, 3] x", body, opset=opset, avoid_ops=[node.split("<")[0].split("(")[0]])
-
-
-@family("comparison_body")
-def comparisons():
-    for dtype, opset in product((*_FLOATS, "int32"), (12, 16, 22)):
-        thresholds = ("ThresholdedRelu(x)", "ThresholdedRelu<alpha = -1.5>(x)")
-        for node in (f"GreaterOrEqual(x, {dtype}{{1}})", f"LessOrEqual(x, {dtype}{{0}})", *thresholds):
-            yield _on_extremes(dtype, node, opset)
-
-
-@family("logic_as_arithmetic")
-def logic():
-    for op_type, other, opset in product(("And", "Or"), ("z", "bool[2]{1, 0}"), (9, 18)):
-        values = {"x": [0, 0, 1, 1], "z": [0, 1, 1]}
-        yield case(
-            "bool[n, 1] x, bool[2] z", f"y = {op_type}(x, {other})", opset=opset, values=values, avoid_ops=[op_type]
-        )
-
-
-@family("softplus_formula")
-def softplus():
-    for opset, more in product((9, 18, 22), ([], ["Relu"])):
-        yield _on_extremes("float", "Softplus(x)", opset, *more)
-        for dtype in _FLOATS:  # for the others onnxruntime runs the function body, which overflows
-            yield case(f"{dtype}[7] x", "y = Softplus(x)", opset=opset, avoid_ops=["Softplus", *more])
-
-
-@family("quick_gelu_formula")
-def quick_gelu():
-    for dtype, alpha in product(_FLOATS, ("", "<alpha = 1.0>", "<alpha = 0.4>")):
-        yield _on_extremes(dtype, f"com.microsoft.QuickGelu{alpha}(x)", 17)
-
-
 @family("layer_norm_formula")
 def layer_norms():
     forms = [("y", "LayerNormalization", 17), ("y", "LayerNormalization", 18), ("y, y1, y2", "LayerNormalization", 18)]
@@ -169,13 +90,14 @@ def layer_norms():
 
 @family("group_norm_formula")
 def group_norms():
-    nodes = [("InstanceNormalization", "", opset) for opset in (9, 18)]
+    nodes = [("InstanceNormalization", "", opset) for opset in opsets_of("InstanceNormalization")]
     nodes += [("GroupNormalization", f"<num_groups = {groups}>", 21) for groups in (1, 2)]
     for (op_type, groups, opset), dtype, shape in product(
         nodes, ("float", "float16"), ("n, 4", "n, 4, 3", "2, 4, n, 3")
     ):
         body = f"y = {op_type}{groups}(x, {dtype}[4]?, {dtype}[4]?)"
-        yield case(f"{dtype}[{shape}] x", body, opset=opset, avoid_ops=[op_type])
+        sizes = (0, 1, 2, 3) if dtype == "float" else (1, 2, 3)  # onnxruntime dies on empty float16
+        yield case(f"{dtype}[{shape}] x", body, opset=opset, sizes=sizes, avoid_ops=[op_type])
 
 
 @family("attention_formula")
@@ -222,3 +144,18 @@ def avoided_loops():
         body = "go = Identity(going); next = Sin(h); row = Neg(h)"
         text = loop(f"{trips}, bool{{1}}, x", body, "y1, y2", results="float[?] next, float[?] row")
         yield case(f"float[{size}] x", text, sizes=(1, 2), avoid_ops=["Loop", *more])
+
+
+@family("gather_as_slices", "gemm_as_matmul", "einsum_as_matmul", "layer_norm_formula", "scatter_as_sum")
+def at_each_opset():
+    nodes = {
+        "Gather": "<axis = 1>(x, [2, 0])",
+        "Gemm": "<transB = 1, alpha = 0.5>(x, x, float[1]?)",
+        "Einsum": '<equation = "ij,kj,kl->il">(x, x, x)',
+        "LayerNormalization": "(x, float[3]?)",
+        "RMSNormalization": "(x, float[3]?)",
+        "ScatterND": '<reduction = "add">(float[2, 3]?, int64[2, 1]{1, 1}, x)',
+    }
+    for op_type, rest in nodes.items():
+        for opset in opsets_of(op_type):
+            yield case("float[2, 3] x", f"y = {op_type}{rest}", opset=opset, avoid_ops=[op_type])

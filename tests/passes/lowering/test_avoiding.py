@@ -24,6 +24,9 @@ from oracle import assert_same, keeps_promises, op_types, optimized, parse, reas
         ("y = HardSwish(x)", "HardSwish HardSigmoid", "Mul Add Clip Mul"),
         ("y = LayerNormalization(x, b, b)", "LayerNormalization", "ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add"),
         ("y = Identity(x)", "Identity", "Cast"),
+        ("y = Selu<gamma = 1.0>(x)", "Selu", "Less Exp Sub Mul Where"),
+        ("i = Cast<to = 7>(x); y = CumSum(i, one)", "CumSum", "Cast MatMul"),
+        ("y = CumSum(x, one)", "CumSum", "Slice Pad Add Slice Pad Add"),
         ("t = Transpose(x); y = Transpose(t)", "Identity", "Cast"),
     ],
 )
@@ -41,7 +44,7 @@ def test_an_avoided_op_is_spelled_as_a_person_would(body, avoided, left):
         ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "exact": True}, Reason.INEXACT),
         ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "max_growth": 0}, Reason.GROWTH),
         ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "only_ops": ["Add"]}, Reason.EXCLUDED),
-        ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "skip_passes": ["function_body"]}, Reason.EXCLUDED),
+        ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "skip_passes": ["gelu_formula"]}, Reason.EXCLUDED),
         ("y = Gelu(x)", {"avoid_ops": ["Gelu"], "skip_passes": ["avoid"]}, Reason.EXCLUDED),
     ],
 )

@@ -1,42 +1,15 @@
-"""Lowerings of ops that have no function body in `onnx.defs`, or one that overflows or cancels where kernels do not."""
+"""Lowerings of normalizations. ONNX's function bodies take a variance as a difference of squares, which cancels."""
 
 from folding.analysis.arguments import axis_of, operand, optional
-from folding.dtypes import BOOL, FLOAT
+from folding.dtypes import FLOAT
 from folding.errors import Reason, require
 from folding.graph.ir import Node, Value
 from passes.engine.builder import cast, dtype_of, known_shape, number, reduced, widened
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
+from passes.lowering.terms import Term, formula
 
 _WITHOUT_MEAN = ("RMSNormalization", "SimplifiedLayerNormalization")
-
-
-@lowering("And", "Or")
-def logic_as_arithmetic(node: Node, proposal: Proposal) -> list[Value]:
-    """And(a, b) -> Cast(Cast(a) * Cast(b)), and so for Or with Max"""
-    a, b = (cast(proposal, operand(node, position), FLOAT) for position in (0, 1))
-    return [cast(proposal, proposal.emit("Mul" if node.kind == "And" else "Max", a, b), BOOL)]
-
-
-@lowering("com.microsoft::QuickGelu", exact=False)
-def quick_gelu_formula(node: Node, proposal: Proposal) -> list[Value]:
-    """QuickGelu(x) -> x * Sigmoid(x * alpha)"""
-    x, alpha = operand(node), node.operation.attributes.get("alpha", 1.702)
-    scaled = x if alpha == 1 else proposal.emit("Mul", x, number(proposal, alpha, x))
-    return [proposal.emit("Mul", x, proposal.emit("Sigmoid", scaled))]
-
-
-@lowering("Softplus", exact=False)
-def softplus_formula(node: Node, proposal: Proposal) -> list[Value]:
-    """Softplus(x) -> Relu(x) + Log(1 + Exp(-Abs(x)))"""
-    emit, x = proposal.emit, widened(proposal, operand(node))
-    small = emit("Exp", emit("Neg", emit("Abs", x)))
-    one = number(proposal, 1, x)
-    rounded = emit("Add", small, one)
-    # What the sum with 1 rounds away is added back, or the result would vanish below -17.
-    lost = emit("Div", emit("Sub", small, emit("Sub", rounded, one)), rounded)
-    total = emit("Add", emit("Relu", x), emit("Add", emit("Log", rounded), lost))
-    return [cast(proposal, total, dtype_of(operand(node)))]
 
 
 def _standardized(node: Node, proposal: Proposal, x: Value, axes: list[int]) -> tuple[Value, Value, Value]:
@@ -82,3 +55,13 @@ def group_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
     by_channel = proposal.integers([-1] + [1] * (rank - 2))
     scale, bias = (emit("Reshape", operand(node, position), by_channel) for position in (1, 2))
     return [emit("Add", emit("Mul", cast(proposal, y, dtype_of(scale)), scale), bias)]
+
+
+@formula("BatchNormalization", exact=False, wide=True)
+def batch_norm_formula(x: Term, *parameters: Term, node: Node, epsilon: float, spatial: int = 1) -> Term:
+    """BatchNormalization(x, scale, bias, mean, variance) -> (x - mean) * (scale / Sqrt(variance + epsilon)) + bias"""
+    require(len(node.outputs) == 1, Reason.NO_LOWERING, "it has the outputs of training")
+    by_channel = x.like(x.proposal.integers([-1] + [1] * (len(known_shape(x.value)) - 2)))
+    shaped = (each.apply("Reshape", by_channel) if spatial else each for each in parameters)
+    scale, bias, mean, variance = (each.to(x.dtype) for each in shaped)
+    return (x - mean) * (scale / (variance + epsilon).apply("Sqrt")) + bias

@@ -1,0 +1,100 @@
+"""Python's operators on the values of a proposal, so that a lowering reads like its formula."""
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from math import inf
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from folding.analysis.arguments import result
+from folding.analysis.ranges import range_of
+from folding.dtypes import FLOATS, INT32, INT64, NAMES, NUMPY
+from folding.errors import Reason, require
+from folding.graph.ir import Node, Value
+from passes.engine.builder import cast, dtype_of, number, widened
+from passes.engine.proposal import Proposal
+from passes.engine.rule import Rule, lowering
+
+# Runtimes have few kernels for these integers. A Cast back from the wider ones wraps as their own arithmetic does.
+_WIDER: dict[int, int] = {TensorProto.UINT32: INT64}
+_WIDER |= dict.fromkeys((TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16), INT32)
+
+
+def _operator(op_type: str, is_reflected: bool = False) -> Callable[["Term", "Term | float"], "Term"]:
+    return lambda a, b: a.like(b).apply(op_type, a) if is_reflected else a.apply(op_type, b)
+
+
+class Term:
+    """A value on which each operator emits a node. A number beside it becomes a constant of its dtype."""
+
+    def __init__(self, proposal: Proposal, value: Value) -> None:
+        self.proposal, self.opset = proposal, proposal.opset
+        self.value, self.dtype = value, dtype_of(value)
+
+    __add__, __sub__, __mul__, __truediv__ = _operator("Add"), _operator("Sub"), _operator("Mul"), _operator("Div")
+    __rsub__, __rtruediv__ = _operator("Sub", is_reflected=True), _operator("Div", is_reflected=True)
+    __lt__, __gt__, __and__, __or__ = _operator("Less"), _operator("Greater"), _operator("And"), _operator("Or")
+
+    def __neg__(self) -> "Term":
+        return self.apply("Neg")
+
+    def apply(self, op_type: str, *others: "Term | float", **attributes: Any) -> "Term":
+        """Emit an op that has this term as its first input."""
+        inputs = (self.like(other).value for other in others)
+        return Term(self.proposal, self.proposal.emit(op_type, self.value, *inputs, **attributes))
+
+    def like(self, other: "Term | Value | float") -> "Term":
+        """Make a term of a value or a number. Refuse a number that would overflow or vanish in this term's dtype."""
+        if isinstance(other, (Term, Value)):
+            return other if isinstance(other, Term) else Term(self.proposal, other)
+        with np.errstate(all="ignore"):
+            fits = not 0 < abs(other) < inf or 0 < abs(float(np.array(other, NUMPY[self.dtype]))) < inf
+        require(fits, Reason.PRECISION, "its formula needs the number {}, which {} lacks", other, NAMES[self.dtype])
+        return Term(self.proposal, number(self.proposal, other, self.value))
+
+    def where(self, condition: "Term", other: "Term | float") -> "Term":
+        """Give `other` where the condition holds, and else this term. onnxruntime keeps a -0.0 only from this one."""
+        return condition.apply("Where", self.like(other), self)
+
+    def to(self, dtype: int) -> "Term":
+        return self.like(cast(self.proposal, self.value, dtype))
+
+    def clamped(self, low: float, high: float) -> "Term":
+        if self.opset < 8:  # Max and Min do not broadcast yet
+            return self.apply("Clip", min=float(low), max=float(high))
+        raised = self.apply("Max", low)
+        return raised if high == inf else raised.apply("Min", high)
+
+    def is_finite(self) -> bool:
+        found = range_of(self.value)
+        return not found.nan and -inf < found.low and found.high < inf
+
+    def require_floats(self) -> None:
+        require(self.dtype in FLOATS, Reason.RUNTIMES_DISAGREE, "runtimes may compute its integers by way of floats")
+
+
+def formula(*roots: str, exact: bool = True, wide: bool = False) -> Callable[[Callable[..., Term]], Rule]:
+    """Declare a lowering from terms to a term, which is then cast to the dtype of the op's result.
+
+    Like a kernel, the function gets the inputs in order, and by keyword the attributes that it names, or the `node`.
+    Narrow integers are widened for it, and with `wide` float16 is too.
+    """
+
+    def declare(function: Callable[..., Term]) -> Rule:
+        @wraps(function)
+        def spelled(node: Node, proposal: Proposal) -> list[Value]:
+            def term(value: Value) -> Term:
+                given = Term(proposal, widened(proposal, value) if wide else value)
+                return given.to(_WIDER.get(given.dtype, given.dtype))
+
+            named = {**node.operation.attributes, "node": node}
+            keywords = {name: named[name] for name in signature(function).parameters if name in named}
+            answer = function(*(term(value) if value else None for value in node.inputs), **keywords)
+            return [answer.to(dtype_of(result(node))).value]
+
+        return lowering(*roots, exact=exact)(spelled)
+
+    return declare
