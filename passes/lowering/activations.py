@@ -84,6 +84,12 @@ def hard_swish_formula(x: Term) -> Term:
     return x * x.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
 
 
+@formula("Sigmoid", exact=False, wide=True)
+def sigmoid_formula(x: Term) -> Term:
+    """Sigmoid(x) -> 1 / (Exp(-x) + 1)"""
+    return 1 / ((-x).apply("Exp") + 1)
+
+
 @formula("Swish", "com.microsoft::QuickGelu", exact=False)
 def swish_formula(x: Term, *, alpha: float = 1.702) -> Term:
     """Swish(x), QuickGelu(x) -> x * Sigmoid(x * alpha)"""

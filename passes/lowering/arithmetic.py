@@ -52,6 +52,14 @@ def mirrored_rounding(x: Term, *, node: Node) -> Term:
     return -(-x).apply("Floor" if node.kind == "Ceil" else "Ceil")
 
 
+@formula("Round")
+def round_formula(x: Term) -> Term:
+    """Round(x) -> Ceil(x), less 1 if that is further than a half, or a half and odd"""
+    above = x.apply("Ceil")
+    gap, half = above - x, above * 0.5
+    return above.where((gap > 0.5) | (gap.apply("Equal", 0.5) & (half.apply("Ceil") > half)), above - 1)
+
+
 @formula("Sum", "Mean", exact=False, wide=True)
 def sum_formula(*terms: Term, node: Node) -> Term:
     """Sum(a, b, ...) -> a + b + ..., and for Mean a Div"""
@@ -91,3 +99,17 @@ def mod_formula(a: Term, b: Term, *, fmod: int) -> Term:
     if fmod or min(dividend.low, divisor.low) >= 0:
         return rest
     return rest.where((rest if divisor.low >= 0 else rest.where(b < 0, -rest)) < 0, rest + b)
+
+
+@formula("Tan", exact=False, wide=True)
+def tan_formula(x: Term) -> Term:
+    """Tan(x) -> Sin(x) / Cos(x)"""
+    return x.apply("Sin") / x.apply("Cos")
+
+
+@formula("Cosh", "Sinh", exact=False, wide=True)
+def hyperbolic_formula(x: Term, *, node: Node) -> Term:
+    """Cosh(x) -> (Exp(x) + Exp(-x)) / 2, and Sinh(x) -> Cosh(x) * Tanh(x)"""
+    root = (x.apply("Abs") * 0.5).apply("Exp")  # Exp(x) overflows before Cosh(x) does
+    cosh = root * 0.5 * root + 0.5 / root / root
+    return cosh if node.kind == "Cosh" else cosh * x.apply("Tanh")

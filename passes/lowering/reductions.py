@@ -1,6 +1,6 @@
 """Lowerings of the ops that sum or compare along axes."""
 
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,15 @@ def log_sum_exp_formula(x: Term, *_: Term | None, node: Node) -> Term:
     most = _reduced_as(node, "ReduceMax", x, keepdims=1).clamped(-largest, largest)
     total = _reduced_as(node, "ReduceSum", (x - most).apply("Exp")).apply("Log")
     return total + (most if node.operation.attributes["keepdims"] else _reduced_as(node, "ReduceMax", most))
+
+
+@formula("ReduceMean", exact=False, wide=True)
+def mean_as_sum(x: Term, *_: Term | None, node: Node) -> Term:
+    """ReduceMean(x) over fixed axes -> ReduceSum(x) / their size"""
+    shape = known_shape(x.value)
+    if (sizes := static_shape(tuple(shape[axis] for axis in reduced_by(node)))) is None:
+        raise NotChanged(Reason.DYNAMIC_AXIS, "an axis that it reduces is dynamic")
+    return _reduced_as(node, "ReduceSum", x) / max(prod(sizes), 1)
 
 
 @formula("Softmax", "LogSoftmax", exact=False, wide=True)

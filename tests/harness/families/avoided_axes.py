@@ -23,6 +23,7 @@ def _reductions(rule, *op_types):
 
 _reductions("reduction_as_sum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 _reductions("log_sum_exp_formula", "ReduceLogSumExp")
+_reductions("mean_as_sum", "ReduceMean")
 
 
 @family("softmax_formula")

@@ -69,9 +69,9 @@ _ALPHAS = ("", "<alpha = 0.3>", "<alpha = -1.5>", "<alpha = 0.0>")
 _BOUNDS = ("#{-1}, #{2}", "#{2}, #{-1}", '"", #{2}', "#{1}")
 _EXPONENTS = (0.5, 1, 2, 3, 4, 8, -1, -2, 0, 2.5)
 
-_unary("relu_formula", ["Relu"], _NUMBERS, ("Clip",))
+_unary("relu_formula", ["Relu"], _NUMBERS, ("Max",))
 _unary("clip_formula", ["Clip", "Clip<min = -1.1>", "Clip<min = 0.0, max = 6.0>"])
-_unary("clip_formula", [f"Clip(x, {bounds})" for bounds in _BOUNDS], (*FLOATS, "int64", "int8"), ("Relu",))
+_unary("clip_formula", [f"Clip(x, {bounds})" for bounds in _BOUNDS], (*FLOATS, "int64", "int8"), ("Max", "Min"))
 _unary("leaky_relu_formula", [*(f"LeakyRelu{alpha}" for alpha in _ALPHAS), "PRelu(x, #{-2})"], also=("Relu",))
 _unary("elu_formula", [op + alpha for op in ("Elu", "Selu", "Celu") for alpha in _ALPHAS], also=("Sub", "Less"))
 _unary("elu_formula", ["Selu<alpha = 0.3, gamma = -0.5>"])
@@ -83,7 +83,8 @@ _unary(
 )
 _unary("hard_sigmoid_formula", [f"HardSigmoid{alpha}" for alpha in _ALPHAS], also=("Clip",))
 _unary("hard_swish_formula", ["HardSwish"], also=("HardSigmoid",))
-_unary("swish_formula", [f"Swish{alpha}" for alpha in _ALPHAS])
+_unary("sigmoid_formula", ["Sigmoid"], also=("Neg",))
+_unary("swish_formula", [f"Swish{alpha}" for alpha in _ALPHAS], also=("Sigmoid",))
 _unary("gelu_formula", ["Gelu", 'Gelu<approximate = "tanh">'])
 _unary("softplus_formula", ["Softplus"], ["float"], ("Relu", "Abs"))
 _unary("mish_formula", ["Mish"], also=("Softplus",))
@@ -93,10 +94,13 @@ _unary("reciprocal_formula", ["Reciprocal"])
 _unary("abs_formula", ["Abs"], _NUMBERS, ("Sub", "Neg"))
 _unary("sign_formula", ["Sign"], _NUMBERS, ("Less",))
 _unary("mirrored_rounding", ["Ceil", "Floor"], also=("Neg",))
+_unary("round_formula", ["Round"], also=("Ceil",))
 _unary("pow_formula", [f"Pow(x, #{{{power}}})" for power in _EXPONENTS])
 _unary("pow_formula", ["Pow(x, 2)", "Pow(x, 3.0)", "Pow(x, -1)", "Pow(x, [2])", "Pow(x, [2, 2])"], ("float", "int64"))
 _unary("mod_formula", [f"Mod<fmod = 1>(x, #{{{step}}})" for step in (1, -2, 8, 3, 0.5)], also=("Abs",))
 _unary("mod_formula", [f"Mod<fmod = {fmod}>(x, #{{{step}}})" for fmod in (0, 1) for step in (1, 7)], INTEGERS)
+_unary("tan_formula", ["Tan"])
+_unary("hyperbolic_formula", ["Cosh", "Sinh"])
 _unary("logic_as_arithmetic", ["Not"], ["bool"], ("Sub",))
 _unary("is_nan_formula", ["IsNaN"], also=("Not", "Or"))
 _unary("is_inf_formula", [f"IsInf<detect_negative = {a}, detect_positive = {b}>" for a in (0, 1) for b in (0, 1)])
@@ -106,7 +110,9 @@ _binary("sub_formula", ["Sub"], _NUMBERS, ("Neg",))
 _binary("sum_formula", ["Sum", "Mean", "Sum(x)", "Sum(x, z, x)", "Mean(z, z, z)"], FLOATS)
 _binary("logic_as_arithmetic", ["And", "Or", "Xor"], ["bool"], ("Sub",))
 _binary("mirrored_comparison", ["Less", "Greater"], _NUMBERS, ("Less", "Greater"))
-_binary("weak_comparison", ["LessOrEqual", "GreaterOrEqual"], _NUMBERS, ("Or", "Less"))
+_binary("weak_comparison", ["LessOrEqual", "GreaterOrEqual"], _NUMBERS, ("Or", "Equal"))
+_binary("equal_formula", ["Equal"], (*_NUMBERS, "bool"), ("Not", "Xor"))
+_binary("extreme_as_where", ["Max", "Min", "Max(x, z, x)"], _NUMBERS)
 
 
 @family("mod_formula")
@@ -121,6 +127,13 @@ def remainders():
 def bounds_at_run_time():
     values = dict.fromkeys("xab", (-1.0, 2.0, inf, -inf, nan))
     yield from avoided("float[5] x, float a, float b", "Clip(x, a, b)", values=values)
+
+
+@family("where_as_arithmetic")
+def choices():
+    for dtype, sides in product(_NUMBERS, ("x, #{3}", "#{1}, #[2, 1]?", "x, x")):
+        node, values = f"Where(c, {sides})".replace("#", dtype), {"x": extremes(dtype)}
+        yield from avoided(f"bool[n] c, {dtype}[n] x", node, values=values, sizes=(0, 1, 12))
 
 
 @family("softplus_formula", "shrink_formula")

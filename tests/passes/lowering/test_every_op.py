@@ -15,7 +15,9 @@ INPUTS = "float[n, 4] x, float[n, 4] z, float[n, 4, h, w] p, int64[n, 4] i, bool
 UNARY = """Abs Ceil Celu Clip Elu Flatten Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu LogSoftmax
     LpNormalization Mish Neg Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare Relu Selu Shrink
     Sign Size Softmax Softplus Softsign Swish ThresholdedRelu"""
+UNARY += " Cosh Round Sigmoid Sinh Tan"
 BINARY = "Greater GreaterOrEqual Less LessOrEqual Mean Sub Sum"
+BINARY += " Equal Max Min"
 NODES = [
     *(f"{op_type}(x)" for op_type in UNARY.split()),
     *(f"{op_type}(x, z)" for op_type in BINARY.split()),
@@ -26,11 +28,13 @@ NODES = [
     *("Expand(x, [2, 1, 4])", "Expand(x, s)", "Tile(x, [2, 3])", "Tile(x, s)", "ConstantOfShape(s)"),
     *("GlobalAveragePool(p)", "GlobalMaxPool(p)", "OneHot(i, 3, float[2]?)", "Unsqueeze(x, [2])"),
     *("Gather<axis = 1>(x, [2, 0])", "Gemm<transB = 1>(x, z, float[1]?)", 'Einsum<equation = "ij,kj">(x, z)'),
+    *("ReduceMean(z, [1])", "Where(a, 1.0, 2.0)"),
     "InstanceNormalization(p, float[4]?, float[4]?)",
     "BatchNormalization(p, float[4]?, float[4]?, float[4]?, float[4]?)",
 ]
 # These need an op that older opsets lack. OneHot means something else there.
 SINCE = {"Clip(x)": 8, "Expand(x, s)": 9, "GlobalMaxPool(p)": 9, "Tile(x, s)": 11, "OneHot(i, 3, float[2]?)": 11}
+SINCE |= {"Equal(x, z)": 11, "Max(x, z)": 9, "Min(x, z)": 9}
 # These have families of their own in the harness.
 OTHERS = "Attention GroupNormalization NonZero RotaryEmbedding ScatterElements ScatterND Split"
 OTHERS += " SimplifiedLayerNormalization com.microsoft::QuickGelu"
