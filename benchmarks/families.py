@@ -262,3 +262,18 @@ def pointwise_layers() -> Iterator[Member]:
         ((64, 8), (16, 64)), ("GlobalAveragePool", "AveragePool<kernel_shape=[2,2], strides=[2,2]>")
     ):
         yield Member(f"x[n,{inputs},16,16]", f"a = {conv('x', outputs, inputs, 1)} y = {pool}(a)", BATCHES)
+
+
+@family
+def pixel_shuffles() -> Iterator[Member]:
+    for width, block in product((1, 3, 8, 64), (2, 4)):
+        deep, wide = width * block * block, 32 * block
+        body = f"a = Transpose<perm=[0,2,3,1]>(x) b = Reshape(a, [0,32,32,{block},{block},{width}])"
+        body += f" c = Transpose<perm=[0,1,3,2,4,5]>(b) d = Reshape(c, [0,{wide},{wide},{width}])"
+        yield Member(f"x[n,{deep},32,32]", f"{body} y = Transpose<perm=[0,3,1,2]>(d)", (1, 8))
+        body = f"a = Reshape(x, [0,{width},{block},{block},32,32]) b = Transpose<perm=[0,1,4,2,5,3]>(a)"
+        yield Member(f"x[n,{deep},32,32]", f"{body} y = Reshape(b, [0,{width},{wide},{wide}])", (1, 8))
+    for width in (3, 13, 32):
+        body = f"a = Reshape(x, [0,{width},24,2,24,2]) b = Transpose<perm=[0,1,3,5,2,4]>(a)"
+        body += f" c = Reshape(b, [0,{4 * width},24,24]) y = {conv('c', 32, 4 * width, 3)}"
+        yield Member(f"x[n,{width},48,48]", body, (1, 8))
