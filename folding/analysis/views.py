@@ -4,7 +4,7 @@ from folding.analysis.arguments import operand, perm_of, result, shape_of
 from folding.errors import Reason, require
 from folding.graph.ir import Node
 from folding.shapes.calculus import exact_quotient
-from folding.shapes.dims import Dim, Shape, low, product
+from folding.shapes.dims import Dim, Shape, atoms_behind, low, product, terms_of
 
 Axes = tuple[int | None, ...]  # for each axis of a view, that of its source; None for a new one of size 1
 
@@ -72,7 +72,12 @@ def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
             others.append(size)
         else:
             target.append(-1)
-    # Beside an axis of size 0, -1 could be anything.
-    if target.count(-1) > 1 or (-1 in target and not all(low(size) > 0 for size in others)):
+    # Beside an axis of size 0, -1 could be anything. And tract cannot divide by a sum, such as a cache plus new tokens.
+    if target.count(-1) > 1 or (-1 in target and not all(low(size) > 0 and not _has_sum(size) for size in others)):
         return None
     return target
+
+
+def _has_sum(size: Dim) -> bool:
+    parts = (size, *(part for atom in atoms_behind(size) for part in atom.arguments))
+    return any(sum(map(bool, terms_of(part))) > 1 for part in parts)

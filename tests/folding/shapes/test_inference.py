@@ -54,7 +54,7 @@ def test_a_known_element_of_a_dynamic_shape_releases_the_chain_behind_it():
 
 def test_a_deep_stack_needs_no_more_glue_than_one_layer():
     def glue(depth):
-        layer = "a{j} = Add(h{i}, z); s{j} = Shape(a{j}); r{j} = Flatten<axis=2>(a{j}); t{j} = Sin(r{j}); h{j} = Reshape<allowzero=1>(t{j}, s{j})"
+        layer = "a{j} = Add(h{i}, z); s{j} = Shape(a{j}); r{j} = Flatten<axis=2>(a{j}); t{j} = Softmax(r{j}); h{j} = Reshape<allowzero=1>(t{j}, s{j})"
         body = "; ".join(layer.format(i=i, j=i + 1) for i in range(depth))
         model = sketch("float[n,m,2] h0, float[k,1,2] z", "", f"{body}; y = Neg(h{depth})")
         return op_types(keeps_promises(model).model).count("Shape")

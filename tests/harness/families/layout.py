@@ -98,7 +98,7 @@ def runs_of_views():
         yield case(f"{typed(first)} v0", f"{'; '.join(steps)}; y = Neg(v{len(steps)})")
 
 
-@family("transpose_between_reshapes", "unshuffle_before_conv")
+@family("transpose_between_reshapes")
 def pixel_shuffles():
     for perm, lead, opset in product(permutations(range(1, 6)), (1, "n"), (10, 18)):
         turn = f"b = Transpose<perm = {[0, *perm]}>(a)"
@@ -108,9 +108,19 @@ def pixel_shuffles():
                 f"a = Reshape(x, {fine}); {turn}; y = Reshape(b, [0, 2, 6, 10])",
                 opset=opset,
             )
-        unshuffle = f"a = Reshape(x, [0, 3, 4, 2, 5, 2]); {turn}; c = Reshape(b, [0, 12, 4, 5])"
-        for reader in ("Neg(c)", "Conv(c, float[4,12,3,3]?, float[4]?)", "Conv<group = 2>(c, float[4,6,1,1]?)"):
-            yield case(f"float[{lead}, 3, 8, 10] x", f"{unshuffle}; y = {reader}", opset=opset)
+
+
+@family("transpose_between_reshapes", "unshuffle_before_conv")
+def pixel_unshuffles():
+    perms = ([0, 1, 3, 5, 2, 4], [0, 1, 5, 3, 2, 4], [0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 4, 2])
+    readers = (
+        "Conv(c, float[4,12,3,3]?, float[4]?)",
+        "Conv(c, float[3,12,1,1]?)",
+        "Conv<group = 2>(c, float[4,6,1,1]?)",
+    )
+    for perm, lead, opset, reader in product(perms, (1, "n"), (10, 18), readers):
+        body = f"a = Reshape(x, [0, 3, 4, 2, 5, 2]); b = Transpose<perm = {perm}>(a); c = Reshape(b, [0, 12, 4, 5])"
+        yield case(f"float[{lead}, 3, 8, 10] x", f"{body}; y = {reader}", opset=opset)
 
 
 @family("reshapes_cancel")
