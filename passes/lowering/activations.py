@@ -98,10 +98,10 @@ def swish_formula(x: Term, *, alpha: float = 1.702) -> Term:
 
 @formula("Gelu", exact=False)
 def gelu_formula(x: Term, *, approximate: str) -> Term:
-    """Gelu(x) -> (Erf(x / Sqrt(2)) + 1) * 0.5 * x, or its form with Tanh"""
+    """Gelu(x) -> x * 0.5 * (Erf(x / Sqrt(2)) + 1), or its form with Tanh"""
     if approximate == "tanh":
-        return (((x * x * x * 0.044715 + x) * sqrt(2 / pi)).apply("Tanh") + 1) * 0.5 * x
-    return ((x / sqrt(2)).apply("Erf") + 1) * 0.5 * x
+        return x * 0.5 * (((x * x * x * 0.044715 + x) * sqrt(2 / pi)).apply("Tanh") + 1)
+    return x * 0.5 * ((x / sqrt(2)).apply("Erf") + 1)
 
 
 @formula("Softplus", exact=False, wide=True)

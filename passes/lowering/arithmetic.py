@@ -4,12 +4,16 @@ from functools import reduce
 from math import frexp, inf
 from operator import add, mul
 
-from folding.analysis.arguments import operand, result
+import ml_dtypes
+import numpy as np
+
+from folding.analysis.arguments import constant_of, operand, result
 from folding.analysis.range_rules import largest_finite, of_dtype
 from folding.analysis.ranges import range_of
-from folding.dtypes import FLOAT16, FLOATS
-from folding.errors import Reason, require
+from folding.dtypes import FLOAT16, FLOATS, NUMPY
+from folding.errors import Reason, require, required
 from folding.graph.ir import Node
+from folding.storage.tensors import ArrayTensor
 from passes.lowering.terms import Term, formula
 
 _MOST_FACTORS = 8  # that a Pow may become
@@ -31,6 +35,16 @@ def sub_formula(a: Term, b: Term) -> Term:
 def reciprocal_formula(x: Term) -> Term:
     """Reciprocal(x) -> 1 / x"""
     return 1 / x
+
+
+@formula("Div", exact=False, wide=True)
+def div_formula(a: Term, b: Term) -> Term:
+    """Div(a, constant floats) -> a * their reciprocals"""
+    divisor = constant_of(b.value) if a.dtype in FLOATS else None
+    require(divisor, Reason.NO_LOWERING, "its divisor is not a constant of floats")
+    numbers, tiny = required(divisor).array(), float(ml_dtypes.finfo(NUMPY[b.dtype]).tiny)
+    require(((tiny <= abs(numbers)) & (abs(numbers) <= 1 / tiny)).all(), Reason.PRECISION, "a reciprocal does not fit")
+    return a * a.like(a.proposal.constant(ArrayTensor(np.asarray(1 / numbers))))
 
 
 @formula("Abs")

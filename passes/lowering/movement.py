@@ -1,20 +1,27 @@
 """Lowerings of the ops that only move or count elements."""
 
 from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
 
 from folding import limits
 from folding.analysis.arguments import axis_of, constant_of, operand, optional, result
+from folding.analysis.ranges import range_of
 from folding.analysis.views import constant_target
-from folding.dtypes import INT64_MAX
+from folding.dtypes import INT64, INT64_MAX
 from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value
+from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut
 from folding.shapes.dims import product
 from folding.shapes.facts import static_shape
+from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, known_shape, sliced, transposed
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
 from passes.engine.sizes import locator, size_vector
+from passes.lowering.terms import Term, formula
 
 
 @lowering("Identity")
@@ -96,6 +103,22 @@ def gather_as_slices(node: Node, proposal: Proposal) -> list[Value]:
     if not indices.shape:
         return [proposal.emit_with_lists("Squeeze", joined, axes=[axis])]
     return [in_shape(proposal, joined, known_shape(result(node))) if indices.shape[1:] else joined]
+
+
+@formula("GatherElements")
+def elements_as_gather(x: Term, indices: Term, *, axis: int) -> Term:
+    """GatherElements(x, i) of fixed shapes -> Gather(x as a vector, i * stride + the place along the other axes)"""
+    shape, picked = (static_shape(known_shape(each.value)) for each in (x, indices))
+    if shape is None or picked is None:
+        raise NotChanged(Reason.DYNAMIC_AXIS, "an axis of its data or its indices is dynamic")
+    require(8 * prod(picked) <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, "it has too many indices")
+    axis, indices = checked_axis(axis, len(shape)), indices.to(INT64)
+    places = np.indices((*picked[:axis], 1, *picked[axis + 1 :]), np.int64, sparse=True)
+    offsets = np.asarray(sum(own * prod(shape[other + 1 :]) for other, own in enumerate(places)))
+    if range_of(indices.value).low < 0:
+        indices = indices.where(indices < 0, indices + shape[axis])
+    flat = indices * prod(shape[axis + 1 :]) + x.like(x.proposal.constant(ArrayTensor(offsets), "offsets"))
+    return x.like(in_shape(x.proposal, x.value, (prod(shape),))).apply("Gather", flat, axis=0)
 
 
 @lowering("DepthToSpace", "SpaceToDepth")

@@ -13,6 +13,7 @@ from folding.shapes.dims import high
 from folding.shapes.facts import static_size
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import cast, number, reshaped, stretched
+from passes.engine.committing import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import locator, size_vector
@@ -142,4 +143,17 @@ def where_not(node: Node, proposal: Proposal) -> bool:
     for reader in readers:
         check_signed_zeros(reader, proposal.run.options.exact)
         proposal.replace(result(reader), proposal.copy(reader, operand(inner), *reader.inputs[:0:-1]))
+    return True
+
+
+@rule("algebra", "Erf", exact=False, policy=Policy.ANY_PRICE)
+def gelu_halves_first(node: Node, proposal: Proposal) -> bool:
+    """x * (0.5 * (Erf(x / c) + 1)) -> (x * 0.5) * (Erf(x / c) + 1), a Gelu on which OpenCV 4 does not crash"""
+    x = operand(required(proposal.source(operand(node), "Div")))
+    total = result(required(proposal.sole_reader(result(node), "Add")))
+    halved = required(proposal.sole_reader(total, "Mul"))
+    half, last = operand(halved, int(operand(halved) is total)), required(proposal.sole_reader(result(halved), "Mul"))
+    if half.fact.shape != () or not is_all(half, 0.5) or x not in last.inputs:
+        return False
+    proposal.replace(result(last), proposal.copy(last, proposal.copy(halved, x, half), total))
     return True

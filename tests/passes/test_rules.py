@@ -19,6 +19,7 @@ GUARD = "t = IsNaN(p); g = Where(t, z, p); y = MatMul(g, v)"
 QUANTIZED = "q = QuantizeLinear(x, step); d = DequantizeLinear(q, step)"
 UNSHUFFLE = "int64[6] t = {0,3,4,2,4,2}, int64[4] u = {0,12,4,4}"
 UNSHUFFLED = "a = Reshape(x, t); b = Transpose<perm=[0,1,3,5,2,4]>(a); c = Reshape(b, u)"
+GELU = "float root = {1.4142135}, float one = {1}, float half = {0.5}"
 FLAT = "int64[2] t = {-1,8}, int64[3] u = {-1,3,8}"
 SIZES = "s = Shape(x); c = Cast<to=1>(s); p = Mul(c, by); f = Floor(p); t = Cast<to=7>(f)"
 
@@ -91,6 +92,11 @@ CASES = {
         ("float[n,1,m,k] x", "float[4] by = {1,1,2,3}", f'{SIZES}; y = Resize(x, "", "", t)', "Resize"),
         ("float[n,1,m,k] x", "float[4] by = {1,1,2,1.5}", f'{SIZES}; y = Resize(x, "", "", t)', None),
         ("float[n,1,m,k] x, float[n,1,k,m] z", "float[4] by = {1,1,2,2}", f'{SIZES}; y = Resize(z, "", "", t)', None),
+    ],
+    "gelu_halves_first": [
+        ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(half, a); y = Mul(x, h)", "Mul Div Erf Add Mul"),
+        ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(x, a); y = Mul(h, half)", None),
+        ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(half, a); y = Mul(d, h)", None),
     ],
     "slice_chain": [
         ("float[n,5] x", INTS, "a = Slice(x, i1, end, i0); y = Slice(a, i1, i3, i1)", "Slice"),

@@ -159,3 +159,12 @@ def at_each_opset():
     for op_type, rest in nodes.items():
         for opset in opsets_of(op_type):
             yield case("float[2, 3] x", f"y = {op_type}{rest}", opset=opset, avoid_ops=[op_type])
+
+
+@family("elements_as_gather")
+def gathered_elements():
+    for shape, axis, opset, dtype in product(
+        [(3, 2, 2), (1, 1, 2), (2, 0, 1)], range(-3, 3), (11, 13), ("int64", "int32")
+    ):
+        inputs, node = f"float[3, 2, 2] x, {typed(shape, dtype)} i", f"y = GatherElements<axis = {axis}>(x, i)"
+        yield case(inputs, node, opset=opset, values={"i": [0, -1, 1, -2, 1]}, avoid_ops=["GatherElements"])

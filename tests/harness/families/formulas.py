@@ -69,6 +69,7 @@ _ALPHAS = ("", "<alpha = 0.3>", "<alpha = -1.5>", "<alpha = 0.0>")
 _BOUNDS = ("#{-1}, #{2}", "#{2}, #{-1}", '"", #{2}', "#{1}")
 _EXPONENTS = (0.5, 1, 2, 3, 4, 8, -1, -2, 0, 2.5)
 
+_unary("div_formula", [f"Div(x, #{{{number}}})" for number in (3, -0.001, 0, 6e4)], _NUMBERS[:3])
 _unary("relu_formula", ["Relu"], _NUMBERS, ("Max",))
 _unary("clip_formula", ["Clip", "Clip<min = -1.1>", "Clip<min = 0.0, max = 6.0>"])
 _unary("clip_formula", [f"Clip(x, {bounds})" for bounds in _BOUNDS], (*FLOATS, "int64", "int8"), ("Max", "Min"))

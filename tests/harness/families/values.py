@@ -114,3 +114,11 @@ def arithmetic():
         yield case(
             "float[n,2] x", f"s = {start}; t = {first.replace('X', 's')}; y = {second.replace('X', 't')}", sizes=(1, 2)
         )
+
+
+@family("gelu_halves_first")
+def spelled_gelus():
+    factors = ("0.5, a", "a, 0.5", "a, a", "a, 0.25", "a, float[1, 1]{0.5}")
+    for halved, last in product(factors, ("x, h", "h, x", "h, h", "d, h")):
+        body = f"d = Div(x, 1.4142135); e = Erf(d); a = Add(e, 1.0); h = Mul({halved}); y = Mul({last})"
+        yield case("float[n] x", body, values={"x": [0, -0.0, -3, 0.7, 3e38, -3e38, float("inf")]}, sizes=(0, 7))

@@ -11,7 +11,9 @@ from onnxfold import Reason, Status
 from oracle import op_types, optimized, reasons
 from passes.lowering.removal import LOWERINGS
 
-INPUTS = "float[n, 4] x, float[n, 4] z, float[n, 4, h, w] p, int64[n, 4] i, bool[n] a, bool[n] b, int64[2] s"
+INPUTS = (
+    "float[n, 4] x, float[n, 4] z, float[n, 4, h, w] p, int64[n, 4] i, bool[n] a, bool[n] b, int64[2] s, int64[1, 2] k"
+)
 UNARY = """Abs Ceil Celu Clip Elu Flatten Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu LogSoftmax
     LpNormalization Mish Neg Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare Relu Selu Shrink
     Sign Size Softmax Softplus Softsign Swish ThresholdedRelu"""
@@ -28,7 +30,7 @@ NODES = [
     *("Expand(x, [2, 1, 4])", "Expand(x, s)", "Tile(x, [2, 3])", "Tile(x, s)", "ConstantOfShape(s)"),
     *("GlobalAveragePool(p)", "GlobalMaxPool(p)", "OneHot(i, 3, float[2]?)", "Unsqueeze(x, [2])"),
     *("Gather<axis = 1>(x, [2, 0])", "Gemm<transB = 1>(x, z, float[1]?)", 'Einsum<equation = "ij,kj">(x, z)'),
-    *("ReduceMean(z, [1])", "Where(a, 1.0, 2.0)"),
+    *("ReduceMean(z, [1])", "Where(a, 1.0, 2.0)", "Div(x, 3.0)", "GatherElements(float[2, 3]?, k)"),
     "InstanceNormalization(p, float[4]?, float[4]?)",
     "BatchNormalization(p, float[4]?, float[4]?, float[4]?, float[4]?)",
 ]
