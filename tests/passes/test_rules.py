@@ -94,7 +94,7 @@ CASES = {
         ("float[n,1,m,k] x, float[n,1,k,m] z", "float[4] by = {1,1,2,2}", f'{SIZES}; y = Resize(z, "", "", t)', None),
     ],
     "gelu_halves_first": [
-        ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(half, a); y = Mul(x, h)", "Mul Div Erf Add Mul"),
+        ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(half, a); y = Mul(x, h)", "Div Erf Add Mul Mul"),
         ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(x, a); y = Mul(h, half)", None),
         ("float[n] x", GELU, "d = Div(x, root); e = Erf(d); a = Add(e, one); h = Mul(half, a); y = Mul(d, h)", None),
     ],

@@ -19,7 +19,7 @@ from oracle import assert_same, keeps_promises, op_types, optimized, parse, reas
         ("y1, y2 = Split<axis = 1, num_outputs = 2>(x)", "Split", "Slice Slice"),
         ("t, y = Split<axis = 1, num_outputs = 2>(x)", "Split", "Slice"),
         ("y = Gather<axis = 1>(x, one)", "Gather Squeeze", "Slice Reshape"),
-        ("y = Gelu(x)", "Gelu", "Div Erf Add Mul Mul"),
+        ("y = Gelu(x)", "Gelu", "Mul Div Erf Add Mul"),
         ("y = HardSwish(x)", "HardSwish", "HardSigmoid Mul"),
         ("y = HardSwish(x)", "HardSwish HardSigmoid", "Mul Add Clip Mul"),
         ("y = LayerNormalization(x, b, b)", "LayerNormalization", "ReduceMean Sub Mul ReduceMean Add Sqrt Div Mul Add"),
