@@ -27,7 +27,7 @@ import onnxfold
 from folding.analysis.cost import CALL, ticks_of
 from onnxfold.optimization import Optimization, load
 from passes.options import Options
-from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
+from passes.pipeline import FOLDING_PASSES, rewriting_passes
 
 SLOWER = 1.05
 _NEGLIGIBLE = 1e-6  # seconds; the price lets a rewrite start a node or two more where a dynamic axis is 1
@@ -44,7 +44,8 @@ class Figures(NamedTuple):
 
 def predicted_ticks(model: ModelProto, shapes: dict[str, list[int]]) -> int:
     """Give the cost model's time for the model as it is, on inputs of these shapes."""
-    as_it_is = Optimization(load(model), Options(input_shape=shapes, skip_passes=[*FOLDING_PASSES, *REWRITING_PASSES]))
+    every_pass = [*FOLDING_PASSES, *rewriting_passes()]
+    as_it_is = Optimization(load(model), Options(input_shape=shapes, skip_passes=every_pass))
     return CALL + sum(map(ticks_of, as_it_is.run.module.graph))
 
 

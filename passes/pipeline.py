@@ -1,22 +1,20 @@
 """The passes, in the order in which each round runs them. Rounds go on until one edits nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from importlib import import_module
 from typing import NamedTuple
 
 from folding import limits
+from folding.analysis.repeats import SOURCES
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.ir import computed_constants
 from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier, open_axes, withholding
 from passes.engine.driver import apply_rules
-from passes.layout.ranks import lower_ranks
-from passes.loops import invariants, unrolling
-from passes.lowering.removal import LOWERINGS, offer_lowerings, remove_avoided
 from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
 from passes.pushdown.unread import drop_unread
-from passes.repeats.rebuilding import compute_once
 from passes.rules import RULES
 from passes.run import Run
 from passes.scatters.rules import scatter_of_everything, scatter_to_concat
@@ -34,6 +32,28 @@ def _sweep(run: Run) -> None:
     run.sweep.run()
 
 
+def _on_demand(module: str, name: str, is_needed: Callable[[Run], object]) -> Callable[[Run], None]:
+    """Give a function of a module in `passes` that does nothing, and is not even imported, unless a run needs it."""
+
+    def function(run: Run) -> None:
+        if is_needed(run):
+            getattr(import_module(f"{__package__}.{module}"), name)(run)
+
+    return function
+
+
+def _has(kinds: Container[str]) -> Callable[[Run], bool]:
+    return lambda run: any(node.kind in kinds for node in run.module.nodes())
+
+
+def _avoids(run: Run) -> bool:
+    return bool(run.options.avoid_ops)
+
+
+_has_loops = _has(("Loop", "Scan"))
+_offer_lowerings = _on_demand("lowering.removal", "offer_lowerings", _avoids)
+remark_unremoved = _on_demand("lowering.removal", "remark_unremoved", _avoids)
+
 PASSES = (
     Pass("sweep", _sweep),
     Pass("open_axes", open_axes.close_axes),
@@ -47,29 +67,35 @@ PASSES = (
     Pass("indices", lambda run: apply_rules(run, [scatter_of_everything, scatter_to_concat])),
     Pass("rules", lambda run: apply_rules(run, RULES)),
     Pass("unread", drop_unread),
-    Pass("repeats", compute_once),
+    Pass("repeats", _on_demand("repeats.rebuilding", "compute_once", _has(SOURCES))),
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
-    Pass("hoist", invariants.hoist),
-    Pass("avoid", remove_avoided),
-    Pass("ranks", lower_ranks),
-    Pass("unroll", unrolling.unroll),  # last, as its copies have no facts until the next sweep
+    Pass("hoist", _on_demand("loops.invariants", "hoist", _has_loops)),
+    Pass("avoid", _on_demand("lowering.removal", "remove_avoided", _avoids)),
+    Pass("ranks", _on_demand("layout.ranks", "lower_ranks", lambda run: run.options.max_rank is not None)),
+    # This comes last, as its copies have no facts until the next sweep.
+    Pass("unroll", _on_demand("loops.unrolling", "unroll", _has_loops)),
 )
 
-# The names that `--skip-passes` takes: those that `fold_constants` runs, and the others, each with the rules in it.
-FOLDING_PASSES = ("prune", "last_bits", "branches", "share", "fold")
-REWRITING_PASSES: dict[str, tuple[str, ...]] = {
-    **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "open_axes", "rules")},
-    "scale_limit": (),  # keeps uneven scales out of matrices
-    "channels": (),  # lets `unread` cut the channels that pruning has left
-    "avoid": tuple(rule.name for rule in LOWERINGS),
-    "merge": ("repeat", "no_op"),
-    **{rule.family: tuple(other.name for other in RULES if other.family == rule.family) for rule in RULES},
-}
+FOLDING_PASSES = ("prune", "last_bits", "branches", "share", "fold")  # those that `fold_constants` runs
+
+
+def rewriting_passes() -> dict[str, tuple[str, ...]]:
+    """Give the other names that `--skip-passes` takes, each with the rules in it."""
+    from passes.lowering.removal import LOWERINGS
+
+    return {
+        **{name: () for name, _ in PASSES if name not in (*FOLDING_PASSES, "sweep", "open_axes", "rules")},
+        "scale_limit": (),  # keeps uneven scales out of matrices
+        "channels": (),  # lets `unread` cut the channels that pruning has left
+        "avoid": tuple(rule.name for rule in LOWERINGS),
+        "merge": ("repeat", "no_op"),
+        **{rule.family: tuple(other.name for other in RULES if other.family == rule.family) for rule in RULES},
+    }
 
 
 def simplify(run: Run) -> None:
-    offer_lowerings(run)
+    _offer_lowerings(run)
     if "prune" not in run.skipped or run.options.outputs:  # only once: each later edit removes what it leaves unread
         with run.timed("prune"):
             pruning.prune(run)
@@ -92,13 +118,16 @@ def simplify(run: Run) -> None:
 
 def skipped_names(options: Options, folding_only: bool) -> frozenset[str]:
     """Give the names of the passes and rules that must not run. An unknown name is an error."""
-    rewriting = _expanded(REWRITING_PASSES)
+    if not (options.skip_passes or folding_only):
+        return frozenset()
+    families = rewriting_passes()
+    rewriting = _expanded(families)
     known = rewriting | set(FOLDING_PASSES)
     for name in options.skip_passes:
         if name not in known:
-            passes = listing([*FOLDING_PASSES, *REWRITING_PASSES], most=30)
+            passes = listing([*FOLDING_PASSES, *families], most=30)
             raise OnnxFoldError(f'there is no pass or rule "{name}"{nearest(name, known)}; the passes are: {passes}')
-    chosen = _expanded({name: REWRITING_PASSES.get(name, ()) for name in options.skip_passes})
+    chosen = _expanded({name: families.get(name, ()) for name in options.skip_passes})
     return chosen | rewriting if folding_only else chosen
 
 

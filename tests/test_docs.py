@@ -14,7 +14,7 @@ from onnxfold.command.arguments import make_parser
 from oracle import keeps_promises, op_types, sketch
 from passes.options import Options
 from passes.peephole import algebra
-from passes.pipeline import FOLDING_PASSES, REWRITING_PASSES
+from passes.pipeline import FOLDING_PASSES, rewriting_passes
 
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in manual.PAGES}
 BLOCKS = {name: re.findall(r"(?s)```python\n(.*?)```", text) for name, text in PAGES.items()}
@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
         (list(onnxfold.Reason), PAGES["reasons.md"]),
         (list(make_parser()._option_string_actions.keys() - {"-h"}), PAGES["command-line.md"] + PAGES["switching.md"]),
         ([field.name for field in fields(Options)], PAGES["library.md"]),
-        ([*FOLDING_PASSES, *REWRITING_PASSES], PAGES["rewrites.md"]),
+        ([*FOLDING_PASSES, *rewriting_passes()], PAGES["rewrites.md"]),
         ([name for name in PAGES if name != "README.md"], PAGES["README.md"].replace("(docs/", "`")),
     ],
     ids=["reasons", "flags", "keywords", "passes", "pages"],

@@ -146,7 +146,7 @@ class LastBits:
             sample = np.abs(tensor.part(tuple(map(slice, lengths))).astype(np.float64)).ravel()
             tensor.release()
             sample = sample[sample != 0][:_SAMPLED]
-            self._trained[tensor] = len(np.unique(sample[~is_simple(sample)])) >= max(_DISTINCT, len(sample) / 2)
+            self._trained[tensor] = len(set(sample[~is_simple(sample)].tolist())) >= max(_DISTINCT, len(sample) / 2)
         return self._trained[tensor]
 
     def _mark(self, values: Iterable[Value | None], step: Node) -> None:

@@ -14,7 +14,11 @@ from folding.shapes.facts import Fact
 
 def sizes_of(fact: Fact, at: int = NOMINAL_SIZE) -> list[int]:
     """List the size of each axis. A tensor of unknown rank counts as a matrix."""
-    return [at, at] if fact.shape is None else [abs(nominal(size, at)) for size in fact.shape]
+    return (
+        [at, at]
+        if fact.shape is None
+        else [size if type(size) is int else abs(nominal(size, at)) for size in fact.shape]
+    )
 
 
 def elements_of(fact: Fact, at: int = NOMINAL_SIZE) -> int:
@@ -25,20 +29,22 @@ def elements_of(fact: Fact, at: int = NOMINAL_SIZE) -> int:
 
 def does_no_work(node: Node) -> bool:
     """Tell whether a node touches no data: it makes a view, a constant or a shape value."""
-    return node.kind in FREE or all(value.fact.constant or value.fact.symbols for value in node.outputs if value)
+    if node.kind not in FREE:
+        for value in node.outputs:
+            if value and not (value.fact.constant or value.fact.symbols):
+                return False
+    return True
 
 
 def arithmetic_of(node: Node, at: int = NOMINAL_SIZE) -> int:
     """Count the multiply-adds of a node, or else its operations on one element."""
     kind, attributes = node.kind, node.operation.attributes
-    if does_no_work(node):
+    if does_no_work(node) or ((kind in COPIES or kind in FILLS) and kind != "Gather"):
         return 0
     facts = [value.fact for value in (*node.inputs, *node.outputs) if value]
     counts = [elements_of(fact, at) for fact in facts]
-    if kind == "Gather" and len(facts) == 3:
-        return max(counts[1] - 1, 0)  # a Slice looks up one position, a Gather each
-    if kind in COPIES or kind in FILLS:
-        return 0
+    if kind == "Gather":
+        return max(counts[1] - 1, 0) if len(facts) == 3 else 0  # a Slice looks up one position, a Gather each
     if len(facts) < 3 or not node.outputs[0]:  # also a node that lacks an operand
         return max(counts)
     made = elements_of(result(node).fact, at)

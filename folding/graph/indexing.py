@@ -83,6 +83,7 @@ class Indexer:
         if guard:
             self.module.is_kept = lambda name: isinstance(guard("", name), Kept)
         self._functions = {(function.domain, function.name) for function in model.proto.functions}
+        self._is_newer = model.proto.ir_version > IR_VERSION  # than the installed onnx
         self._constants: dict[bytes, Tensor | None] = {}
         self._tables: dict[frozenset[tuple[str, int]], Operations] = {}
 
@@ -200,7 +201,7 @@ class Indexer:
 
         In a model that is newer than the installed onnx, the field may be there without a name.
         """
-        if self.module.model.proto.ir_version <= IR_VERSION:
+        if not self._is_newer:
             return bool(getattr(proto, "device_configurations", None))
         data = proto.SerializeToString()
         return any(field[0] == _DEVICE_CONFIGURATIONS for field in fields(data, 0, len(data)))

@@ -76,6 +76,7 @@ class Operations:
         self._functions = functions  # of the model, by domain and name
         self.opsets = {("" if domain == "ai.onnx" else domain): version for domain, version in opsets.items()}
         self._as_written: dict[tuple[object, ...], Operation] = {}
+        self._emitted: dict[tuple[object, ...], Operation] = {}
         self._by_meaning: dict[tuple[object, ...], Operation] = {}
 
     def get(self, domain: str, op_type: str, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]) -> Operation:
@@ -93,7 +94,12 @@ class Operations:
 
     def standard(self, op_type: str, attributes: Mapping[str, Any], outputs: int = 1) -> Operation:
         """Give the operation of a standard op at this opset, from its attributes' values. Lists must hold integers."""
-        return self.get("", op_type, _attribute_protos(attributes), (True,) * outputs)
+        if not all(isinstance(value, int) for value in attributes.values()):
+            return self.get("", op_type, _attribute_protos(attributes), (True,) * outputs)
+        key = (op_type, outputs, *attributes.items())  # most are like this, and making their protos takes long
+        if key not in self._emitted:
+            self._emitted[key] = self.get("", op_type, _attribute_protos(attributes), (True,) * outputs)
+        return self._emitted[key]
 
     def changed(self, operation: Operation, attributes: Mapping[str, Any]) -> Operation:
         """Give an operation with other values for some attributes. None leaves one out."""

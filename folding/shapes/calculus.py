@@ -156,6 +156,14 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if a == 1:
         return b
     require(Expr in (type(a), type(b)), Reason.SHAPE_MISMATCH, "the sizes {} and {} do not broadcast", a, b)
+    algebra = algebra_of(a, b)
+    key = (a, b, algebra.epoch)
+    if key not in algebra.broadcasts:
+        algebra.broadcasts[key] = _symbolic_broadcast(a, b)
+    return algebra.broadcasts[key]
+
+
+def _symbolic_broadcast(a: Dim, b: Dim) -> Dim:
     for part, whole in ((b, a), (a, b)):
         if isinstance(whole, Expr) and whole.atom and whole.atom.kind == "broadcast" and _gives_way(part, whole):
             return whole
@@ -166,8 +174,10 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     for atom, solution in algebra_of(a, b).solved.items():  # where it is known which of some sizes wins, it does here
         if atom.kind == "broadcast" and {*atom.arguments} <= {*members}:
             members = _members("broadcast", (solution, *(m for m in members if m not in atom.arguments)))
+    sides = [set(_members("broadcast", [side])) for side in (a, b)]  # the members of one were compared before
     for member in members[::-1]:
-        if any(other != member and _gives_way(member, other) for other in members):
+        rivals = set(members).difference([member], *(side for side in sides if member in side))
+        if any(_gives_way(member, other) for other in members if other in rivals):
             members.remove(member)
     if len(members) == 1:
         return members[0]

@@ -41,7 +41,7 @@ class Atom:
 
 
 class Expr:
-    __slots__ = ("_bounds", "_epoch", "algebra", "atom", "number", "terms")
+    __slots__ = ("_products", "_sums", "algebra", "atom", "behind", "epoch", "high", "low", "number", "terms")
 
     def __init__(self, algebra: Algebra, terms: Terms, number: int) -> None:
         self.algebra = algebra
@@ -49,24 +49,29 @@ class Expr:
         self.number = number  # the order of creation, to sort by
         (monomial, coefficient), *others = terms.items()
         self.atom = algebra.atoms[monomial[0]] if not others and coefficient == 1 and len(monomial) == 1 else None
-        self._epoch = -1
-        self._bounds = (0, 0)
+        self.epoch = -1  # that of the algebra when the bounds were last worked out
+        self.low = self.high = 0
+        self.behind: list[Atom] | None = None  # None until `atoms_behind` is asked
+        self._sums: dict[Dim, Dim] = {0: self}  # by the other operand; each layer of a model asks the same
+        self._products: dict[Dim, Dim] = {1: self}
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return self.algebra.polynomial(terms)
+        if (known := self._sums.get(other)) is None:
+            terms = dict(self.terms)
+            for monomial, coefficient in terms_of(other).items():
+                terms[monomial] = terms.get(monomial, 0) + coefficient
+            known = self._sums[other] = self.algebra.polynomial(terms)
+        return known
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                monomial = tuple(sorted(left + right))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return self.algebra.polynomial(terms)
+        if (known := self._products.get(other)) is None:
+            terms: Terms = {}
+            for left, a in self.terms.items():
+                for right, b in terms_of(other).items():
+                    monomial = tuple(sorted(left + right))
+                    terms[monomial] = terms.get(monomial, 0) + a * b
+            known = self._products[other] = self.algebra.polynomial(terms)
+        return known
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -80,20 +85,19 @@ class Expr:
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
-    def bounds(self) -> tuple[int, int]:
+    def refreshed(self) -> Expr:
+        """Work out the bounds from what the algebra knows now."""
         algebra = self.algebra
-        if self._epoch != algebra.epoch:
-            low = high = 0
-            for monomial, coefficient in self.terms.items():
-                a = b = coefficient
-                for number in monomial:
-                    atom = algebra.atoms[number]
-                    corners = (a * atom.low, a * atom.high, b * atom.low, b * atom.high)
-                    a, b = min(corners), max(corners)
-                low, high = low + a, high + b
-            self._bounds = (max(low, algebra.floors.get(self, low)), high)
-            self._epoch = algebra.epoch
-        return self._bounds
+        low = high = 0
+        for monomial, coefficient in self.terms.items():
+            a = b = coefficient
+            for number in monomial:
+                atom = algebra.atoms[number]
+                corners = (a * atom.low, a * atom.high, b * atom.low, b * atom.high)
+                a, b = min(corners), max(corners)
+            low, high = low + a, high + b
+        self.low, self.high, self.epoch = max(low, algebra.floors.get(self, low)), high, algebra.epoch
+        return self
 
     def atoms(self) -> Iterator[Atom]:
         return (self.algebra.atoms[number] for monomial in self.terms for number in monomial)
@@ -116,6 +120,7 @@ class Algebra:
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
+        self.broadcasts: dict[tuple[Dim, Dim, int], Dim] = {}  # by the two sizes and the epoch
         self._polynomials: dict[Hashable, Dim] = {}
         self._keyed: dict[Hashable, Expr] = {}
         self._numbers = count()
@@ -129,8 +134,11 @@ class Algebra:
             found = Expr(self, dict(key), next(self._numbers))
             too_large = sum(len(monomial) + 1 for monomial, _ in key) > limits.EXPRESSION_SIZE
             if too_large or any(abs(coefficient) > 2**128 for _, coefficient in key):
-                low, high = found.bounds()  # kept short, or a chain of squares would double their length each time
-                found = self.atom("large", (found,), *(max(-(2**256), min(b, 2**256)) for b in (low, high)))
+                bounds = (
+                    low(found),
+                    high(found),
+                )  # kept short, or a chain of squares would double their length each time
+                found = self.atom("large", (found,), *(max(-(2**256), min(b, 2**256)) for b in bounds))
             self._polynomials[key] = found
         return found
 
@@ -146,7 +154,9 @@ class Algebra:
     def solve(self, atom: Atom, solution: Dim) -> None:
         """Give the solution for this atom from now on. Older ones that rest on it go, to be learned without it."""
         self.solved = {
-            other: dim for other, dim in self.solved.items() if atom not in atoms_behind(dim, *other.arguments)
+            other: dim
+            for other, dim in self.solved.items()
+            if not any(atom in atoms_behind(each) for each in (dim, *other.arguments))
         }
         self.solved[atom] = solution
         self.lessons += 1
@@ -196,11 +206,15 @@ def terms_of(dim: Dim) -> Terms:
 
 
 def low(dim: Dim) -> int:
-    return dim.bounds()[0] if isinstance(dim, Expr) else dim
+    if not isinstance(dim, Expr):
+        return dim
+    return dim.low if dim.epoch == dim.algebra.epoch else dim.refreshed().low
 
 
 def high(dim: Dim) -> int:
-    return dim.bounds()[1] if isinstance(dim, Expr) else dim
+    if not isinstance(dim, Expr):
+        return dim
+    return dim.high if dim.epoch == dim.algebra.epoch else dim.refreshed().high
 
 
 def nominal(dim: Dim, at: int = NOMINAL_SIZE) -> int:
@@ -237,17 +251,21 @@ def is_static(shape: Shape | None) -> bool:
     return shape is not None and Expr not in map(type, shape)
 
 
-def atoms_behind(*dims: Dim) -> list[Atom]:
-    """List the atoms of these dims, and those that they are a function of, and so on."""
-    seen: dict[Atom, None] = {}
-    pending = list(dims)
-    while pending:
-        if isinstance(current := pending.pop(), Expr):
-            for atom in current.atoms():
-                if atom not in seen:
-                    seen[atom] = None
-                    pending += atom.arguments
-    return list(seen)
+def atoms_behind(dim: Dim) -> list[Atom]:
+    """List the atoms of a dim, and those that they are a function of, and so on."""
+    if not isinstance(dim, Expr):
+        return []
+    if dim.behind is None:
+        seen: dict[Atom, None] = {}
+        pending: list[Dim] = [dim]
+        while pending:
+            if isinstance(current := pending.pop(), Expr):
+                for atom in current.atoms():
+                    if atom not in seen:
+                        seen[atom] = None
+                        pending += atom.arguments
+        dim.behind = list(seen)
+    return dim.behind
 
 
 def independent_atoms(dim: Dim) -> list[Atom]:

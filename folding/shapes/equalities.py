@@ -25,7 +25,7 @@ def learn_positive(size: Dim) -> None:
 
 def simplified(dim: Dim) -> Dim:
     """Give the dim with each solved atom replaced by its solution."""
-    if not isinstance(dim, Expr) or dim.algebra.solved.keys().isdisjoint(dim.atoms()):
+    if not isinstance(dim, Expr) or dim.algebra.solved.keys().isdisjoint([dim.atom] if dim.atom else dim.atoms()):
         return dim
     algebra = dim.algebra
     factors = {a.number: algebra.solved.get(a, algebra.polynomial({(a.number,): 1})) for a in dim.atoms()}

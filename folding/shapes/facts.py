@@ -47,7 +47,7 @@ class ValueRange(NamedTuple):
 
 
 class Fact:
-    __slots__ = ("constant", "dtype", "grid", "items", "range", "rounded", "shape", "symbols", "tensor")
+    __slots__ = ("_integers", "constant", "dtype", "grid", "items", "range", "rounded", "shape", "symbols", "tensor")
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class Fact:
         self.tensor = tensor  # the value of a constant
         self.symbols = symbols  # the elements, flat, of a small tensor of which not all are constant
         self.items = items  # of a sequence whose length is known
+        self._integers: list[int] | None = None
         self.rounded: Dim | None = None  # the symbolic integer that this float was cast from
         self.grid: Grid | None = None  # None until `grid_of` is asked
         self.range: ValueRange | None = None  # None until `range_of` is asked
@@ -73,12 +74,15 @@ class Fact:
 
     def integers(self) -> list[int] | None:
         """List the elements of a small constant integer tensor, flat. Give None for any other value."""
+        if self._integers is not None:
+            return self._integers.copy()
         tensor = self.tensor
         if tensor is None or tensor.poison is not None or tensor.dtype not in SYMBOLIC_DTYPES:
             return None
         if prod(tensor.shape) > limits.SEQUENCE_ITEMS:
             return None
-        return list(map(int, tensor.array().ravel().tolist()))
+        self._integers = list(map(int, tensor.array().ravel().tolist()))
+        return self._integers.copy()
 
 
 class FactTable:

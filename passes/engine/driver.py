@@ -28,7 +28,12 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
     edited: dict[Graph, None] = {}  # a new node may have gone before what it reads, or after a reader
     while worklist:
         listed.remove(node := worklist.popleft())
-        for rule in by_root[node.kind] if _is_candidate(node) else ():
+        if not _is_candidate(node):
+            continue
+        producers = {value.producer.kind for value in node.inputs if value and value.producer}
+        for rule in by_root[node.kind]:
+            if rule.after and rule.after.isdisjoint(producers):
+                continue
             touched = _attempt(rule, Proposal(run, node, visited[rule.name], rounds_anew=not rule.exact))
             if touched is not None:
                 again = [other for other in dict.fromkeys(touched) if other.kind in by_root and other not in listed]

@@ -6,7 +6,7 @@ give up at any point, by answering None or raising `NotChanged`. If a user could
 `Declined`, which leaves a remark.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from types import ModuleType
 from typing import NamedTuple
@@ -27,13 +27,17 @@ class Rule(NamedTuple):
     exact: bool  # whether every bit of every result stays
     policy: Policy
     function: RuleFunction
+    after: frozenset[str]  # the ops of which one must give an input of the root; if there are none, any will do
 
 
 def rule(
-    family: str, *roots: str, exact: bool = True, policy: Policy = Policy.CHEAPER
+    family: str, *roots: str, after: Iterable[str] = (), exact: bool = True, policy: Policy = Policy.CHEAPER
 ) -> Callable[[RuleFunction], Rule]:
-    """Declare a rule of this family, which is tried on each node whose op is one of the roots."""
-    return lambda function: Rule(function.__name__, family, roots, exact, policy, function)
+    """Declare a rule of this family, which is tried on each node whose op is one of the roots.
+
+    With `after`, it is tried only on a node that reads a result of one of these ops.
+    """
+    return lambda function: Rule(function.__name__, family, roots, exact, policy, function, frozenset(after))
 
 
 def lowering(*roots: str, exact: bool = True, family: str = "avoid") -> Callable[[RuleFunction], Rule]:

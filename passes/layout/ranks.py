@@ -26,7 +26,7 @@ _MOST_TRIES = 8  # for one graph in one round; each gives up the nodes that the 
 
 
 def lower_ranks(run: Run) -> None:
-    for root in run.module.roots() if run.options.max_rank is not None else ():
+    for root in run.module.roots():
         for graph in list(root.graphs()):
             nodes = [node for node in graph if any(map(run.has_too_many_axes, (*node.inputs, *node.outputs)))]
             _lower(run, graph, nodes)

@@ -25,6 +25,7 @@ from passes.linear.placing import bias_of, check_input, check_scale, placed
 from passes.linear.weights import applied, peaks, stacked, swapped, with_taps
 from passes.next_tools.idioms import ends_fused_pattern
 
+_LAYER_ENDS = (*LAYERS, "Add", *VIEWS)  # a layer, its bias, or a view of their result
 _RULE_OF = {
     "BatchNormalization": "batch_norm_into_weights",
     **dict.fromkeys(("Mul", "Div"), "scale_into_weights"),
@@ -48,6 +49,8 @@ def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
 def _absorb(node: Node, proposal: Proposal) -> bool:
     """Take a scale or shift into the layer before it. A scale takes all that follows along, to save work."""
     value, moves = proposal.sole_sources(required(data_of(node)), *VIEWS)
+    if _RULE_OF[node.kind] == "bias_into_weights" and proposal.source(value, "MatMul"):
+        return False  # a MatMul has no bias but this node
     layer, add = layer_giving(proposal, value)
     axis: int | None = layer.axis
     for move in moves:
@@ -60,7 +63,7 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
             while reader := proposal.sole_reader(result(last), *kinds):
                 after, last = composed(after, affine_of(reader, layer, layer.outputs, axis, least)), reader
                 proposal.credits[reader] = _RULE_OF[reader.kind]
-    elif (required(layer.node).kind == "MatMul" and not add) or (after.scale() != 1).any():
+    elif (after.scale() != 1).any():
         return False
     layer = composed(layer, after)
     if copies_weights(layer):
@@ -71,13 +74,13 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("weights", "BatchNormalization", exact=False)
+@rule("weights", "BatchNormalization", after=_LAYER_ENDS, exact=False)
 def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
     """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
     return _absorb(node, proposal)
 
 
-@rule("weights", "Mul", "Div", exact=False)
+@rule("weights", "Mul", "Div", after=_LAYER_ENDS, exact=False)
 def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
 
@@ -86,13 +89,13 @@ def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     return _absorb(node, proposal)
 
 
-@rule("weights", "Add", "Sub", exact=False)
+@rule("weights", "Add", "Sub", after=_LAYER_ENDS, exact=False)
 def bias_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
     return _absorb(node, proposal)
 
 
-@rule("weights", *LAYERS, exact=False)
+@rule("weights", *LAYERS, after=[*AFFINE, *PICKS, *VIEWS], exact=False)
 def input_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x * c + d, w, b) -> Conv(x, w', b'), and so for BatchNormalization, reordered channels and joined Slices
 
@@ -164,7 +167,7 @@ def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: boo
     return None
 
 
-@rule("weights", *LAYERS, exact=False)
+@rule("weights", *LAYERS, after=_LAYER_ENDS, exact=False)
 def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
     """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv
 
@@ -199,7 +202,7 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("weights", "Concat", exact=False)
+@rule("weights", "Concat", after=["Conv", "ConvTranspose"], exact=False)
 def layers_joined(node: Node, proposal: Proposal) -> Value | None:
     """Concat(Conv(x, a), Conv(x, b)) on the channels -> Conv(x, Concat(a, b))"""
 

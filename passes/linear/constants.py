@@ -53,7 +53,7 @@ def _scaled(proposal: Proposal, data: Value, first: Array, second: Array) -> Val
     return _applied(proposal, "Mul", data, first * second)
 
 
-@rule("weights", *_FACTORS, *_SHIFTS, exact=False)
+@rule("weights", *_FACTORS, *_SHIFTS, after=[*_FACTORS, *_SHIFTS], exact=False)
 def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
     """x * a * b -> x * (a * b); x + a + b -> x + (a + b); (x * a + b) * c -> x * (a * c) + b * c if that is exact"""
     if not (value := data_of(node)) or not (inner := proposal.sole_source(value, *_FACTORS, *_SHIFTS)):

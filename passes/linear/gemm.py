@@ -20,7 +20,7 @@ def _with_constant(add: Node) -> tuple[Value, Value] | None:
     return (a, b) if b.fact.tensor else (b, a) if a.fact.tensor else None
 
 
-@rule("weights", "Add", exact=False)
+@rule("weights", "Add", after=["MatMul"], exact=False)
 def matmul_add_to_gemm(node: Node, proposal: Proposal) -> Value | None:
     """MatMul(a, b) + constant -> Gemm(a, b, constant), for matrices"""
     pair = _with_constant(node)
@@ -59,7 +59,7 @@ def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("weights", "Gemm", exact=False)
+@rule("weights", "Gemm", after=["Transpose"], exact=False)
 def transpose_into_gemm(node: Node, proposal: Proposal) -> Value | None:
     """Gemm(a, Transpose(b)) -> Gemm(a, b) with transB; a Transpose of a only cancels a transA"""
     for position, flag in enumerate(("transA", "transB")):

@@ -1,14 +1,16 @@
 """Large matrix products on all cores, with the same bits on any number of them."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from threading import Lock
+from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from folding.dtypes import Array
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 Precision = type[np.float32] | type[np.float64]
 
@@ -17,7 +19,9 @@ _ONE_AT_A_TIME = Lock()  # since the number of BLAS's threads belongs to the who
 
 
 @cache
-def _controller() -> ThreadpoolController:
+def _controller() -> "ThreadpoolController":
+    from threadpoolctl import ThreadpoolController  # it is slow to import, and few models have large products
+
     return ThreadpoolController()
 
 
@@ -32,6 +36,8 @@ def multiplied(left: Array, right: Array, precision: Precision) -> Array:
 
 
 def _in_strips(left: Array, right: Array, precision: Precision) -> Array:
+    from concurrent.futures import ThreadPoolExecutor
+
     watching = partial(np.errstate, all="ignore", under=np.geterr()["under"])  # threads do not inherit the caller's
     if precision is np.float32:
         watching = partial(watching, under="raise", over="raise")

@@ -58,13 +58,13 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
     return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
 
 
-@rule("weights", "Conv", exact=False)
+@rule("weights", "Conv", after=["Pad"], exact=False)
 def pad_into_conv(node: Node, proposal: Proposal) -> bool:
     """Conv(Pad(x) with zeros) -> Conv(x) with more padding"""
     return _absorb(node, proposal)
 
 
-@rule("weights", "AveragePool", exact=False)
+@rule("weights", "AveragePool", after=["Pad"], exact=False)
 def pad_into_pool(node: Node, proposal: Proposal) -> bool:
     """AveragePool(Pad(x) with zeros) -> AveragePool(x) with more padding, which it counts, if Pad is avoided"""
     return _absorb(node, proposal)

@@ -19,7 +19,7 @@ from passes.engine.builder import in_shape, resized
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import Places
-from passes.linear.decoding import is_quantized
+from passes.linear.decoding import LAYERS, is_quantized
 from passes.linear.finding import copies_weights, input_of, layer_at, layer_giving
 from passes.linear.layer import Layer
 from passes.linear.placing import placed
@@ -73,7 +73,7 @@ def _before(proposal: Proposal, layer: Layer, node: Node, add: Node | None = Non
     return _averaged(proposal, node, placed(proposal, layer, data, add), _with_channels(shape, layer, layer.outputs))
 
 
-@rule("weights", "Conv", "MatMul", exact=False)
+@rule("weights", "Conv", "MatMul", after=_RESIZES, exact=False)
 def layer_before_resize(node: Node, proposal: Proposal) -> bool:
     """Conv(Resize(x)) with a 1x1 kernel -> Resize(Conv(x))"""
     resize = next(filter(None, (proposal.sole_source(operand(node, i), *_RESIZES) for i in (0, 1))), None)
@@ -86,7 +86,7 @@ def layer_before_resize(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("weights", *_AVERAGES, *_RESIZES, exact=False)
+@rule("weights", *_AVERAGES, *_RESIZES, after=[*LAYERS, "Add"], exact=False)
 def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
     """AveragePool(Conv(x)) with a 1x1 kernel -> Conv(AveragePool(x)), and so for MatMul, a mean and a Resize"""
     layer, add = layer_giving(proposal, operand(node))
@@ -108,7 +108,7 @@ def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
     return placed(proposal, layer, average, add)
 
 
-@rule("weights", "Conv", "MatMul", "Gemm", exact=False)
+@rule("weights", "Conv", "MatMul", "Gemm", after=["Concat"], exact=False)
 def layer_along_concat(node: Node, proposal: Proposal) -> bool:
     """Conv(Concat(a, Resize(b), Expand(c))) with a 1x1 kernel -> Conv(a) + Resize(Conv(b)) + Conv(c)"""
     concat = next(filter(None, (proposal.sole_source(operand(node, i), "Concat") for i in (0, 1))), None)

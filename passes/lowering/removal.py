@@ -34,15 +34,13 @@ def offer_lowerings(run: Run) -> None:
 
 def remark_unremoved(run: Run) -> None:
     """Leave a remark on each avoided op, if the pass that removes them is skipped."""
-    for node in run.module.nodes() if run.options.avoid_ops and "avoid" in run.skipped else ():
+    for node in run.module.nodes() if "avoid" in run.skipped else ():
         if run.avoids(node):
             node.remark = NotChanged(Reason.EXCLUDED, "the pass that removes avoided ops does not run")
 
 
 def remove_avoided(run: Run) -> None:
     """Remove the avoided ops. Where no lowering applies, any rule that removes one will do, even at a loss."""
-    if not run.options.avoid_ops:
-        return
     nodes = [node for node in run.module.nodes() if run.avoids(node)]
     for node in nodes:
         node.remark = _why_it_stays(run, node)

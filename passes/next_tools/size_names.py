@@ -7,6 +7,7 @@ one of its own, in the form `unk__N` that ONNX gives to unknown sizes and that t
 """
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import count
 
 from onnx import ValueInfoProto
@@ -18,13 +19,13 @@ from folding.shapes.dims import Dim, Expr
 _CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps its name when it is cut
 
 
-def separate_names(module: Module, room: int) -> None:
-    """Annotate the values at which such sizes enter the graph, in at most `room` bytes, and mend older annotations."""
+def separate_names(module: Module, affords: Callable[[int], bool]) -> None:
+    """Annotate the values at which such sizes enter the graph, as far as bytes allow, and mend older annotations."""
     doubtful = {name for name, size in module.named_sizes.items() if size is None}
     if not doubtful and module.graph.opset != _CARELESS_SLICE:
         return
     values = [v for node in module.graph.walk() for v in node.outputs if v and v.fact.dtype and not v.is_output]
-    names = _names(module, values, doubtful)
+    names, spent = _names(module, values, doubtful), 0
     for value in values:
         shape = value.fact.shape or ()
         entering = [size for size in shape if size in names and _enters_at(value, size, names[size] in doubtful)]
@@ -39,8 +40,8 @@ def separate_names(module: Module, room: int) -> None:
             if size in names and (size in entering or dim.dim_param in doubtful):
                 dim.dim_param = names[size]
         growth = info.ByteSize() - (value.info.ByteSize() if value.info else -3)
-        if growth <= room:
-            value.info, room = info, room - growth
+        if affords(spent + growth):
+            value.info, spent = info, spent + growth
 
 
 def _names(module: Module, values: list[Value], doubtful: set[str]) -> dict[Dim, str]:

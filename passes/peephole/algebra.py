@@ -132,7 +132,7 @@ def idempotent(node: Node, proposal: Proposal) -> Value | None:
     return data if proposal.source(data, *kinds) else None
 
 
-@rule("algebra", "Where")
+@rule("algebra", "Where", after=["Not"])
 def where_not(node: Node, proposal: Proposal) -> bool:
     """Where(Not(c), a, b) -> Where(c, b, a), where all readers of the Not can do without it"""
     negated = operand(node)
@@ -146,7 +146,7 @@ def where_not(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("algebra", "Erf", exact=False, policy=Policy.ANY_PRICE)
+@rule("algebra", "Erf", after=["Div"], exact=False, policy=Policy.ANY_PRICE)
 def gelu_halves_first(node: Node, proposal: Proposal) -> bool:
     """x * (0.5 * (Erf(x / c) + 1)) -> (x * 0.5) * (Erf(x / c) + 1), a Gelu on which OpenCV 4 does not crash"""
     x = operand(required(proposal.source(operand(node), "Div")))

@@ -18,9 +18,10 @@ from passes.engine.rule import rule
 from passes.layout.permuting import block_of, rearranged
 
 _MOST_ELEMENTWISE = 16  # between two Reshapes
+_REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 
 
-@rule("movement", *RESHAPES)
+@rule("movement", *RESHAPES, after=RESHAPES)
 def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(Reshape(x)) -> Reshape(x), and so for Squeeze, Unsqueeze and Flatten"""
     inner = proposal.source(operand(node), *RESHAPES)
@@ -40,7 +41,7 @@ def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     return None
 
 
-@rule("movement", "Transpose")
+@rule("movement", "Transpose", after=["Transpose"])
 def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     """Transpose(Transpose(x)) -> Transpose(x)"""
     inner = proposal.source(operand(node), "Transpose")
@@ -63,7 +64,7 @@ def transpose_of_ones(node: Node, proposal: Proposal) -> Value | None:
     return reshaped(proposal, data, shape_of(result(node))) if moved == sorted(moved) else None
 
 
-@rule("movement", *PERMUTING)
+@rule("movement", *PERMUTING, after=PERMUTING)
 def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     """Any run of Reshapes and Transposes -> one Transpose and the fewest Reshapes, or DepthToSpace or SpaceToDepth"""
     run = [*proposal.sole_sources(operand(node), *PERMUTING)[1], node]
@@ -72,10 +73,13 @@ def transpose_between_reshapes(node: Node, proposal: Proposal) -> Value | None:
     moves = sum(each.kind not in RESHAPES for each in run)
     if not moves or len(run) < 2:
         return None
-    return rearranged(proposal, operand(run[0]), order_after(run), shape_of(result(node)))
+    data, shape = operand(run[0]), shape_of(result(node))
+    if len(run) == 2 and moves == 1 and len(shape_of(data)) != len(shape):
+        return None  # the most common run by far: one node must change the rank, and the other moves the elements
+    return rearranged(proposal, data, order_after(run), shape)
 
 
-@rule("movement", "Conv", exact=False)
+@rule("movement", "Conv", after=VIEWS, exact=False)
 def unshuffle_before_conv(node: Node, proposal: Proposal) -> Value | None:
     """Conv(a pixel unshuffle of x, w) -> Conv(SpaceToDepth(x), w with its channels in that op's order)"""
     data, run = proposal.sole_sources(operand(node), *VIEWS)
@@ -88,7 +92,7 @@ def unshuffle_before_conv(node: Node, proposal: Proposal) -> Value | None:
     return proposal.copy(node, moved, weights, *node.inputs[2:]) if proposal.is_constant(weights) else None
 
 
-@rule("movement", *RESHAPES)
+@rule("movement", *RESHAPES, after=ELEMENTWISE)
 def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(f(Reshape(x))) -> f(x), for a few elementwise ops f whose other inputs fit both shapes"""
     if not proposal.source(operand(node), *ELEMENTWISE):
@@ -133,10 +137,10 @@ def transpose_after_split(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("axes", "Unsqueeze", "Reshape")
+@rule("axes", "Unsqueeze", "Reshape", after=_REDUCING)
 def reduce_keeps_axes(node: Node, proposal: Proposal) -> Value | None:
     """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, and so for its kin"""
-    inner = proposal.sole_source(operand(node), *REDUCTIONS, "ArgMax", "ArgMin")
+    inner = proposal.sole_source(operand(node), *_REDUCING)
     if inner is None or inner.operation.attributes["keepdims"]:
         return None
     kept = tuple(1 if axis in reduced_by(inner) else size for axis, size in enumerate(shape_of(operand(inner))))

@@ -16,13 +16,13 @@ from passes.next_tools import quirks
 from passes.peephole.cuts import cut_from_concat, cut_from_slice, ends_of
 
 
-@rule("movement", "Slice")
+@rule("movement", "Slice", after=["Slice"])
 def slice_chain(node: Node, proposal: Proposal) -> Value | None:
     """Slice(Slice(x)) -> Slice(x)"""
     return cut_from_slice(proposal, operand(node), cuts_of(node))
 
 
-@rule("movement", "Slice")
+@rule("movement", "Slice", after=["Concat"])
 def slice_of_concat(node: Node, proposal: Proposal) -> Value | None:
     """Slice(Concat(a, b, ...)) that stays within one input, or takes whole ones -> Slice(a), or a shorter Concat"""
     return cut_from_concat(proposal, operand(node), cuts_of(node))

@@ -19,7 +19,7 @@ def _row_axes(softmax: Node) -> list[int]:
     return [axis] if softmax.operation.version >= 13 else list(range(axis, len(shape_of(operand(softmax)))))
 
 
-@rule("algebra", "Softmax", "LogSoftmax", exact=False)
+@rule("algebra", "Softmax", "LogSoftmax", after=["Sub"], exact=False)
 def shift_before_softmax(node: Node, proposal: Proposal) -> Value | None:
     """Softmax(x - ReduceMax(x)) -> Softmax(x), which takes off the maximum by itself"""
     shift = required(proposal.source(operand(node), "Sub"))
@@ -28,7 +28,7 @@ def shift_before_softmax(node: Node, proposal: Proposal) -> Value | None:
     return proposal.copy(node, data) if is_of_row and operand(peak) is data else None
 
 
-@rule("algebra", "MatMul", exact=False)
+@rule("algebra", "MatMul", after=["Where"], exact=False)
 def guard_after_product(node: Node, proposal: Proposal) -> Value | None:
     """Where(IsNaN(p), 0, p) @ v -> Where(IsNaN(one column of p), 0, p @ v), for a Softmax p
 

@@ -48,7 +48,7 @@ def concat_chain(node: Node, proposal: Proposal) -> Value | None:
     return None if parts == node.inputs or not parts else proposal.copy(node, *parts)
 
 
-@rule("movement", "Concat")
+@rule("movement", "Concat", after=["Split"])
 def concat_of_split(node: Node, proposal: Proposal) -> Value | None:
     """Concat(all of Split(x), in order) -> x"""
     inner = proposal.source(operand(node), "Split")
@@ -64,10 +64,10 @@ def _stretcher(proposal: Proposal, value: Value) -> Node | None:
     return node if before is not None and (1,) * (len(after) - len(before)) + before == after else None
 
 
-@rule("movement", *sorted(BROADCASTING))
+@rule("movement", *sorted(BROADCASTING), after=["Expand", *RESHAPES])
 def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for a leading Unsqueeze"""
-    if not any(value and proposal.source(value, "Expand", *RESHAPES) for value in node.inputs):
+    if not any(value and _stretcher(proposal, value) for value in node.inputs):
         return None
     inputs = [required(value) for value in node.inputs]
     earlier: Shape = ()

@@ -26,11 +26,10 @@ def transposes_cancel(node: Node, proposal: Proposal) -> bool:
     return is_read and _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
-@rule("axes", "Transpose")
+@rule("axes", "Transpose", after=ON_ANY_AXES)
 def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
     """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
-    producer = operand(node).producer
-    return bool(producer and producer.kind in ON_ANY_AXES) and _Web(proposal, operand(node), perm_of(node)).propose()
+    return _Web(proposal, operand(node), perm_of(node)).propose()
 
 
 def _inverse(order: Order) -> list[int]:

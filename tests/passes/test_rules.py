@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from oracle import keeps_promises, op_types, optimized, sketch
-from passes.pipeline import REWRITING_PASSES
+from passes.pipeline import rewriting_passes
 from passes.rules import RULES
 
 INTS = "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"
@@ -384,7 +384,7 @@ def test_rule(rule, case):
 
 
 def test_every_rule_has_cases_of_both_kinds():
-    names = {name for family, rules in REWRITING_PASSES.items() if family not in ("lower", "avoid") for name in rules}
+    names = {name for family, rules in rewriting_passes().items() if family not in ("lower", "avoid") for name in rules}
     names.remove("clamp_before_quantize")  # it needs an option, and has a test below
     tables = dict(CASES)
     for name in ("linear/test_linear.py", "scatters/test_indices.py"):
