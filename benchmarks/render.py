@@ -23,8 +23,8 @@ def _cell(row: Row, key: str, show: Callable[[Any], str]) -> str:
 
 
 def table(results: Results) -> str:
-    head = "Model | Tool | Time | To onnxfold | Peak memory | Nodes | Size | Same outputs | Latency"
-    lines = [f"| {head} |", "|---|---|---:|---:|---:|---:|---:|---|---:|"]
+    head = "Model | Tool | Time | To onnxfold | Peak memory | Nodes | Size | Same outputs | Latency | All threads"
+    lines = [f"| {head} |", "|---|---|---:|---:|---:|---:|---:|---|---:|---:|"]
     for model, rows in results.items():
         for tool, row in rows.items():
             ours = rows["onnxfold"].get("seconds")
@@ -38,6 +38,7 @@ def table(results: Results) -> str:
                 _cell(row, "bytes", lambda size: f"{size / 1e6:,.1f} MB"),
                 _cell(row, "correct", str),
                 _cell(row, "latency", "{:.2f}".format),
+                _cell(row, "latency_all", "{:.2f}".format),
             ]
             lines.append(f"| {' | '.join(cells)} |")
     lines.append("")

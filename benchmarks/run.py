@@ -20,14 +20,17 @@ from typing import Any
 
 HERE = Path(__file__).parent
 TOOLS = ("copy", "onnxfold", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
-EXACT = ("kokoro",)  # it amplifies any change in rounding
+FLAGS = {
+    "kokoro": ["--exact"],  # it amplifies any change in rounding
+    "whisper_step": ["--precompute", "input1"],  # the encoder's states
+}
 _REPEATED_BELOW = 3  # seconds; a slower run is made once
 _LARGE = 10**9  # bytes; the peers and onnxruntime need several times a model's size in memory
 
 
 def command_for(tool: str, source: Path, target: Path) -> list[str | Path]:
     if tool in ("onnxfold", "onnxsim", "onnxslim"):
-        flags = ["--exact"] if tool == "onnxfold" and source.stem in EXACT else []
+        flags = FLAGS.get(source.stem, []) if tool == "onnxfold" else []
         return [Path(sys.executable).with_name(tool), source, target, *flags]
     return [sys.executable, "-P", HERE / "tools.py", tool, source, target]
 
@@ -67,7 +70,7 @@ def measure(tool: str, source: Path, runs: int, limit: float, loads: bool) -> di
             samples.append((seconds, peak))
         row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
         python = ["env", f"PYTHONPATH={HERE.parent}", sys.executable, "-P"]  # examine.py imports from the checkout
-        examined = timed([*python, HERE / "examine.py", source, target, *([] if loads else ["--no-run"])], limit)
+        examined = timed([*python, HERE / "examine.py", source, target, *([] if loads else ["--no-run"])], 3 * limit)
         for line in examined[3].splitlines():
             row |= json.loads(line)
     return row

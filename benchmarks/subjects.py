@@ -18,7 +18,18 @@ PUBLISHED = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-EXPORTED = ("classifier", "next_token", "boxes", "adapters")  # see exports.py
+# See exports.py for these.
+EXPORTED = (
+    "classifier",
+    "next_token",
+    "boxes",
+    "adapters",
+    "encoder_512",
+    "step_4096",
+    "whisper_step",
+    "detr",
+    "pruned",
+)
 
 
 def _stack(width: int, blocks: int) -> ModelProto:

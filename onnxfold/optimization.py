@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto, TypeProto
 
@@ -23,13 +23,13 @@ from folding.storage.writing import FilePlan, Progress, plan_files
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.latency import Latency
-from onnxfold.reporting.names import explain_names
-from onnxfold.reporting.precomputing import explain_steady, precomputed
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from onnxfold.reporting.tracing import Causes
 from passes.options import Options
-from passes.precompute.splitting import split
 from passes.stages import run_passes
+
+if TYPE_CHECKING:
+    from onnxfold.reporting.precomputing import Precomputed
 
 PathLike = str | os.PathLike[str]
 
@@ -52,7 +52,11 @@ class Optimization:
         self.original = model.copied() if options.time else model  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.run, changed = run_passes(model, options, folding_only, progress)
-        self.split = split(self.run) if options.precompute else None
+        self.split = None
+        if options.precompute:
+            from passes.precompute.splitting import split
+
+            self.split = split(self.run)
         self.once = self.split and self.split.once  # the model that runs once
         self.status = Status.SUCCESS if changed or self.split else Status.NOT_CHANGED
         self.plans: list[FilePlan] = []  # of the last save, one for each model
@@ -80,6 +84,14 @@ class Optimization:
         return estimate_arithmetic(self.run)
 
     @property
+    def precomputed(self) -> "Precomputed | None":
+        if self.split is None:
+            return None
+        from onnxfold.reporting.precomputing import precomputed
+
+        return precomputed(self.split)
+
+    @property
     def models(self) -> list[StoredModel]:
         """The result, after the model that runs once if there is one."""
         return [self.once, self.model] if self.once else [self.model]
@@ -100,12 +112,14 @@ class Optimization:
         counts, sizes = (module.node_counts, count_nodes(module)), (self.model.size, self.size)
         causes = tuple(ranked_causes(self.causes))
         latency = self.latency if isinstance(self.latency, Latency) else None
-        once = self.split and precomputed(self.split)
-        return Report(self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, once)
+        return Report(self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, self.precomputed)
 
     def explain(self, name: str | None = None) -> str:
         if name:
             return explain_node(self.run, self.causes, name)
+        from onnxfold.reporting.names import explain_names
+        from onnxfold.reporting.precomputing import explain_steady
+
         parts = explain_model(self.causes), explain_names(self.run, self.model), explain_steady(self.run)
         return "\n\n".join(filter(None, parts))
 

@@ -1,6 +1,8 @@
 """Imports run one way and in no circle, wherever in a file they stand."""
 
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -71,3 +73,12 @@ def test_no_module_of_rules_imports_another():
     with_rules = {rule.function.__module__ for rule in RULES}
     assert len(with_rules) > 10
     assert [(module, used) for module in with_rules for used in IMPORTS[module] & with_rules] == []
+
+
+def test_a_plain_run_imports_no_pass_that_it_does_not_need(tmp_path):
+    script = "import sys, cli; cli.main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, ROOT / "models/demo.onnxtxt", tmp_path / "out.onnx", "--quiet"]
+    loaded = set(subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split())
+    rare = {"passes.lowering.removal", "passes.layout.ranks", "passes.loops", "passes.precompute", "threadpoolctl"}
+    assert "passes.constants.frontier" in loaded
+    assert loaded & rare == set()

@@ -13,7 +13,6 @@ from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
 from onnxfold.command.parsing import format_size
 from onnxfold.optimization import Optimization
-from onnxfold.reporting.precomputing import precomputed
 from onnxfold.reporting.report import refusals, successes
 
 if TYPE_CHECKING:
@@ -89,8 +88,8 @@ def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) 
     lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
     if assumption := optimization.arithmetic.assumption:
         lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
-    if optimization.split:
-        moved, *passed = precomputed(optimization.split).lines()
+    if precomputed := optimization.precomputed:
+        moved, *passed = precomputed.lines()
         lines += [f"{'precomputed':<13}{moved}", *(f"{'':13}{line}" for line in passed)]
     lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
     if fixed := optimization.run.interface.fixed:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
@@ -11,9 +11,11 @@ from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import own_refusal
 from onnxfold.reporting.explain import RootCause, describe_change, why
 from onnxfold.reporting.latency import Latency
-from onnxfold.reporting.precomputing import Precomputed
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
+
+if TYPE_CHECKING:
+    from onnxfold.reporting.precomputing import Precomputed
 
 FORMAT = 1
 _ALWAYS_REMARKED = ("Slice", "SliceGradient", "Scatter", "ScatterElements", "ScatterND", "DimScatter")
@@ -50,7 +52,7 @@ class Report:
     causes: tuple[RootCause, ...]
     arithmetic: Arithmetic
     latency: Latency | None = None  # only if it was measured
-    precomputed: Precomputed | None = None
+    precomputed: "Precomputed | None" = None
 
     @property
     def nodes_before(self) -> int:

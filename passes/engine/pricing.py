@@ -1,7 +1,6 @@
 """What a proposal would change: the time of each run, and the bytes of the file."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 from folding.analysis.cost import LANES, NODE, WIDE_LANES, cost_of
 from folding.analysis.work import does_no_work
@@ -14,10 +13,10 @@ from passes.engine.proposal import Proposal
 from passes.run import Run
 
 _SUFFIX = 6  # bytes that make a new name unique
-_DOUBT = Fraction(1, 4)  # by which a kernel that gets more work may be slower than the cost model says
-_TOLERATED = Fraction(1, 20)  # of the time of what goes, which may be lost on other sizes and processors
+_DOUBT = 25  # percent by which a kernel that gets more work may be slower than the cost model says
+_TOLERATED = 5  # percent of the time of what goes, which may be lost on other sizes and processors
 _TOLERATED_NODES = 4  # that may be started there in addition
-_SPARE_SHARE = Fraction(1, 100)
+_SPARE = 1  # percent of the model's time
 
 
 def quote(proposal: Proposal) -> Quote:
@@ -49,7 +48,8 @@ def may_lose(offer: Quote, spare: int) -> bool:
         cases.append((NOMINAL_SIZE, WIDE_LANES))
     for size, lanes in cases:
         before = sum(cost_of(node, size, lanes).total for node in offer.dying)
-        if _added_ticks(offer.nodes, offer.dying, size, lanes) > spare + _TOLERATED_NODES * NODE + _TOLERATED * before:
+        tolerated = spare + _TOLERATED_NODES * NODE + _TOLERATED * before // 100
+        if _added_ticks(offer.nodes, offer.dying, size, lanes) > tolerated:
             return True
     return False
 
@@ -62,7 +62,7 @@ def spare_ticks(run: Run, kinds: frozenset[str], at: int = NOMINAL_SIZE) -> int:
 def _spare_ticks(run: Run, kinds: frozenset[str], at: int) -> int:
     nodes = list(run.module.nodes())
     count = sum(not does_no_work(node) for node in nodes if node.kind in kinds)
-    return int(_SPARE_SHARE * sum(cost_of(node, at).total for node in nodes)) // max(count, 1)
+    return _SPARE * sum(cost_of(node, at).total for node in nodes) // 100 // max(count, 1)
 
 
 def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int, lanes: int = LANES) -> int:
@@ -75,7 +75,7 @@ def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int, lanes: i
     ticks = sum(cost.total for cost in new) - sum(cost.total for cost in old)
     for kernel in {cost.kernel for cost in new if cost.own}:
         after, before = ([cost.own for cost in costs if cost.kernel == kernel] for costs in (new, old))
-        ticks += int(_DOUBT * max(sum(after) - sum(before), max(after) - max(before, default=0), 0))
+        ticks += _DOUBT * max(sum(after) - sum(before), max(after) - max(before, default=0), 0) // 100
     return ticks
 
 

@@ -113,7 +113,7 @@ def _has_float16(model):
     return "float16" in text or "to: int = 10" in text
 
 
-@patch("passes.engine.pricing._SPARE_SHARE", 100)  # the graphs are tiny, and stand for parts of real models
+@patch("passes.engine.pricing._SPARE", 10_000)  # the graphs are tiny, and stand for parts of real models
 def check(case):
     """Hold the case to the promises, and give the rules that fired."""
     model, clean = case.model, [trial.feeds for trial in case.trials if trial.spoiled is None]

@@ -18,7 +18,7 @@ def rule_names():
     return sorted({rule.name for rule in RULES} | {"no_op", "repeat", "sources"} | families().keys())
 
 
-@patch("passes.engine.pricing._SPARE_SHARE", 100)  # members are tiny, and stand for parts of real models
+@patch("passes.engine.pricing._SPARE", 10_000)  # members are tiny, and stand for parts of real models
 def _work(cases, pipe):
     for case in cases:
         try:

@@ -115,7 +115,7 @@ def test_onnxruntime_gets_no_chance_to_reuse_a_buffer_by_a_name_that_folding_has
 
 
 def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data(monkeypatch):
-    monkeypatch.setattr("passes.engine.pricing._SPARE_SHARE", 100)  # as in a real model, which can spare some starts
+    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)  # as in a real model, which can spare some starts
     model = sketch(
         "float[n,6] x, float[m,2] z",
         "int64[2] c = {4, 5}",

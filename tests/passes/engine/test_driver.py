@@ -166,3 +166,15 @@ def test_no_rule_emits_what_the_opset_forbids(opset, forbidden, with_rules):
     )
     statuses = [optimized(sketch("float[n,2] x", "", "y = Neg(x)", each)).status for each in (opset, opset + 1)]
     assert statuses == [Status.NOT_CHANGED, Status.SUCCESS]
+
+
+def test_a_rule_is_tried_only_after_the_producers_that_it_names(with_rules):
+    tried = []
+
+    @rule("algebra", "Add", after=["Abs"])
+    def watching(node, proposal):
+        tried.append(node.outputs[0].name)
+
+    with_rules(watching)
+    onnxfold.optimize(sketch("float[n] x", "", "a = Abs(x); b = Add(x, a); c = Neg(b); y = Add(c, x)"))
+    assert tried == ["b"]

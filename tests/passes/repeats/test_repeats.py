@@ -16,7 +16,7 @@ GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Mul"}
 
 @pytest.fixture(autouse=True)
 def part_of_a_real_model(monkeypatch):
-    monkeypatch.setattr("passes.engine.pricing._SPARE_SHARE", 100)
+    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)
 
 
 def model_for(inputs, body):

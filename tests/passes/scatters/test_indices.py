@@ -65,7 +65,7 @@ CASES = {
 @pytest.fixture
 def as_part_of_a_real_model(monkeypatch):
     """Alone, a tiny scatter is faster than the nodes that replace it. A real model can spare their starts."""
-    monkeypatch.setattr("passes.engine.pricing._SPARE_SHARE", 100)
+    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)
 
 
 @pytest.mark.usefixtures("as_part_of_a_real_model")
