@@ -233,9 +233,8 @@ def _resize(node: Node) -> AxisMap:
         given = optional(node, 2 if node.operation.version >= 11 else 1)
         scales = required(constant_of(given)).array().ravel() if given else required(get("scales"))
         mixed = {axis for axis, scale in zip(listed, scales) if scale != 1}
-    if (
-        get("mode") != "nearest"
-    ):  # onnxruntime weighs the neighbours on all spatial axes, be it by 0, which NaN survives
+    # onnxruntime weighs the neighbours on all spatial axes, be it by 0, which NaN survives.
+    if get("mode") != "nearest":
         mixed.update(range(rank) if rank < 4 else range(1, rank - 1) if 1 in mixed else range(2, rank))
     return _same_but(node, mixed)
 

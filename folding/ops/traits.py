@@ -107,9 +107,8 @@ _row("Pad", COPIES, dtypes=_PADDED, sizing=(1, 3), lists_from=11)
 _row("DepthToSpace SpaceToDepth", COPIES)
 _row("Expand Tile", FILLS, PICKING, dtypes=_PLAIN | {STRING}, sizing=(1,))
 _row("ConstantOfShape", FILLS, dtypes=_NUMBERS, sizing=(0,))
-_row(
-    "Gather", GATHERS, COPIES, PICKING, ALONG_AXIS, dtypes=_ANY - {STRING}
-)  # only the first string of a block is copied
+# onnxruntime gathers only the first string of each block.
+_row("Gather", GATHERS, COPIES, PICKING, ALONG_AXIS, dtypes=_ANY - {STRING})
 _row("GatherElements GatherND", GATHERS, INDEXED, PICKING, dtypes=_ANY)
 _row("ScatterElements ScatterND", SCATTERS, INDEXED, dtypes=_ANY)
 _row("Scatter", SCATTERS, INDEXED)

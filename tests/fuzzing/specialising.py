@@ -34,6 +34,7 @@ def check_specialised(model, feed_sets, rng):
         options["input_value"][name] = feed_sets[0][name]
     elif route == 1:
         feed_sets = [feeds | {name: np.full_like(feeds[name], 0.5)} for feeds in feed_sets]
+        feed_sets = [feeds for feeds in feed_sets if not _may_stretch_open_axis(model, feeds)]
         options["input_value"][name] = 0.5
     elif inner:
         options["inputs"] = [inner[rng.integers(len(inner))], *(info.name for info in model.graph.input)]
@@ -52,6 +53,16 @@ def check_specialised(model, feed_sets, rng):
         known = feeds | dict(zip(outputs + cut, want))
         got = oracle.run(after, {info.name: known[info.name] for info in after.graph.input})
         oracle.assert_same(got, want[: len(outputs)], 1e-5)
+
+
+def _may_stretch_open_axis(model, feeds):
+    """An axis of the first input that no other has is taken to be as long as what it meets, and not to broadcast."""
+    first, *others = ([dim.dim_param for dim in info.type.tensor_type.shape.dim] for info in model.graph.input)
+    is_open = set(first).difference([""], *others)
+    dims = (
+        pair for info in model.graph.input for pair in zip(info.type.tensor_type.shape.dim, np.shape(feeds[info.name]))
+    )
+    return bool(is_open) and any(dim.dim_param and size == 1 for dim, size in dims)
 
 
 def _accepted(model, feed_sets):
