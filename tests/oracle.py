@@ -41,21 +41,30 @@ def run(model, feeds=None):
     return session(model).run(None, feeds or {})
 
 
-def with_checked_concats(model):
-    """Beside each Concat, put one of non-empty tensors: onnxruntime does not check the shapes of empty ones."""
+def with_checked_sizes(model):
+    """Add nodes that fail on sizes which the spec forbids and onnxruntime does not check.
+
+    Those are the sizes of a Concat's empty inputs, and the size of an Attention's keys, which it then reads past.
+    """
     strict = onnx.ModelProto.FromString(model.SerializeToString())
     for body in (strict.graph, *strict.functions):
-        _guard_concats(body.node)
+        _guard_sizes(body.node)
     return strict
 
 
-def _guard_concats(nodes):
+def _guard_sizes(nodes):
     result = []
     for node in nodes:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _guard_concats(attribute.g.node)
+                _guard_sizes(attribute.g.node)
         result.append(node)
+        if node.op_type == "Attention" and not node.domain and "q_num_heads" not in [a.name for a in node.attribute]:
+            stem = f"{next(filter(None, node.output))}_guard"
+            for i, name in enumerate(node.input[:2]):
+                result.append(helper.make_node("Shape", [name], [f"{stem}_size{i}"], start=-1))
+                result.append(helper.make_node("ConstantOfShape", [f"{stem}_size{i}"], [f"{stem}_{i}"]))
+            result.append(helper.make_node("MatMul", [f"{stem}_0", f"{stem}_1"], [stem]))
         if node.op_type == "Concat":
             stem = f"{node.output[0]}_guard"
             result.append(helper.make_node("Constant", [], [stem], value=helper.make_tensor("", 7, [], [1])))

@@ -67,7 +67,7 @@ def random_case(seed):
 def valid_feeds(model, feed_sets):
     valid = []
     with suppress(*oracle.RUNTIME_ERRORS):
-        session = oracle.session(oracle.with_checked_concats(model))
+        session = oracle.session(oracle.with_checked_sizes(model))
         for feeds in feed_sets:
             with suppress(*oracle.RUNTIME_ERRORS):
                 session.run(None, feeds)

@@ -66,7 +66,7 @@ def _may_stretch_open_axis(model, feeds):
 
 
 def _accepted(model, feed_sets):
-    session = oracle.session(oracle.with_checked_concats(model))
+    session = oracle.session(oracle.with_checked_sizes(model))
     for feeds in feed_sets:
         try:
             yield feeds, session.run(None, feeds)

@@ -46,7 +46,7 @@ class Runner:
 def run_original(rng, model, feed_sets):
     """The trials that the original accepts. A model that answers differently on a second run is rejected."""
     runner, trials = Runner(model), []
-    strict = Runner(oracle.with_checked_concats(model), arena=False)
+    strict = Runner(oracle.with_checked_sizes(model), arena=False)
     for feeds in feed_sets:
         with suppress(*oracle.RUNTIME_ERRORS):
             label = "plain inputs" if names_agree(model, feeds) else "axes of one name differ"

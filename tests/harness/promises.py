@@ -21,7 +21,7 @@ def expectations(case):
     model, runs, error = model_of(case, case.body), [], None
     reference = model_of(case, case.same_as) if case.same_as else model
     try:
-        session = oracle.session(oracle.with_checked_concats(reference) if case.opset >= 9 else reference)
+        session = oracle.session(oracle.with_checked_sizes(reference) if case.opset >= 9 else reference)
     except oracle.RUNTIME_ERRORS as refusal:
         raise Rejected(refusal) from None
     names = [info.name for info in model.graph.output]

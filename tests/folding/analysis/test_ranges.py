@@ -17,7 +17,7 @@ from folding.storage.reading import adopt_model
 from fuzzing.soundness import assert_sound
 from harness import case
 from harness.models import model_of
-from oracle import RUNTIME_ERRORS, run, sketch, with_checked_concats
+from oracle import RUNTIME_ERRORS, run, sketch, with_checked_sizes
 
 CONSTANTS = (
     "float half = {0.5}, float zero = {0}, float minus = {-0.0}, float[3] near = {0.5, 0.5, 1}, int64[1] last = {-1}"
@@ -106,5 +106,5 @@ def test_each_range_holds_what_onnxruntime_computes(dtype, count=250):
         member = case(f"{dtype}[2,n] x, bool[2,n] c, bool[2,n] d, {dtype} k", body, opset=20)
         if not (re.search(r"Div\(", body) and "int" in dtype):  # the process would die of the smallest integer over -1
             with suppress(*RUNTIME_ERRORS):
-                held += assert_sound(with_checked_concats(model_of(member, body)), feed_sets) > 0
+                held += assert_sound(with_checked_sizes(model_of(member, body)), feed_sets) > 0
     assert held > count / 25
