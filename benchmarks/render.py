@@ -18,30 +18,32 @@ COLOURS |= {"onnxscript": "#b0479b", "onnxruntime": "#1b9e77"}
 PYTHON_PEERS = ("onnxsim", "onnxslim", "onnxscript")
 
 
-def _cell(row: Row, key: str, show: Callable[[Any], str]) -> str:
-    return show(row[key]) if key in row else "-"
+def _time(row: Row) -> str:
+    return row.get("failure") or f"{row['seconds']:.2f} s, {row['peak_mb']:,.0f} MB"
+
+
+def _latency(row: Row) -> str:
+    shares = "/".join(f"{row[key]:.2f}" for key in ("latency", "latency_all") if key in row) or "-"
+    return shares + {"no": " (differs)", "unknown": " (unchecked)"}.get(row.get("correct", ""), "")
+
+
+def _size(row: Row) -> str:
+    return f"{row['nodes']:,}; {row['bytes'] / 1e6:,.1f}" if "nodes" in row else "-"
+
+
+def _grid(results: Results, title: str, cell: Callable[[Row], str]) -> list[str]:
+    """One row for each model, and one column for each tool."""
+    lines = [f"{title}:", "", f"| Model | {' | '.join(COLOURS)} |", "|---|" + "---:|" * len(COLOURS)]
+    for model, rows in results.items():
+        cells = [cell(rows[tool]) if tool in rows else "-" for tool in COLOURS]
+        lines.append(f"| {' | '.join([model.replace('|', '&#124;'), *cells])} |")
+    return [*lines, ""]
 
 
 def table(results: Results) -> str:
-    head = "Model | Tool | Time | To onnxfold | Peak memory | Nodes | Size | Same outputs | Latency | All threads"
-    lines = [f"| {head} |", "|---|---|---:|---:|---:|---:|---:|---|---:|---:|"]
-    for model, rows in results.items():
-        for tool, row in rows.items():
-            ours = rows["onnxfold"].get("seconds")
-            cells = [
-                model.replace("|", "\\|") if tool == "copy" else "",
-                f"**{tool}**" if tool == "onnxfold" else tool,
-                row.get("failure") or f"{row['seconds']:.2f} s",
-                f"{row['seconds'] / ours:.2f}x" if ours and "seconds" in row else "-",
-                _cell(row, "peak_mb", "{:,.0f} MB".format),
-                _cell(row, "nodes", "{:,}".format),
-                _cell(row, "bytes", lambda size: f"{size / 1e6:,.1f} MB"),
-                _cell(row, "correct", str),
-                _cell(row, "latency", "{:.2f}".format),
-                _cell(row, "latency_all", "{:.2f}".format),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    lines.append("")
+    lines = _grid(results, "The result's latency as a share of the original's, on one thread and on all", _latency)
+    lines += _grid(results, "The tool's own time and peak memory", _time)
+    lines += _grid(results, "The result's nodes, and its size in MB", _size)
     for label, tools in (("The fastest Python peer", PYTHON_PEERS), ("onnxruntime", ("onnxruntime",))):
         ratios = [
             min(times) / rows["onnxfold"]["seconds"]

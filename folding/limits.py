@@ -1,4 +1,4 @@
-"""Every limit on what a model may ask for. `docs/safety.md` states them for users."""
+"""Every limit on what a model may ask for. `docs/safety.md` states those that users meet."""
 
 OLDEST_OPSET = 7  # that is rewritten; before it, broadcasting and several ops worked in other ways
 NEWEST_OPSET = 29  # the newest standard opset whose schemas the kernels and rules were written against

@@ -21,22 +21,26 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def operators():
-    versions = defaultdict(list)
+    versions, families = defaultdict(list), defaultdict(list)
     for schema in defs.get_all_schemas_with_history():
         if not schema.domain and not schema.deprecated:
             versions[schema.name].append(schema.since_version)
-    yield from ("| Op | Versions | Kernel |", "|---|---|---|")
     for op_type, kernels in sorted(all_kernels().items()):
         if own := sorted(v for v in versions[op_type] if any(v in kernel.versions for kernel in kernels)):
             family = kernels[0].function.__module__.rpartition(".")[2]
-            yield f"| {op_type} | {', '.join(map(str, own))} | {'*reference*' if family == 'referenced' else family} |"
+            missing = ", ".join(str(v) for v in sorted(versions[op_type]) if v not in own)
+            families[family].append(f"{op_type} (not {missing})" if missing else op_type)
+    yield from ("| Family | Ops |", "|---|---|")
+    for family, op_types in sorted(families.items()):
+        yield f"| {'*reference*' if family == 'referenced' else family} | {', '.join(op_types)} |"
 
 
 def rules():
-    yield from ("| Pass | Rule | Rewrite | Exact |", "|---|---|---|---|")
-    for rule in sorted(RULES, key=lambda rule: (rule.family, rule.name)):
-        pattern = rule.function.__doc__.splitlines()[0].replace("->", "→").replace("*", "\\*")
-        yield f"| `{rule.family}` | `{rule.name}` | {pattern} | {'yes' if rule.exact else 'no'} |"
+    for family in sorted({rule.family for rule in rewrites.RULES}):
+        yield f"- `{family}`"
+        for rule in sorted(rule for rule in rewrites.RULES if rule.family == family):
+            pattern = rule.function.__doc__.splitlines()[0].replace("->", "→").replace("*", "\\*")
+            yield f"  - `{rule.name}`{'' if rule.exact else '†'}: {pattern}"
 
 
 def lowerings():

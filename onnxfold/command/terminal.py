@@ -70,7 +70,8 @@ def _tally(label: str, counts: Counter[str]) -> list[str]:
 
 
 def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) -> list[str]:
-    changes = list(successes(optimization.run))
+    # A node counts once, also if the one that took its place was rewritten in turn.
+    changes = {id(node.proto or node.template): (node, rule) for node, rule in successes(optimization.run)}.values()
     refused = list(refusals(optimization.run, optimization.causes))
     lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
     lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))

@@ -1,6 +1,6 @@
 """Forms that are valid ONNX but trip one tool. Each costs a node or two to avoid, so no rule makes them by default.
 
-`docs/converters.md` lists them for users. `idioms.py` has the forms that tools look for, and `size_names.py` and
+`idioms.py` has the forms that tools look for, and `size_names.py` and
 `inference_guard.py` what onnxruntime needs of annotations and of shape inference.
 """
 

@@ -248,3 +248,7 @@ def test_a_name_that_is_not_utf8_and_cannot_pass_through_gets_one_line(name, wor
     ran = command("m.onnx", *words)
     assert (ran.code, ran.err.count("\n"), "UTF-8" in ran.err) == (2, 1, True)
     assert sorted(os.listdir()) == ["m.onnx", "models"]
+
+
+def test_the_summary_counts_a_node_once_however_often_it_is_rewritten(command):
+    assert "rewritten    6 nodes" in command("models/adapter.onnxtxt").out
