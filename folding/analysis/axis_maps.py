@@ -9,7 +9,7 @@ from folding.analysis.arguments import axis_of, constant_of, list_of, operand, o
 from folding.analysis.modelled import ANY_NUMBER, INTERPOLATION, WINDOW, Modelled
 from folding.analysis.views import factor_in
 from folding.analysis.windows import cuts_of
-from folding.errors import NotChanged, required
+from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node
 from folding.kernels.checks import checked_axes
 from folding.kernels.linear import einsum_labels
@@ -240,7 +240,10 @@ def _resize(node: Node) -> AxisMap:
 
 
 def has_one_scale(node: Node) -> bool:
-    return node.operation.version < 13 or shape_of(operand(node, 1)) in ((), (1,))
+    """Tell whether a quantization node has one scale. Refuse several before opset 13, which only onnxruntime takes."""
+    is_one = shape_of(operand(node, 1)) in ((), (1,))
+    require(is_one or node.operation.version >= 13, Reason.RANK_MISMATCH, "its scale must be a scalar at this opset")
+    return is_one
 
 
 @_maps("QuantizeLinear", "DequantizeLinear", attributes="axis block_size output_dtype precision saturate", inputs=3)

@@ -40,7 +40,7 @@ def _stretches_input(node: Node) -> bool:
 
 
 def _has_unequal_branches(node: Node) -> bool:
-    """Tell whether the branches of an If before opset 11 give different shapes, which the spec forbids.
+    """Tell whether the branches of an If before opset 11 may give different shapes, which the spec forbids.
 
     Only onnxruntime's own inference holds them to it.
     """
@@ -48,7 +48,8 @@ def _has_unequal_branches(node: Node) -> bool:
         return False
     for values in zip(*(branch.sink.inputs for branch in node.subgraphs.values())):
         shapes = [value.fact.shape for value in values if value and value.fact.shape is not None]
-        sizes = ({size for size in axis if isinstance(size, int)} for axis in zip(*shapes))
+        # It also takes a size that is fixed in one branch for that of the other.
+        sizes = ({size if isinstance(size, int) else None for size in axis} for axis in zip(*shapes))
         if len(set(map(len, shapes))) > 1 or any(len(own) > 1 for own in sizes):
             return True
     return False

@@ -12,9 +12,9 @@ from itertools import count
 
 from onnx import ValueInfoProto
 
-from folding.graph.annotations import correct, declared_dims, label_of_size
+from folding.graph.annotations import correct, declared_dims, fixed_size, label_of_size
 from folding.graph.ir import Module, Value
-from folding.shapes.dims import Dim, Expr
+from folding.shapes.dims import Dim, Expr, is_static
 
 _CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps its name when it is cut
 
@@ -22,7 +22,7 @@ _CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps
 def separate_names(module: Module, affords: Callable[[int], bool]) -> None:
     """Annotate the values at which such sizes enter the graph, as far as bytes allow, and mend older annotations."""
     doubtful = {name for name, size in module.named_sizes.items() if size is None}
-    if not doubtful and module.graph.opset != _CARELESS_SLICE:
+    if not doubtful and not (module.graph.opset == _CARELESS_SLICE and _has_dynamic_axes(module)):
         return
     values = [v for node in module.graph.walk() for v in node.outputs if v and v.fact.dtype and not v.is_output]
     names, spent = _names(module, values, doubtful), 0
@@ -44,6 +44,13 @@ def separate_names(module: Module, affords: Callable[[int], bool]) -> None:
             value.info, spent = info, spent + growth
 
 
+def _has_dynamic_axes(module: Module) -> bool:
+    """Tell whether inference meets a dynamic axis, even one whose size the graph has proved to be fixed."""
+    declared = (dim for info in module.model.proto.graph.input for dim in declared_dims(info) or ())
+    values = (value for node in module.graph.walk() for value in node.outputs if value)
+    return None in map(fixed_size, declared) or not all(is_static(value.fact.shape) for value in values)
+
+
 def _names(module: Module, values: list[Value], doubtful: set[str]) -> dict[Dim, str]:
     """Choose a name for each size that inference would give a doubtful one."""
     counts = Counter(size for value in values for size in value.fact.shape or () if isinstance(size, Expr))
@@ -62,11 +69,11 @@ def _names(module: Module, values: list[Value], doubtful: set[str]) -> dict[Dim,
 
 
 def _sliced_sizes(value: Value) -> list[Dim]:
-    """List the sizes that a Slice has cut from dynamic axes, if inference would give them those axes' names."""
+    """List the sizes that a Slice has cut, if inference may give them the names of the whole axes."""
     node = value.producer
     data = node.inputs[0] if node and node.kind == "Slice" and node.operation.version == _CARELESS_SLICE else None
     pairs = zip(data.fact.shape or (), value.fact.shape or ()) if data else ()
-    return [after for before, after in pairs if isinstance(before, Expr) and after != before]
+    return [after for before, after in pairs if after != before]
 
 
 def _enters_at(value: Value, size: Dim, keeps_name: bool) -> bool:
