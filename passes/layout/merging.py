@@ -8,6 +8,7 @@ from typing import NamedTuple
 from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.permutations import Factor, Order, by_axis, merged, permuted, sizes_of_factors, unmoved
+from folding.analysis.views import constant_target, extra_ones
 from folding.analysis.windows import cuts_of
 from folding.analysis.work import elements_of
 from folding.errors import NotChanged, Reason, require, required
@@ -100,6 +101,11 @@ class Merger:
         """Reshape new data, and what it is a Reshape of instead, so that no two follow each other."""
         while (maker := data.producer) in self.proposal.nodes and maker.kind in RESHAPES:
             data = operand(maker)
+        source = data.fact.shape
+        added = extra_ones(shape, source) if source is not None else None
+        if added and len(shape) > self.most + 1 and constant_target(source, shape) is None:
+            # With one Unsqueeze for each axis, a value between them would have too many.
+            return self.proposal.emit_with_lists("Unsqueeze", data, axes=added)
         return in_shape(self.proposal, data, shape, self.places.get)
 
     def _runs(self, shape: Shape, roles: Roles, like: Shape = ()) -> Runs:

@@ -9,11 +9,12 @@
 one will not do. A value goes only if its producer and all its readers can do without it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import islice
 
 from folding import limits
 from folding.analysis.arguments import operand, shape_of
-from folding.errors import NotChanged, Reason, refusal_from
+from folding.errors import NotChanged, Reason, refusal_from, require
 from folding.graph.ir import Graph, Node, label_of
 from folding.graph.ordering import restore_order
 from folding.ops.traits import RESHAPES
@@ -76,10 +77,12 @@ def _rebuild(proposal: Proposal, nodes: Collection[Node]) -> dict[Node, NotChang
         results = [value for value in node.outputs if value]
         try:
             if node in nodes:
+                count = len(proposal.nodes)
                 merger.rebuild(node)
                 for value in results:
                     if value.pinned or not run.has_too_many_axes(value) or any(use not in nodes for use in value.uses):
                         proposal.replace(value, merger.shaped(value, shape_of(value)))
+                _require_few_axes(proposal, islice(reversed(proposal.nodes), len(proposal.nodes) - count))
         except Exception as error:
             failed[node] = refusal_from(error)
         for value in results:
@@ -87,6 +90,13 @@ def _rebuild(proposal: Proposal, nodes: Collection[Node]) -> dict[Node, NotChang
                 merger.places.note(value)
                 merger.forms.pop(value, None)
     return failed
+
+
+def _require_few_axes(proposal: Proposal, nodes: Iterable[Node]) -> None:
+    """Refuse new nodes that pass on too many axes, as an avoided op's lowering may. Each round would rebuild them."""
+    inner = (value for node in nodes for value in node.inputs if value and value.producer in proposal.nodes)
+    fits = not any(map(proposal.run.has_too_many_axes, inner))
+    require(fits, Reason.NO_LOWERING, "what would replace it has too many as well")
 
 
 def _why_it_stays(run: Run, node: Node, stopped: dict[Node, NotChanged]) -> NotChanged | None:

@@ -52,6 +52,13 @@ def test_no_inner_value_is_left_above_the_limit(inputs, body, rank, left):
     assert [op for op in op_types(result.model) if op not in ("Reshape", "Squeeze", "Unsqueeze")] == left.split()
 
 
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("shape", ["1,2,m,1,2,n", "1,1,m,1,1,n"])
+def test_an_output_gets_its_axes_of_size_one_back_at_once(shape, opset):
+    result = keeps_promises(model_for(f"float[{shape}] x", "a = Neg(x); y = Tanh(a)", opset), max_rank=4)
+    assert highest_rank(result.model) <= 4
+
+
 def test_what_stays_has_a_remark_and_is_counted(caplog):
     body = "a = Reshape(x, [1,2,3,3,3]); b = Conv(a, float[2,2,1,1,1]?); c = Tanh(b); y = Flatten(c)"
     result = keeps_promises(model_for("float[54] x", body), max_rank=4)
@@ -72,6 +79,12 @@ def test_a_lowering_is_held_to_the_limit_too():
     model = model_for("float[1,8,3,3] x", 'a = DepthToSpace<blocksize=2, mode="CRD">(x); y = Neg(a)')
     after = keeps_promises(model, max_rank=4, avoid_ops=["DepthToSpace"]).model
     assert (highest_rank(after), "DepthToSpace" in op_types(after)) == (4, False)
+
+
+@pytest.mark.parametrize("avoided", ["Squeeze", "Unsqueeze"])
+def test_a_lowering_that_has_too_many_axes_itself_is_not_rebuilt_for_ever(avoided):
+    model = model_for("float[1,1,m,n] x", "a = Neg(x); y = Concat<axis=2>(a, a)", opset=13)
+    keeps_promises(model, max_rank=3, avoid_ops=[avoided])
 
 
 def test_a_limit_of_zero_is_refused():
