@@ -59,6 +59,19 @@ def test_an_output_gets_its_axes_of_size_one_back_at_once(shape, opset):
     assert highest_rank(result.model) <= 4
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "options"),
+    [
+        ("Reshape(x, [1,2,2,2,2])", "Flatten(b)", {"max_rank": 4}),
+        ("Transpose<perm=[1,0,2]>(x)", "Transpose<perm=[1,0,2]>(b)", {}),
+    ],
+)
+def test_several_scales_before_opset_13_stay_on_their_axis(before, after, options):
+    scales = "float[2]{0.01, 0.5}"
+    body = f"a = {before}; q = QuantizeLinear(a, {scales}); b = DequantizeLinear(q, {scales}); y = {after}"
+    keeps_promises(model_for("float[2,2,4] x", body, opset=11), **options)
+
+
 def test_what_stays_has_a_remark_and_is_counted(caplog):
     body = "a = Reshape(x, [1,2,3,3,3]); b = Conv(a, float[2,2,1,1,1]?); c = Tanh(b); y = Flatten(c)"
     result = keeps_promises(model_for("float[54] x", body), max_rank=4)
