@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from folding.analysis.arguments import axis_of, list_of, optional
+from folding.analysis.arguments import axis_of, list_of
 from folding.analysis.axis_maps import has_one_scale, reduced_by
 from folding.analysis.modelled import is_open
 from folding.analysis.windows import cuts_of
@@ -18,9 +18,6 @@ ON_ANY_AXES = ELEMENTWISE | ALONG_AXIS | REDUCTIONS | {"Slice", "Pad"}
 
 def may_move_axes(node: Node) -> bool:
     """Tell whether a node is open, or is a quantization node that only stays for the sake of integer kernels."""
-    scale = optional(node, 1) if node.kind in QUANTIZATION and node.operation.version < 13 else None
-    if scale and scale.fact.shape not in ((), (1,)):
-        return False  # The spec allows only one scale before opset 13, but onnxruntime spreads several along axis 1.
     return is_open(node) or (not node.frozen and node.refusal is not None and node.refusal.reason == Reason.QUANTIZED)
 
 
