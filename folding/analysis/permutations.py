@@ -78,14 +78,8 @@ def block_move(kind: str, mode: str, shape: Shape, block: int) -> tuple[Shape, S
     batch, channels, height, width = shape
     if kind == "SpaceToDepth":
         rows, columns = (required(exact_quotient(size, block)) for size in (height, width))
-        return (batch, channels, rows, block, columns, block), (0, 1, 3, 5, 2, 4) if mode == "CRD" else (
-            0,
-            3,
-            5,
-            1,
-            2,
-            4,
-        )
+        perm = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
+        return (batch, channels, rows, block, columns, block), perm
     channels = required(exact_quotient(channels, block * block))
     if mode == "CRD":
         return (batch, channels, block, block, height, width), (0, 1, 4, 2, 5, 3)

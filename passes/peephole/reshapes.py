@@ -118,7 +118,8 @@ def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
         return forms[value]
 
     new = form(operand(node))
-    return new if inner and not any(each.kind in RESHAPES for each in proposal.nodes) else None
+    fits = inner and new.fact.shape == outer  # it does not if all inputs are stretched
+    return new if fits and not any(each.kind in RESHAPES for each in proposal.nodes) else None
 
 
 @rule("axes", "Transpose")

@@ -83,6 +83,7 @@ CASES = {
         ("float[n,3,8,8] x, float[4,12,1,1] w", UNSHUFFLE, f"{UNSHUFFLED}; y = Conv(c, w)", None),
     ],
     "reshapes_cancel": [
+        ("float[2,3] x, float[1,1,3] z", "int64[4] s = {1, 1, 2, 3}", "b = Add(x, z); y = Reshape(b, s)", None),
         ("float[n,3,8] x", f"{FLAT}, float[8] b = ?", "a = Reshape(x, t); s = Sigmoid(a); m = Mul(a, s); c = Add(m, b); y = Reshape(c, u)", "Sigmoid Mul Add"),
         ("float[2,3,8] x", f"{FLAT}, float[6,1] b = ?", "a = Reshape(x, t); c = Add(a, b); y = Reshape(c, u)", None),
         ("float[2,3,8] x, float[6,8] z", FLAT, "a = Reshape(x, t); c = Add(a, z); y = Reshape(c, u)", None),

@@ -133,6 +133,21 @@ def test_a_slice_of_opset_10_does_not_pass_on_the_name_of_the_axis_that_it_cuts(
     assert run(optimized(model).model, {"x": np.ones((2, 9), "f")})[0].tolist() == [[2] * 9] * 2
 
 
+def test_a_slice_of_opset_10_is_annotated_also_where_the_graph_has_proved_the_size_of_its_axis():
+    text = """g (float[n] x) => (float[?] a, float[?] b, float[?] y) <int64[1] two = {2}, int64[1] end = {9}> {
+        a, b = Split<split=[1,3]>(x)  s = Slice(x, two, end)  t = Identity(s)  y = Tanh(t) }"""
+    [info] = keeps_promises(parse(text, 10), [{"x": np.arange(4, dtype="f")}]).model.graph.value_info
+    assert (info.name, info.type.tensor_type.shape.dim[0].dim_value) == ("s", 2)
+
+
+def test_an_if_of_opset_10_is_not_shown_a_fixed_size_in_one_branch_alone():
+    text = """g (float[n] x, bool c) => (float[?] y) <int64[1] one = {1}, float[1] k = {2}> {
+        two = Add(one, one)
+        y = If(c) <then_branch = t () => (float[?] p) { p = Expand(k, two) },
+                   else_branch = f () => (float[?] q) { q = Neg(x) }> }"""
+    keeps_promises(parse(text, 10), [{"x": np.ones(3, "f"), "c": np.array(flag)} for flag in (True, False)])
+
+
 def test_a_second_run_finds_nothing_to_do_although_the_first_took_away_a_proof():
     model = sketch(
         "float[n,64] x", "float[64,256] w = ?, int64[2] parts = {1, 1}", "p = MatMul(x, w); a, y = Split(p, parts)"
