@@ -143,8 +143,10 @@ def test_a_slice_of_opset_10_is_annotated_also_where_the_graph_has_proved_the_si
 def test_an_if_of_opset_10_is_not_shown_a_fixed_size_in_one_branch_alone():
     text = """g (float[n] x, bool c) => (float[?] y) <int64[1] one = {1}, float[1] k = {2}> {
         two = Add(one, one)
-        y = If(c) <then_branch = t () => (float[?] p) { p = Expand(k, two) },
-                   else_branch = f () => (float[?] q) { q = Neg(x) }> }"""
+        first = If(c) <then_branch = t () => (float[?] p) { p = Expand(k, two) },
+                       else_branch = f () => (float[?] q) { q = Neg(x) }>
+        y = If(c) <then_branch = t2 () => (float[?] r) { r = Abs(first) },
+                   else_branch = f2 () => (float[?] s) { s = Neg(first) }> }"""
     keeps_promises(parse(text, 10), [{"x": np.ones(3, "f"), "c": np.array(flag)} for flag in (True, False)])
 
 
