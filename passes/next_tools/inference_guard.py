@@ -63,6 +63,15 @@ def _lacks_labels(node: Node) -> bool:
     return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(scores[:1] + scores[2:], labels))
 
 
+def _ignores_pads(node: Node) -> bool:
+    """Tell whether a pool has `pads` beside VALID, which the spec forbids. Inference counts them, and kernels do not.
+
+    onnxruntime then plans its buffers for the wrong shape, so any edit may make the model fail.
+    """
+    attributes = node.operation.attributes
+    return node.kind.endswith("Pool") and attributes.get("auto_pad") == "VALID" and any(attributes.get("pads") or ())
+
+
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
         return True
@@ -110,6 +119,8 @@ def _new_objection(run: Run, original: bytes) -> str:
         return f'the branches of "{label_of(unequal)}" differ in shape, which If allows only from opset 11'
     if loss := next(filter(_lacks_labels, run.module.nodes()), None):
         return f'the labels of "{label_of(loss)}" do not fit its scores'
+    if pool := next(filter(_ignores_pads, run.module.nodes()), None):
+        return f'"{label_of(pool)}" has pads beside auto_pad, so its inferred shape is wrong'
     if not _objection(model, result := model.proto.SerializeToString()):
         return ""
     if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less

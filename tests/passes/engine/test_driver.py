@@ -109,6 +109,13 @@ def test_exact_leaves_a_where_that_could_change_the_sign_of_a_zero(body):
     assert optimized(model, trust_dim_names=True).status == Status.SUCCESS
 
 
+def test_a_model_whose_buffers_are_planned_for_wrong_shapes_is_left_alone():
+    pool = 'LpPool<auto_pad="VALID", kernel_shape=[3], pads=[1,1]>'
+    body = f"p = {pool}(x); a = Add(p, k); y = Add(a, k)"
+    result = onnxfold.optimize(sketch("float[1,1,3] x", "float k = {2}", body))
+    assert op_types(result.model) == ["LpPool", "Add", "Add"]
+
+
 def test_only_the_edits_that_inference_rejects_are_given_up():
     """An If of opset 10 whose branches differ in shape loads only as long as onnxruntime cannot see that."""
     model = parse(
