@@ -197,6 +197,8 @@ class Algebra:
                 self.lessons += bool(dim.atom and dim.atom.kind == "axis")
                 if dim.atom and dim.atom.kind in ("broadcast", "min"):
                     pending += dim.atom.arguments
+                elif dim.atom and dim.atom.kind == "quotient" and min(map(low, dim.atom.arguments)) >= 0:
+                    pending.append(dim.atom.arguments[0])
                 elif not dim.atom and len(dim.terms) == 1 and all(atom.low >= 0 for atom in dim.atoms()):
                     pending += (self.polynomial({(atom.number,): 1}) for atom in dim.atoms())
 

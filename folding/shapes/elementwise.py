@@ -9,7 +9,7 @@ from folding.kernels.linear import einsum_labels
 from folding.kernels.reductions import reduced_axes
 from folding.ops.traits import BROADCASTING, REDUCTIONS, UNARY
 from folding.shapes.calculus import broadcast, broadcast_shapes
-from folding.shapes.dims import Dim, Shape
+from folding.shapes.dims import Dim, Shape, low
 from folding.shapes.facts import Fact
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
@@ -124,6 +124,9 @@ def arg_extreme(site: Site, data: Fact) -> ShapeOrFact:
 def product_shape(site: Site, a: Shape, b: Shape) -> Shape:
     require(a and b, Reason.RANK_MISMATCH, "an operand has rank 0")
     site.needs_equal(a[-1], b[-2:][0])
+    for sizes in zip(a[-3::-1], b[-3::-1]):
+        if max(map(low, sizes)) > 1:  # an empty axis does not broadcast to that
+            site.needs_positive(min(sizes, key=low))
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 

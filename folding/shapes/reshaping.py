@@ -42,8 +42,19 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
         _recover_unknown(source, sizes)
     if source is not None and site.certain:
         _settle_broadcasts(site, source, tuple(sizes))
-        site.needs_equal(product(source), product(tuple(sizes)))
+        site.needs_equal(*_counts(source, tuple(sizes)))
     return _unless_same(data, tuple(sizes))
+
+
+def _counts(source: Shape, target: Shape) -> tuple[Dim, Dim]:
+    """Count the elements of two shapes, without the sizes that both have and that cannot be 0."""
+    own, others = [], list(target)
+    for size in source:
+        if size in others and low(size) > 0:
+            others.remove(size)
+        else:
+            own.append(size)
+    return product(tuple(own)), product(tuple(others))
 
 
 def _settle_broadcasts(site: Site, source: Shape, target: Shape) -> None:
@@ -74,7 +85,12 @@ def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim
     if quotient is not None:
         return quotient
     require(isinstance(total, Expr) or isinstance(divisor, Expr), Reason.SHAPE_MISMATCH, "the sizes do not divide")
-    return floor_div(total, divisor) if isinstance(divisor, int) else site.algebra.size("quotient", total, divisor)
+    if isinstance(divisor, int):
+        return floor_div(total, divisor)
+    size = site.algebra.size("quotient", total, divisor)
+    if all(low(each) > 0 for each in source):
+        site.needs_positive(size)
+    return size
 
 
 def _recover_unknown(source: Shape, sizes: list[Dim]) -> None:

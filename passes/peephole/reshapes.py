@@ -37,7 +37,8 @@ def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     # A 0 would copy a size from the inner node's result, and beside one, -1 depends on that result too.
     allowzero = node.operation.attributes.get("allowzero") and all(low(entry) >= 0 for entry in entries)
     if allowzero or all(entry == -1 or low(entry) > 0 for entry in entries):
-        return proposal.copy(node, data, target)
+        new = proposal.copy(node, data, target)
+        return new if new.fact.shape == shape else None  # the inner node may be what tells the size of a -1
     return None
 
 

@@ -129,7 +129,7 @@ def test_transposes_do_not_part_a_dequantized_bias_from_its_sum():
 
 
 def test_transposes_cancel_across_a_dequantizer_that_has_no_axis():
-    model = sketch("uint8[2,3] x, float[n] s", "", "t = Transpose(x); d = DequantizeLinear(t, s); y = Transpose(d)", 10)
+    model = sketch("uint8[2,3] x, float s", "", "t = Transpose(x); d = DequantizeLinear(t, s); y = Transpose(d)", 10)
     assert op_types(keeps_promises(model, sizes=[1]).model) == ["DequantizeLinear"]
 
 

@@ -71,6 +71,21 @@ def test_a_cache_whose_sizes_are_proved_only_if_there_are_new_tokens():
     assert "Expand" not in op_types(keeps_promises(model, sizes=sizes).model)
 
 
+def test_a_cache_in_an_export_that_takes_the_batch_and_the_length_from_other_inputs():
+    body = """n = Shape<end=1>(other); l = Shape<start=1, end=2>(x); heads = Concat<axis=0>(n, l, [-1,16]);
+        a = Reshape<allowzero=1>(x, heads); k = Transpose<perm=[0,2,1,3]>(a);
+        wide = Concat<axis=2>(x, x, x, x); b = Reshape<allowzero=1>(wide, heads); q = Transpose<perm=[0,2,1,3]>(b);
+        p = Shape<start=2, end=3>(other); t = Add(p, l); c = Concat<axis=2>(past, k); u = Unsqueeze(c, [2]);
+        all = Concat<axis=0>(n, [2,4], t, [16]); e = Expand(u, all);
+        s = Concat<axis=0>(n, [8], t, [16]); r = Reshape<allowzero=1>(e, s);
+        flat = Concat<axis=0>([-1], t, [16]); f = Reshape(r, flat); w = Transpose<perm=[0,2,1]>(f);
+        back = Concat<axis=0>(n, [8,16], t); keys = Reshape(w, back); y = MatMul(q, keys)"""
+    model = model_for("float[m,2,p,16] past, float[n,2,o,16] other, float[b,l,32] x", body)
+    sizes = [dict(zip("mpnobl", each)) for each in ((2, 5, 2, 5, 2, 1), (3, 0, 2, 0, 2, 3), (1, 5, 2, 5, 2, 0))]
+    result = keeps_promises(model, sizes=sizes)
+    assert [remark.op_type for remark in result.report.remarks if remark.rule == "repeats"].count("Expand") == 1
+
+
 def test_an_index_that_has_no_copy_is_not_looked_up():
     model = model_for("float[n] x, int64[1] i", "s = Shape(x); e = Expand(i, s); y = Gather(float[4,64]?, e)")
     feeds = {"x": np.zeros(0, "f"), "i": np.array([9])}
