@@ -197,7 +197,8 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
         assert after.ByteSize() <= len(before) + max(len(before) // 100, 4096)
     assert optimized(model, **options).model == after
     again = optimized(after, **{name: value for name, value in options.items() if name != "dim"})
-    if not any("left of the allowance" in remark.detail for remark in result.report.remarks):
+    is_spent = any("left of the allowance" in remark.detail for remark in result.report.remarks)
+    if not (is_spent or _constant_rows(after) > _constant_rows(model)):  # the two exceptions that the promise names
         assert (again.status, again.model) == (Status.NOT_CHANGED, after)
 
     original, new, compared = session(model), session(after), 0
@@ -210,6 +211,13 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
         compared += 1
     assert compared, "the original accepts none of the feeds"
     return result
+
+
+def _constant_rows(model):
+    """Count the scan outputs of the main graph's Loops that their bodies store."""
+    bodies = [node.attribute[0].g for node in model.graph.node if node.op_type == "Loop"]
+    rows = [(info.name, body) for body in bodies for info in body.output[len(body.input) - 1 :]]
+    return sum(name in [tensor.name for tensor in body.initializer] for name, body in rows)
 
 
 def sketch(inputs, constants, body, opset=18):

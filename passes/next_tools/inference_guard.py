@@ -4,7 +4,6 @@ So the result is tried on it. If it is rejected and the original is not, the run
 left alone.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection
 
 from onnx import ModelProto, checker, shape_inference
@@ -145,13 +144,14 @@ def guarded(
             _freeze(nodes[position], refusal)
         return attempt(indexer)
 
-    # Start with every node left alone, and let go of halves, quarters and so on wherever that is accepted.
+    # Start with every node left alone, and let go of halves, quarters and so on wherever that is accepted. Going
+    # strictly from the last node to the first, a second run blames the same nodes.
     count = sum(1 for _ in index(ModelProto.FromString(original)).module.nodes())
-    frozen, doubtful = set(range(count)), deque(_halves(range(count)))
+    frozen, doubtful = set(range(count)), _halves(range(count))
     for _ in range(min(limits.GUARD_ATTEMPTS, limits.GUARD_VISITS // max(count, 1))):
         if not doubtful:
             break
-        part = doubtful.popleft()
+        part = doubtful.pop()
         if _new_objection(without(frozen.difference(part)), original):
             doubtful += _halves(part)
         else:
@@ -162,7 +162,7 @@ def guarded(
 
 
 def _halves(positions: range) -> list[range]:
-    return [positions[len(positions) // 2 :], positions[: len(positions) // 2]] if len(positions) > 1 else []
+    return [positions[: len(positions) // 2], positions[len(positions) // 2 :]] if len(positions) > 1 else []
 
 
 def _freeze(node: Node, refusal: NotChanged) -> None:
@@ -172,7 +172,9 @@ def _freeze(node: Node, refusal: NotChanged) -> None:
     """
     node.frozen = node.frozen or refusal
     pending = [node] if node.kind == "If" and node.operation.version < 11 else []
-    seen = set(pending)
+    seen, owner = set(pending), node.graph.owner
+    while pending and owner:  # the copies in an unrolled loop would be frozen too, and a second run would go on
+        owner.frozen, owner = owner.frozen or refusal, owner.graph.owner
     while pending:
         current = pending.pop()
         current.frozen = current.frozen or refusal

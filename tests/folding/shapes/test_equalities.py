@@ -150,6 +150,16 @@ def test_an_if_of_opset_10_is_not_shown_a_fixed_size_in_one_branch_alone():
     keeps_promises(parse(text, 10), [{"x": np.ones(3, "f"), "c": np.array(flag)} for flag in (True, False)])
 
 
+def test_a_loop_around_such_an_if_stays_whole():
+    text = """g (float[n] x, bool c) => (float[?] y) <int64 steps = {2}, bool go = {1}, float[2] k = {2, 3}> {
+        y = Loop(steps, go, x) <body = b (int64 i, bool on, float[?] s) => (bool more, float[?] next) {
+            more = Identity(on)
+            next = If(c) <then_branch = t () => (float[?] p) { p = Identity(k) },
+                          else_branch = f () => (float[?] q) { q = Neg(s) }> }> }"""
+    feeds = [{"x": np.ones(3, "f"), "c": np.array(flag)} for flag in (True, False)]
+    assert keeps_promises(parse(text, 10), feeds).model.graph.node[-1].op_type == "Loop"
+
+
 def test_a_second_run_finds_nothing_to_do_although_the_first_took_away_a_proof():
     model = sketch(
         "float[n,64] x", "float[64,256] w = ?, int64[2] parts = {1, 1}", "p = MatMul(x, w); a, y = Split(p, parts)"
