@@ -37,7 +37,7 @@ _RUN = {
 }
 _BROADCAST_RUN = 500
 PACKED = 8  # for each element that a product first copies into the order of its kernel
-_RESIZED = {"nearest": 24, "linear": 100, "cubic": 2000}  # for each element of the result
+_RESIZED = {"nearest": 48, "linear": 100, "cubic": 2000}  # for each element of the result
 _EINSUM = 3 * NODE
 _WHERE = 24  # for each element: a Where makes two tensors, one for each side, and merges them
 _INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
@@ -150,7 +150,7 @@ def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
     if figures_of(kind).weights:
         return kind, arithmetic_of(node, at)
     if kind == "Transpose":
-        return kind, _transposing(perm_of(node), after)
+        return kind, _transposing(perm_of(node), after, bytes_of(result(node), at))
     if kind == "DepthToSpace":
         return "Transpose", _SPREAD * prod(after) // max(node.operation.attributes["blocksize"], 1)
     if kind == "SpaceToDepth":
@@ -180,10 +180,11 @@ def _packed(node: Node, after: list[int], at: int) -> int:
     return prod(after[:-2]) * prod(right[-2:]) if node.kind == "MatMul" and len(right) > 2 else 0
 
 
-def _transposing(perm: Sequence[int], sizes: list[int]) -> int:
+def _transposing(perm: Sequence[int], sizes: list[int], total_bytes: int) -> int:
     last = max((axis for axis, source in enumerate(perm) if axis != source), default=-1)
     others = ([axis for axis in perm if axis != moved] for moved in perm)
-    if prod(sizes[last + 1 :]) == 1 and any(rest == sorted(rest) for rest in others):
+    is_one_word = total_bytes // max(prod(sizes[: last + 1]), 1) in (1, 2, 4, 8)  # such a row is moved like an element
+    if is_one_word and any(rest == sorted(rest) for rest in others):
         return _TILED * prod(sizes)
     return (_RUN["Transpose"] if prod(sizes[last + 1 :]) == 1 else _TRANSPOSED_ROW) * prod(sizes[: last + 1])
 

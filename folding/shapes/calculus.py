@@ -215,7 +215,7 @@ def unless_zero(size: Dim, fallback: Dim) -> Dim:
         return size
     if size == 0:
         return fallback
-    if exact_quotient(fallback, size) is not None:
+    if exact_quotient(fallback, size) is not None or isinstance(exact_quotient(size, fallback), int):
         return size
     bounds = (min(max(low(fallback), 0), 1), max(high(size), high(fallback)))
     return algebra_of(size).atom("or", (size, fallback), *bounds)

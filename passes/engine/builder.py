@@ -17,7 +17,8 @@ from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
 from folding.ops.traits import runtime_takes
-from folding.shapes.dims import Shape, low
+from folding.shapes.calculus import unless_zero
+from folding.shapes.dims import Expr, Shape, low
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Locator, constant_cuts, locator, size_vector, slice_bounds_of
@@ -91,6 +92,11 @@ def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | No
         return direct
     if locate is None:
         raise NotChanged(Reason.DYNAMIC_AXIS, "too many of its axes are dynamic for a Reshape with a constant target")
+    # A 0 copies a size for free. That is right for a computed entry too, if it is 0 only where the data's size is.
+    pairs = list(zip(shape, data.fact.shape or ()))
+    if len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs):
+        target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
+        return proposal.emit("Reshape", data, size_vector(proposal, target, locate))
     zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
     require(proposal.opset >= 14 or not zeros, Reason.DYNAMIC_AXIS, "a size may be 0, which needs opset 14")
     return proposal.emit("Reshape", data, size_vector(proposal, shape, locate), **zeros)

@@ -73,3 +73,24 @@ def test_a_cut_that_would_keep_nearly_all_of_a_long_axis_does_not_move():
     model = sketch("float[n,64] a, float[n,64] b", constants, body)
     model.graph.initializer.append(numpy_helper.from_array(np.ones((64, 4), "f4"), "w"))
     assert op_types(optimized(model, trust_dim_names=True).model)[-1] == "Slice"
+
+
+@pytest.mark.parametrize(("block", "moves_blocks"), [(2, False), (4, True)])
+def test_a_transpose_of_rows_of_one_word_is_faster_than_a_depth_to_space(block, moves_blocks):
+    targets = f"int64[6] s = {{0,32,32,{block},{block},1}}, int64[4] t = {{0,{32 * block},{32 * block},1}}"
+    body = """a = Transpose<perm=[0,2,3,1]>(x); b = Reshape(a, s); c = Transpose<perm=[0,1,3,2,4,5]>(b);
+        d = Reshape(c, t); y = Transpose<perm=[0,3,1,2]>(d)"""
+    model = sketch(f"float[n,{block * block},32,32] x", targets, body)
+    assert ("DepthToSpace" in op_types(keeps_promises(model).model)) == moves_blocks
+
+
+def test_regrouping_a_growing_cache_takes_few_enough_nodes_to_pay():
+    constants = "int64[1] two = {2}, int64[5] four = {1,1,4,1,1}, int64[4] s = {0,8,-1,64}"
+    constants += ", int64[4] all = {0,0,8,64}, int64[4] few = {0,0,2,64}"
+    body = """a = MatMul(x, wq); b = Reshape(a, all); q = Transpose<perm=[0,2,1,3]>(b);
+        d = MatMul(x, wk); f = Reshape(d, few); k = Transpose<perm=[0,2,1,3]>(f);
+        c = Concat<axis=2>(past, k); u = Unsqueeze(c, two); e = Expand(u, four); r = Reshape(e, s);
+        w = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, w)"""
+    model = sketch("float[n,l,512] x, float[n,2,t,64] past, float[512,512] wq, float[512,128] wk", constants, body)
+    sizes = [dict(zip("ntl", each)) for each in ((2, 3, 2), (1, 0, 1), (2, 3, 0))]
+    assert "Expand" not in op_types(keeps_promises(model, sizes=sizes).model)
