@@ -93,7 +93,11 @@ def _whole_numbers(proposal: Proposal, value: Value, steps: int = _MOST_STEPS) -
 
 @rule("shapes", "Resize")
 def resize_scales(node: Node, proposal: Proposal) -> Value | None:
-    """Resize(x, computed sizes that are whole multiples of x's) -> Resize(x, constant scales)"""
+    """Resize(x, computed sizes that are whole multiples of x's) -> Resize(x, constant scales)
+
+    Runtimes multiply a size by its scale in float32, which is exact only up to 2^24. The side of an image stays below
+    that, but a recording does not, so a Resize of one axis keeps its sizes.
+    """
     sizes, get = optional(node, 3), node.operation.attributes.get
     if sizes is None or sizes.fact.constant or get("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
@@ -102,7 +106,7 @@ def resize_scales(node: Node, proposal: Proposal) -> Value | None:
     after = _whole_numbers(proposal, sizes)
     scales = [1 if new == old else exact_quotient(new, old) for new, old in zip(after, before)]
     fits = len(after) == len(before) and all(isinstance(scale, int) and 0 < scale < 2**10 for scale in scales)
-    if not fits or get("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if not fits or len(scales) - scales.count(1) == 1 or get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return None
     return proposal.copy(node, *node.inputs[:2], proposal.constant(ArrayTensor(np.array(scales, np.float32))))
 

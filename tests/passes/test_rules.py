@@ -91,6 +91,7 @@ CASES = {
     ],
     "resize_scales": [
         ("float[n,1,m,k] x", "float[4] by = {1,1,2,3}", f'{SIZES}; y = Resize(x, "", "", t)', "Resize"),
+        ("float[n,1,m,k] x", "float[4] by = {1,1,1,3}", f'{SIZES}; y = Resize(x, "", "", t)', None),
         ("float[n,1,m,k] x", "float[4] by = {1,1,2,1.5}", f'{SIZES}; y = Resize(x, "", "", t)', None),
         ("float[n,1,m,k] x, float[n,1,k,m] z", "float[4] by = {1,1,2,2}", f'{SIZES}; y = Resize(z, "", "", t)', None),
     ],
