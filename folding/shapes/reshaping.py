@@ -60,14 +60,16 @@ def _counts(source: Shape, target: Shape) -> tuple[Dim, Dim]:
 def _settle_broadcasts(site: Site, source: Shape, target: Shape) -> None:
     """Learn which side of a broadcast has won, from the count of elements of a tensor that is not empty.
 
-    There a broadcast is no smaller than its members. So if one member of each gives the count already, it equals that.
+    There a broadcast is no smaller than its members, and no size is below 1. So if such lower bounds give the count
+    already, the sizes equal them.
     """
     atoms = [size.atom if isinstance(size, Expr) else None for size in source]
     members = [atom.arguments if atom and atom.kind == "broadcast" else () for atom in atoms]
     if any(members) and all(low(size) > 0 for size in target):
         least = tuple(next((each for each in own if each in target), size) for size, own in zip(source, members))
-        if product(least) == product(target):
-            site.needs_shape(source, least)
+        for sizes in (least, tuple(size if isinstance(size, int) or size in target else 1 for size in least)):
+            if product(sizes) == product(target):
+                site.needs_shape(source, sizes)
 
 
 def _remaining(site: Site, source: Shape, others: Shape, allowzero: bool) -> Dim:

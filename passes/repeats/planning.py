@@ -42,7 +42,7 @@ class Known(NamedTuple):
 class Way(Enum):
     SOURCE = auto()  # The node makes copies, and goes.
     COPY = auto()  # It works on one copy, or broadcasts it.
-    GROUPS = auto()  # It is a MatMul whose one side repeats in blocks. The other side is parted to fit.
+    GROUPS = auto()  # It is a MatMul whose one side repeats, as a rule in blocks. The other is parted to fit.
 
 
 class Plan(NamedTuple):
@@ -169,12 +169,11 @@ class Planner:
                 repeat[axis] = next(iter(copies.values()))
             elif not (broadcasts and others):
                 continue
-            elif blocks:
-                if node.kind != "MatMul" or way is Way.GROUPS or any(sizes[i] != shape[axis] for i in copies):
+            elif blocks or reduce(broadcast, others) != shape[axis]:  # the other side may be the one that is stretched
+                can_group = node.kind == "MatMul" and (blocks or (1 in copies and axis == len(shape) - 3))
+                if not can_group or way is Way.GROUPS or any(sizes[i] != shape[axis] for i in copies):
                     continue
                 way = Way.GROUPS
-            elif reduce(broadcast, others) != shape[axis]:  # the other side may be the one that is stretched
-                continue
             for position, each in copies.items():
                 takes[position][sources[position]] = each
         mixed = next(axis for each in known.values() for axis in each.repeat)

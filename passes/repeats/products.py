@@ -17,7 +17,8 @@ from passes.engine.proposal import Proposal
 from passes.engine.sizes import Locator, Places
 from passes.repeats.planning import Plan, Way
 
-_REGROUPING = 8 * NODE  # for two Reshapes, and the nodes that may compute their targets
+_TARGETS = 6 * NODE  # for the nodes that may compute new shapes
+_REGROUPING = 2 * NODE + _TARGETS
 
 
 def grouped_product(
@@ -35,16 +36,19 @@ def grouped_product(
         for own, copies in taken.items()
         if min(len(shape_of(a)), len(shape_of(b))) > 2
         and own + rank - len(shape_of(operand(node, side))) not in plan.known.repeat
-        and (copies.own != 1 if plan.way is Way.GROUPS else side == 1 and own == len(shape_of(b)) - 3)
+        and (copies.own != 1 or (side == 1 and own == len(shape_of(b)) - 3))
     ]
     if not vanishing:
         require(plan.way is Way.COPY, Reason.RANK_MISMATCH, "an operand has no batch axis")
         return None
-    [(side, axis, copies)] = vanishing
+    side, axis, copies = max(vanishing, key=lambda each: each[2].own != 1)  # beside blocks, whole copies broadcast
 
+    count, run = copies.outer * copies.inner, proposal.run
+    if plan.way is Way.GROUPS or isinstance(count, int):  # it loses only on a cache of a few tokens, which soon grows
+        proposal.spare_ticks = spare_ticks(run, frozenset({"Expand", "Tile"}), at=1)
+    if isinstance(count, int):  # all layers share the new shapes, so these count against the time of the whole model
+        proposal.spare_ticks += min(_TARGETS, spare_ticks(run, frozenset(), at=1))
     if plan.way is Way.GROUPS:
-        # A cache is seldom as short as one token, and all layers share the nodes that compute the new shapes.
-        proposal.spare_ticks = spare_ticks(proposal.run, frozenset({"Expand", "Tile"}), at=1)
         # The other side may have been left to broadcast.
         own = list(shape_of(a if side else b))
         own[axis] = copies.outer * copies.own * copies.inner
@@ -58,7 +62,6 @@ def grouped_product(
         return in_shape(proposal, value, (*own[:axis], *sizes, *own[axis + count :]), locate)
 
     if side == 1 and axis == -3 and (copies.own == 1 or copies.outer == 1):
-        count = copies.outer * copies.inner
         saved = PACKED * elements_of(b.fact) * (nominal(count) - 1)
         if plan.way is Way.COPY and (saved <= _REGROUPING or b.fact.constant or shape_of(a)[-3] != count):
             return None

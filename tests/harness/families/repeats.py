@@ -62,10 +62,9 @@ def grouped_products():
             opset=opset,
             sizes=(0, 1, 6),
         )
-    for heads in ("1", "h"):
-        yield case(
-            f"float[n,6,l,32] q, float[n,{heads},32,t] k", "e = Expand(k, [1,6,1,1]); y = MatMul(q, e)", sizes=(0, 1, 6)
-        )
+    for own, heads, target in product(("6", "g"), ("n,1", "n,h", "1,1"), ("[1,6,1,1]", "[6,6,1,1]")):
+        body = f"e = Expand(k, {target}); y = MatMul(q, e)"
+        yield case(f"float[n,{own},l,32] q, float[{heads},32,t] k", body, sizes=(0, 1, 6))
 
 
 @family("repeats", "layer_before_resize", "layer_after_average", "layer_along_concat", "resize_to_same_size")

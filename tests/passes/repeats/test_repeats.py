@@ -49,6 +49,12 @@ def test_what_is_left(inputs, body, left):
     assert [op for op in op_types(keeps_promises(model).model) if op not in GLUE] == left.split()
 
 
+def test_one_head_of_keys_is_read_once_also_if_the_queries_may_have_one_head():
+    model = model_for("float[n,h,l,64] q, float[n,1,64,t] k", "e = Expand(k, [1,2,1,1]); y = MatMul(q, e)")
+    result = keeps_promises(model, sizes=[{"n": 2, "h": heads, "l": 3, "t": 5} for heads in (1, 2)]).model
+    assert [node.input[1] for node in result.graph.node if node.op_type == "MatMul"] == ["k"]
+
+
 def test_exact_keeps_the_shapes_that_could_round_differently():
     model = model_for(CACHE, f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)")
     assert "Expand" in op_types(keeps_promises(model, exact=True).model)
@@ -71,16 +77,17 @@ def test_a_cache_whose_sizes_are_proved_only_if_there_are_new_tokens():
     assert "Expand" not in op_types(keeps_promises(model, sizes=sizes).model)
 
 
-def test_a_cache_in_an_export_that_takes_the_batch_and_the_length_from_other_inputs():
-    body = """n = Shape<end=1>(other); l = Shape<start=1, end=2>(x); heads = Concat<axis=0>(n, l, [-1,16]);
+@pytest.mark.parametrize("heads", [1, 2])
+def test_a_cache_in_an_export_that_takes_the_batch_and_the_length_from_other_inputs(heads):
+    body = f"""n = Shape<end=1>(other); l = Shape<start=1, end=2>(x); heads = Concat<axis=0>(n, l, [-1,16]);
         a = Reshape<allowzero=1>(x, heads); k = Transpose<perm=[0,2,1,3]>(a);
         wide = Concat<axis=2>(x, x, x, x); b = Reshape<allowzero=1>(wide, heads); q = Transpose<perm=[0,2,1,3]>(b);
         p = Shape<start=2, end=3>(other); t = Add(p, l); c = Concat<axis=2>(past, k); u = Unsqueeze(c, [2]);
-        all = Concat<axis=0>(n, [2,4], t, [16]); e = Expand(u, all);
-        s = Concat<axis=0>(n, [8], t, [16]); r = Reshape<allowzero=1>(e, s);
+        all = Concat<axis=0>(n, [{heads},4], t, [16]); e = Expand(u, all);
+        s = Concat<axis=0>(n, [{4 * heads}], t, [16]); r = Reshape<allowzero=1>(e, s);
         flat = Concat<axis=0>([-1], t, [16]); f = Reshape(r, flat); w = Transpose<perm=[0,2,1]>(f);
-        back = Concat<axis=0>(n, [8,16], t); keys = Reshape(w, back); y = MatMul(q, keys)"""
-    model = model_for("float[m,2,p,16] past, float[n,2,o,16] other, float[b,l,32] x", body)
+        back = Concat<axis=0>(n, [{4 * heads},16], t); keys = Reshape(w, back); y = MatMul(q, keys)"""
+    model = model_for(f"float[m,{heads},p,16] past, float[n,2,o,16] other, float[b,l,{16 * heads}] x", body)
     sizes = [dict(zip("mpnobl", each)) for each in ((2, 5, 2, 5, 2, 1), (3, 0, 2, 0, 2, 3), (1, 5, 2, 5, 2, 0))]
     result = keeps_promises(model, sizes=sizes)
     assert [remark.op_type for remark in result.report.remarks if remark.rule == "repeats"].count("Expand") == 1
