@@ -62,6 +62,8 @@ class Merger:
             return [Form(size_vector(proposal, sizes, locate))]
         if kind == "ConstantOfShape":
             return [Form(proposal.copy(node, size_vector(proposal, (product(shape_of(result(node))),), locate)))]
+        if kind == "GatherND":
+            return [Form(self._gathered(node))]
         is_known = kind in _MERGING or kind in RESHAPES or kind in ("Transpose", "Expand", "Tile")
         require(
             is_known, Reason.NO_LOWERING, "onnxfold knows no way to do this {} with fewer axes", node.operation.op_type
@@ -135,6 +137,14 @@ class Merger:
         middle = (*before[:last], *after[last:])
         require(middle != after, Reason.NO_LOWERING, _TOO_MANY)
         return self._expanded(self._expanded(data, before, middle), middle, after)
+
+    def _gathered(self, node: Node) -> Value:
+        """Rebuild a GatherND on one plain list of coordinates."""
+        source, shape, indices = operand(node), shape_of(operand(node)), shape_of(operand(node, 1))
+        batch = node.operation.attributes.get("batch_dims", 0)
+        require(len(shape) <= self.most and batch + 2 <= self.most, Reason.NO_LOWERING, _TOO_MANY)
+        listed = (*indices[:batch], product(indices[batch:-1]), *indices[-1:])
+        return self.proposal.copy(node, self.shaped(source, shape), self.shaped(operand(node, 1), listed))
 
     def _broadcasting(self, node: Node) -> list[Value]:
         """Rebuild an op whose inputs broadcast. If their axes alternate too often, the smallest are expanded first."""

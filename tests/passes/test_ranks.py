@@ -43,6 +43,7 @@ BOXES = "a = Reshape(x, [0,3,4,5,6]); b = Transpose<perm=[0,1,3,4,2]>(a); p, q =
         ("float[2,3,4,5] x", "u = Unsqueeze(x, [2]); e = Expand(u, [1,1,2,1,1]); y = Reshape(e, [2,6,4,5])", 4, "Expand"),
         ("float[2,48] x", "a = Reshape(x, [2,2,3,2,4]); b = Mul(a, float[2,1,3,1,4]?); y = Flatten(b)", 4, "Mul"),
         ("float[2,48] x", "a = Reshape(x, [2,2,3,2,4]); m = ReduceMean(a, [2,3,4]); b = Sub(a, m); y = Flatten(b)", 3, "ReduceMean Sub"),
+        ("float[n,12] x", "a = Reshape(x, [0,1,2,3,2]); h = Greater(a, 0.0); i = Cast<to=7>(h); y = GatherND(float[2,2]?, i)", 4, "Greater Cast GatherND"),
         ("float[2,3,2,2,3] x", "a = Neg(x); y = Tanh(a)", 4, "Neg Tanh"),
     ],
 )  # fmt: skip

@@ -57,6 +57,14 @@ def transposes_and_picks():
 
 
 @family("ranks")
+def coordinates():
+    for lead, depth, batch, rank, opset in product((2, "n"), (1, 2), (0, 1), (2, 3, 4), (12, 18)):
+        data = f"Reshape(x, [0, 3, {2 * depth}])" if batch else "Neg(float[3, 3, 2]?)"
+        body = f"h = Greater(a, 0.0); i = Cast<to = 7>(h); d = {data}; b = GatherND<batch_dims = {batch}>(d, i)"
+        yield _case((lead, 3, 1, 2, depth), body, rank, opset)
+
+
+@family("ranks")
 def broadcasts():
     shape = (2, 3, 2, 2, 3)
     for keeps, rank, lead in product(product((0, 1), repeat=5), (3, 4), (2, "n")):
