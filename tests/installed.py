@@ -33,7 +33,7 @@ def one_name_is_installed() -> None:
 
 def the_command_folds_the_examples() -> None:
     for path in sorted(Path("models").iterdir()):
-        flags = ["--rank", "0"] if path.stem == "sharded_mlp" else []
+        flags = {"sharded_mlp": ["--rank", "0"], "cross_attention": ["--precompute", "states"]}.get(path.stem, [])
         words = ["onnxfold", str(path), "out.onnx", "--check", "--report", "r.json", "--report", "r.html", *flags]
         ran = subprocess.run(words, capture_output=True, text=True)
         summary, no_runtime_knows = ran.stdout + ran.stderr, path.stem in ("custom_op", "frameworks", "sharded_mlp")
@@ -42,6 +42,14 @@ def the_command_folds_the_examples() -> None:
         assert "internal_error" not in [remark["reason"] for remark in report["remarks"]], summary
         assert report["nodes_after"] < report["nodes_before"] or path.stem == "custom_op", summary
         assert "passed" in summary or no_runtime_knows, summary
+
+
+def passes_that_load_on_demand_are_found() -> None:
+    model = parse("""(float[2,1,2,1,2] x) => (float[2,9,2,1,2] y) <int64[5] s = {2,9,2,1,2}> {
+        e = Expand(x, s) t = Tanh(e) y = Neg(t) }""")
+    result = onnxfold.optimize(model, avoid_ops=["Neg"], max_rank=4)
+    assert {"repeats", "neg_formula", "ranks"} <= {remark.rule for remark in result.report.remarks}
+    assert onnxfold.check(model, result).ok
 
 
 def narrow_types_are_read_and_written() -> None:
@@ -80,5 +88,6 @@ if TYPE_CHECKING:  # under --strict, an ignore that is not needed is an error
 if __name__ == "__main__":
     one_name_is_installed()
     the_command_folds_the_examples()
+    passes_that_load_on_demand_are_found()
     narrow_types_are_read_and_written()
     what_this_onnx_does_not_know_stays()
