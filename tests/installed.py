@@ -48,7 +48,8 @@ def passes_that_load_on_demand_are_found() -> None:
     model = parse("""(float[2,1,2,1,2] x) => (float[2,9,2,1,2] y) <int64[5] s = {2,9,2,1,2}> {
         e = Expand(x, s) t = Tanh(e) y = Neg(t) }""")
     result = onnxfold.optimize(model, avoid_ops=["Neg"], max_rank=4)
-    assert {"repeats", "neg_formula", "ranks"} <= {remark.rule for remark in result.report.remarks}
+    assert {"repeats", "ranks"} <= {remark.rule for remark in result.report.remarks}
+    assert "Neg" not in [node.op_type for node in result.model.graph.node]
     assert onnxfold.check(model, result).ok
 
 
