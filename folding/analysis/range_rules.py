@@ -41,7 +41,6 @@ def _rule(*kinds: str) -> Callable[[RangeRule], RangeRule]:
 
 
 @cache
-@cache
 def of_dtype(dtype: int) -> ValueRange:
     if dtype in RANGED_DTYPES and dtype not in FLOATS:
         return ValueRange(*integer_range(NUMPY[dtype]))

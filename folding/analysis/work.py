@@ -14,11 +14,9 @@ from folding.shapes.facts import Fact
 
 def sizes_of(fact: Fact, at: int = NOMINAL_SIZE) -> list[int]:
     """List the size of each axis. A tensor of unknown rank counts as a matrix."""
-    return (
-        [at, at]
-        if fact.shape is None
-        else [size if type(size) is int else abs(nominal(size, at)) for size in fact.shape]
-    )
+    if fact.shape is None:
+        return [at, at]
+    return [size if type(size) is int else abs(nominal(size, at)) for size in fact.shape]
 
 
 def elements_of(fact: Fact, at: int = NOMINAL_SIZE) -> int:

@@ -134,11 +134,9 @@ class Algebra:
             found = Expr(self, dict(key), next(self._numbers))
             too_large = sum(len(monomial) + 1 for monomial, _ in key) > limits.EXPRESSION_SIZE
             if too_large or any(abs(coefficient) > 2**128 for _, coefficient in key):
-                bounds = (
-                    low(found),
-                    high(found),
-                )  # kept short, or a chain of squares would double their length each time
-                found = self.atom("large", (found,), *(max(-(2**256), min(b, 2**256)) for b in bounds))
+                # The bounds are kept short, or a chain of squares would double their length each time.
+                bounds = (max(-(2**256), min(bound, 2**256)) for bound in (low(found), high(found)))
+                found = self.atom("large", (found,), *bounds)
             self._polynomials[key] = found
         return found
 

@@ -166,15 +166,18 @@ def _halves(positions: range) -> list[range]:
 
 
 def _freeze(node: Node, refusal: NotChanged) -> None:
-    """Freeze a node and, for an If before opset 11, all that is in it or that it is computed from.
+    """Freeze a node and, for an If before opset 11, all that is in it, around it, or that it is computed from.
 
     What onnxruntime infers of such an If cannot be tried here.
     """
     node.frozen = node.frozen or refusal
-    pending = [node] if node.kind == "If" and node.operation.version < 11 else []
-    seen, owner = set(pending), node.graph.owner
-    while pending and owner:  # the copies in an unrolled loop would be frozen too, and a second run would go on
-        owner.frozen, owner = owner.frozen or refusal, owner.graph.owner
+    if node.kind != "If" or node.operation.version >= 11:
+        return
+    owner = node.graph.owner
+    while owner:  # the copies in an unrolled loop would be frozen too, and a second run would go on
+        owner.frozen = owner.frozen or refusal
+        owner = owner.graph.owner
+    pending, seen = [node], {node}
     while pending:
         current = pending.pop()
         current.frozen = current.frozen or refusal
