@@ -8,7 +8,7 @@ from onnx import ModelProto
 
 from onnxfold.checking.verdict import Verdict
 from onnxfold.keywords import Keywords
-from onnxfold.optimization import Optimization, PathLike, as_path, load, options_from
+from onnxfold.optimization import Optimization, PathLike, as_path, load_with, options_from
 from onnxfold.pickling import Picklable
 from onnxfold.reporting.report import Report, Status
 
@@ -67,7 +67,7 @@ Result.__module__ = Status.__module__ = "onnxfold"  # where users find them
 def optimize(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
     """Run every pass on a model, which is never modified. Each keyword is a flag of the command."""
     chosen = options_from(options)
-    return Result(Picklable(load(model), chosen))
+    return Result(Picklable(load_with(model, options), chosen))
 
 
 def check(
@@ -87,4 +87,4 @@ def check(
 def fold_constants(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:
     """Like `optimize`, but only fold constants, inline decided Ifs, and remove what that leaves unread."""
     chosen = options_from(options)
-    return Result(Picklable(load(model), chosen, folding_only=True))
+    return Result(Picklable(load_with(model, options), chosen, folding_only=True))

@@ -17,6 +17,7 @@ from folding.graph.indexing import count_nodes
 from folding.storage.drafts import check_target, drafted, keep_all, write_files
 from folding.storage.files import same_file
 from folding.storage.model import StoredModel
+from folding.storage.ownership import computed_outputs
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.wire import size_of
 from folding.storage.writing import FilePlan, Progress, plan_files
@@ -49,7 +50,7 @@ class Optimization:
         self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
     ) -> None:
         self.model, self.options = model, options
-        self.original = model.copied() if options.time else model  # the copy shares the weights
+        self.original = model.copied()  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.run, changed = run_passes(model, options, folding_only, progress)
         self.split = None
@@ -157,7 +158,7 @@ class Optimization:
         accept: Callable[[Sequence[Path]], bool] | None = None,
     ) -> None:
         """Write the result. `accept` sees the very files before they get their names, and says whether to keep them."""
-        model, paths = self.model, targets(path, self.model, self.options)
+        model, paths = self.model, targets(path, self.original, self.options)
         plans = [plan_files(each, own, external_data, lossless=True) for each, own in zip(self.models, paths)]
         in_place = model.is_at(path)
         if (
@@ -210,17 +211,24 @@ class Optimization:
         write_files(FilePlan({path: [text.encode()]}))
 
 
-def targets(path: Path, model: StoredModel, options: Options) -> list[Path]:
+def targets(path: Path, original: StoredModel, options: Options) -> list[Path]:
     """Give the path of each model that a save to this one writes, after checking that it may be written."""
-    check_target(path, model)
-    if not options.precompute:
-        return [path]
-    given = options.precompute_to
-    once = path.with_name(f"{path.stem}.once{path.suffix}") if given is None else as_path(given)
-    check_target(once, model)
-    if model.is_at(once) or same_file(once, path):
-        raise OnnxFoldError(f"the model that runs once would overwrite {once}: choose another --precompute-to")
-    return [once, path]
+    check_target(path, original)
+    paths = [path]
+    if options.precompute:
+        given = options.precompute_to
+        once = path.with_name(f"{path.stem}.once{path.suffix}") if given is None else as_path(given)
+        check_target(once, original)
+        if original.is_at(once) or same_file(once, path):
+            raise OnnxFoldError(f"the model that runs once would overwrite {once}: choose another --precompute-to")
+        paths.insert(0, once)
+    inputs = {info.name for info in original.proto.graph.input}
+    for target in paths:
+        if not original.is_at(target) and (outputs := computed_outputs(target) & inputs):
+            other = "OUT" if target is path else "--precompute-to"
+            why = f'the model that is being optimized takes its output "{min(outputs)}"'
+            raise OnnxFoldError(f"cannot write {target}: {why}, so it is still needed; choose another {other}")
+    return paths
 
 
 def _is_complete(kind: TypeProto) -> bool:
@@ -241,6 +249,13 @@ def load(model: ModelProto | PathLike | StoredModel) -> StoredModel:
     if isinstance(model, StoredModel):
         return model
     return adopt_model(model) if isinstance(model, ModelProto) else read_model(as_path(model, " or an onnx.ModelProto"))
+
+
+def load_with(model: ModelProto | PathLike, keywords: Mapping[str, Any]) -> StoredModel:
+    """Load a model, and note the files that these keywords name, so that no save overwrites them."""
+    loaded, values = load(model), keywords.get("input_value") or {}
+    loaded.option_files |= {Path(value) for value in values.values() if isinstance(value, os.PathLike)}
+    return loaded
 
 
 def options_from(keywords: Mapping[str, Any], one_model: bool = False) -> Options:

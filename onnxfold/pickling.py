@@ -22,7 +22,7 @@ from passes.run import Run
 
 class Picklable(Optimization):
     def __init__(self, model: StoredModel, options: Options, folding_only: bool = False) -> None:
-        self.given, self.folding_only = model.copied(), folding_only
+        self.folding_only = folding_only
         super().__init__(model, options, folding_only)
         self.time()
 
@@ -30,7 +30,7 @@ class Picklable(Optimization):
         loaded: dict[object, RawTensor] = {}
         models, options = [_in_memory(model, loaded) for model in self.models], self.options
         try:
-            given = _in_memory(self.given, loaded)
+            given = _in_memory(self.original, loaded)
         except OnnxFoldError:  # it was saved over; a run on the result still tells why its nodes stay
             given = models[-1]
             options = options.for_result(count_nodes(self.run.module))
@@ -47,13 +47,13 @@ class _Unpickled(Picklable):
         models: list[StoredModel],
         report: Report,
     ) -> None:
-        self.given, self._to_repeat, self.options, self.folding_only = given, to_repeat, options, folding_only
+        self.original, self._to_repeat, self.options, self.folding_only = given, to_repeat, options, folding_only
         self.model, self.once = models[-1], models[0] if models[1:] else None
         self.status, self.plans, self._report = report.status, [], report
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
-        return Optimization(self.given.copied(), self._to_repeat, self.folding_only).run
+        return Optimization(self.original.copied(), self._to_repeat, self.folding_only).run
 
     def report(self) -> Report:
         return replace(self._report, bytes_after=self.size) if self.plans else self._report
@@ -63,6 +63,7 @@ def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredMod
     """Make a copy that needs no file. A weight that is in `loaded` already is not read again."""
     copy = StoredModel()
     copy.size, copy.path, copy.data_files = model.size, model.path, model.data_files
+    copy.option_files = model.option_files
     copy.proto.CopyFrom(model.proto)
     for proto in tensors_of(copy.proto):
         entry = model.entry(proto.raw_data)

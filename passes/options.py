@@ -54,16 +54,14 @@ class Options:
             given = getattr(self, name)
             is_unset = given is None and name in ("only_ops", "inputs", "outputs")
             clean[name] = None if is_unset else _names(name, given or ())
-        for name in ("max_growth", "max_rank", "rank"):
-            clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name))
+        for name, least in (("max_growth", 0), ("max_rank", 1), ("rank", 0)):
+            clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name), least)
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
         clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
         clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
         clean["input_value"] = {
             name: array_given(name, value) for name, value in _items("input_value", self.input_value)
         }
-        if clean["max_rank"] == 0:
-            raise OnnxFoldError("--max-rank must be at least 1")
         if clean["outputs"] == ():
             raise OnnxFoldError("outputs is empty: a model needs at least one")
         if self.trust_dim_names and self.distinct_dims:
@@ -108,9 +106,9 @@ def _names(option: str, given: object) -> tuple[str, ...]:
     return tuple(map(str, sorted(names) if isinstance(given, set | frozenset) else names))
 
 
-def _count(what: str, given: object) -> int:
-    if not isinstance(given, Integral) or isinstance(given, bool) or not 0 <= int(given) < 2**63:
-        raise OnnxFoldError(f"{what} must be a whole number from 0 up, not {given!r}")
+def _count(what: str, given: object, least: int = 0) -> int:
+    if not isinstance(given, Integral) or isinstance(given, bool) or not least <= int(given) < 2**63:
+        raise OnnxFoldError(f"{what} must be a whole number from {least} up, not {given!r}")
     return int(given)
 
 

@@ -3,13 +3,16 @@
 A model and its data file cannot be moved in one step. So where both are replaced, a *bridge* stands in between: the
 new model, reading a copy of the new data under a hidden name. A hard link would save the copy, but `onnx.load` refuses
 a data file that has two names.
+
+The two models of a `--precompute` pair cannot be moved in one step either. There the old files step aside first, so
+that a new model never stands beside an old one.
 """
 
 import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +24,8 @@ from folding.storage.wire import Chunk, size_of
 from folding.storage.writing import FilePlan, Progress
 
 _LOCK = ".onnxfold.lock"
+
+Move = tuple[Path, Path]  # the name that a file has, and the name that it gets
 
 
 def check_target(path: Path, model: StoredModel | None = None) -> None:
@@ -37,6 +42,8 @@ def check_target(path: Path, model: StoredModel | None = None) -> None:
         raise OnnxFoldError(f'cannot write {path}: the folder "{folder}" does not exist')
     if model and any(same_file(path, file) for file in model.data_files):
         raise OnnxFoldError(f"cannot write {path}: it holds the weights of the input")
+    if model and any(same_file(path, file) for file in model.option_files):
+        raise OnnxFoldError(f"cannot write {path}: this run reads that file")
 
 
 class Draft:
@@ -49,6 +56,7 @@ class Draft:
         self._data = data[0] if data else None
         # A link that the user named is written through. Data goes beside the link, where loaders look for it.
         self._place = self._main.resolve()
+        self._is_input = model is not None and model.is_at(self._main)
         self._folders = [_hidden_beside(self._data or self._place, "tmp")]
         self.path = self._folders[0] / f"draft{self._main.suffix[:16]}"
         self._drafts = {path: self._folders[0] / path.name for path in data} | {self._main: self.path}
@@ -81,21 +89,31 @@ class Draft:
     def keep(self) -> None:
         """Give the files their names. At every moment the model file is the whole old model or the whole new one."""
         with _writing(self._main):
-            main = self.path
-            if not same_file(self._place.parent, main.parent.parent):  # a rename cannot cross file systems
-                self._folders.append(folder := _hidden_beside(self._place, "tmp"))
-                folder.mkdir()
-                main = Path(shutil.move(main, folder / main.name))
+            main = self._near_its_place()
             if self._data is None:
                 main.replace(self._place)
                 return
             with _locked(self._main.parent):
                 self._keep_with_data(main, self._data)
 
+    def _near_its_place(self) -> Path:
+        """Bring the model file to the file system of its place, since a rename cannot cross file systems."""
+        if same_file(self._place.parent, self.path.parent.parent):
+            return self.path
+        self._folders.append(folder := _hidden_beside(self._place, "tmp"))
+        folder.mkdir()
+        return Path(shutil.move(self.path, folder / self.path.name))
+
+    def _moves(self, main: Path) -> list[Move]:
+        """List the moves that give the files their names. The model file comes last. Call this under the lock."""
+        if self._data is None:
+            return [(main, self._place)]
+        if not is_free_for(self._data, self._main):
+            raise OnnxFoldError(f"cannot write {self._data}: another program has taken that name in the meantime")
+        return [(self._drafts[self._data], self._data), (main, self._place)]
+
     def _keep_with_data(self, main: Path, data: Path) -> None:
-        if not is_free_for(data, self._main):
-            raise OnnxFoldError(f"cannot write {data}: another program has taken that name in the meantime")
-        moves = [(self._drafts[data], data), (main, self._place)]
+        moves = self._moves(main)
         # A save that was killed may have left the old model on a bridge.
         hidden = (file for file in data.parent.glob(".onnxfold-*.data") if file.resolve() not in self._inputs)
         spent = [file for file in hidden if belongs_only_to(file, self._main)]
@@ -109,7 +127,7 @@ class Draft:
             _move(moves, spent)  # what is left takes no time, and leaves no stray file
             raise
 
-    def _bridge(self, main: Path, data: Path, spare: Path) -> list[tuple[Path, Path]]:
+    def _bridge(self, main: Path, data: Path, spare: Path) -> list[Move]:
         """Write a copy of the data, and a model that reads it as `spare`. Give the moves that put both in place."""
         assert self._plan.relocated
         copy, bridge = shutil.copy(data, data.with_name(spare.name)), main.with_name("bridge")
@@ -138,15 +156,38 @@ def drafted(plan: FilePlan, model: StoredModel | None = None, progress: Progress
 
 
 def keep_all(drafts: Sequence[Draft]) -> None:
-    """Give several models their names. Once one has got its own, not even Ctrl-C holds back the others."""
-    try:
-        for draft in drafts:
-            draft.keep()
-    except KeyboardInterrupt:
-        for draft in drafts if not drafts[0].path.exists() else ():
-            if draft.path.exists():
-                draft.keep()
-        raise
+    """Give one model its name, or all of several models that work only together.
+
+    After an error, the old files are back in place. A kill may leave the last model missing, but never mixed with old
+    ones. The input is not moved aside: it stays whole until the last move replaces it.
+    """
+    *_, last = drafts
+    if len(drafts) == 1:
+        last.keep()
+        return
+    with _writing(last._main), ExitStack() as locks:
+        mains = [draft._near_its_place() for draft in drafts]
+        for folder in sorted({draft._main.parent.resolve() for draft in drafts}):
+            locks.enter_context(_locked(folder))
+        arrivals = [move for draft, main in zip(drafts, mains) for move in draft._moves(main)]
+        replaced = [target for _, target in (arrivals[:-1] if last._is_input else arrivals) if target.exists()]
+        departures = [(target, _hidden_beside(target, "old")) for target in reversed(replaced)]
+        try:
+            for source, target in (*departures, *arrivals):
+                with _writing(target if (source, target) in arrivals else source):
+                    source.replace(target)
+        finally:
+            if mains[-1].exists():
+                _undo([*departures, *arrivals])
+            else:
+                _move([], [aside for _, aside in departures])
+
+
+def _undo(moves: Sequence[Move]) -> None:
+    """Take back those of the moves that were made, the last one first."""
+    for source, target in reversed(moves):
+        if not source.exists():
+            target.replace(source)
 
 
 def write_files(plan: FilePlan) -> None:
@@ -161,7 +202,7 @@ def _write(chunk: Chunk, out: BinaryIO) -> None:
         chunk.write(out)
 
 
-def _move(moves: Sequence[tuple[Path, Path]], spent: Iterable[Path]) -> None:
+def _move(moves: Sequence[Move], spent: Iterable[Path]) -> None:
     """Make the moves that are not made yet, in their order, and then remove the files that have served."""
     for source, target in moves:
         if source.exists():

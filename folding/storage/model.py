@@ -36,6 +36,7 @@ class StoredModel:
         self.path: Path | None = None
         self.source: Source | None = None  # the binary file at that path, which is held open
         self.data_files: set[Path] = set()  # resolved; saving must not overwrite these
+        self.option_files: set[Path] = set()  # that options name, such as inputs for a check; nor these
         self.entries: list[Entry] = []
         self.tied: set[ByteRange] = set()  # bytes of a data file that several tensors refer to
         self.mark = os.urandom(TOKEN_BYTES - 8)  # opens each token, and cannot occur in a model by design or chance

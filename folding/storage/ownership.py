@@ -1,4 +1,4 @@
-"""Which model a data file belongs to, and so whether a save may replace it."""
+"""Which model a file belongs to, and so whether a save may replace it."""
 
 import os
 from contextlib import closing
@@ -31,3 +31,13 @@ def belongs_only_to(data: Path, model: Path) -> bool:
 def is_free_for(data: Path, model: Path) -> bool:
     """Tell whether a save over this model may write the data file without harm to any other."""
     return not os.path.lexists(data) or belongs_only_to(data, model)
+
+
+def computed_outputs(path: Path) -> set[str]:
+    """Name the outputs that the model at this path computes. What is no model has none."""
+    try:
+        with closing(read_model(path)) as model:
+            graph = model.proto.graph
+            return {info.name for info in graph.output} - {info.name for info in graph.input}
+    except OnnxFoldError:
+        return set()

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from folding.errors import OnnxFoldError, nearest
-from onnxfold.command.parsing import parse_dims, parse_list, parse_shapes, parse_size, parse_values
+from onnxfold.command.parsing import (
+    parse_dims,
+    parse_list,
+    parse_shapes,
+    parse_size,
+    parse_steady_inputs,
+    parse_values,
+    parse_words,
+)
 from onnxfold.peers.advice import advice_on
 from onnxfold.peers.flags import add_peer_flags
 
@@ -29,9 +37,9 @@ _MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|js
 
 # For each option that argparse leaves as words, the function that reads them.
 _PARSERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(
-        ("only_ops", "skip_ops", "avoid_ops", "skip_passes", "inputs", "outputs", "precompute"), parse_list
-    ),
+    **dict.fromkeys(("only_ops", "skip_ops", "avoid_ops", "skip_passes"), parse_words),
+    **dict.fromkeys(("inputs", "outputs"), parse_list),  # the name of a value may hold a space
+    "precompute": parse_steady_inputs,
     "keep": lambda words: [*words, *parse_list(words)],  # a name may hold a comma
     "input_shape": parse_shapes,
     "dim": parse_dims,
@@ -60,7 +68,7 @@ def make_parser() -> argparse.ArgumentParser:
         group.add_argument(*names, action="store_true", help=help)
 
     def listed(name: str, metavar: str, help: str) -> None:
-        group.add_argument(name, action="append", metavar=metavar, help=help)
+        group.add_argument(name, action="extend", nargs="+", metavar=metavar, help=help)
 
     parser.add_argument(
         "input", metavar="IN", nargs="?", type=Path, help="the model: .onnx, or a text form such as .onnxtxt"
@@ -70,12 +78,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="store_true", help="show the version and exit")
 
     group = parser.add_argument_group("what may be touched")
-    listed("--only-ops", "A,B", "only nodes of these op types")
-    listed("--skip-ops", "A,B", "no nodes of these op types")
-    listed("--avoid-ops", "A,B", "remove these ops, which the next tool lacks")
+    listed("--only-ops", "OP", "only nodes of these op types")
+    listed("--skip-ops", "OP", "no nodes of these op types")
+    listed("--avoid-ops", "OP", "remove these ops, which the next tool lacks")
     group.add_argument("--max-rank", type=int, metavar="N", help="remove inner values of more than N axes")
     listed("--keep", "GLOB", "no nodes whose name matches")
-    listed("--skip-passes", "A,B", "leave out these passes or rules")
+    listed("--skip-passes", "NAME", "leave out these passes or rules")
     group.add_argument("--max-growth", metavar="SIZE", help="let the file grow this much (10MB, 1.5GiB)")
     flag("--exact", help="no fold or rewrite that can change a bit")
     flag("--freeze-initializers", help="take initializers that are also inputs as constants")
@@ -83,17 +91,13 @@ def make_parser() -> argparse.ArgumentParser:
     flag("--inline-functions", help="replace calls of local functions by their bodies")
 
     group = parser.add_argument_group("shapes and interface")
-    group.add_argument(
-        "--input-shape", action="extend", nargs="+", metavar="NAME:SHAPE", help="fix an input's axes (x:1x3x224x224)"
-    )
+    listed("--input-shape", "NAME:SHAPE", "fix an input's axes (x:1x3x224x224)")
     listed("--dim", "NAME=SIZE", "fix every input axis of this name (batch=1)")
     listed("--input-value", "NAME=VALUE", "make an input a constant (sr=16000, or FILE.npy)")
-    for side in ("inputs", "outputs"):
-        group.add_argument(
-            f"--{side}", action="extend", nargs="+", metavar="NAME", help=f"keep only these values as {side}"
-        )
+    listed("--inputs", "NAME", "keep only these values as inputs")
+    listed("--outputs", "NAME", "keep only these values as outputs")
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
-    listed("--precompute", "A,B", "these inputs stay the same for many runs: split off their work")
+    listed("--precompute", "NAME", "these inputs stay the same for many runs: split off their work")
     group.add_argument("--precompute-to", type=Path, metavar="FILE", help="where it goes (default: NAME.once.onnx)")
     flag("--trust-shapes", help="believe the file's inner shape annotations")
     flag("--trust-dim-names", help="take input axes of one name as equal")
@@ -116,7 +120,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--explain", nargs="?", const="", metavar="NAME", help="why a node stayed; without NAME, rank the causes"
     )
     group.add_argument(
-        "--report", action="append", type=Path, metavar="FILE", help="write a report: .html, or else JSON"
+        "--report", action="extend", nargs="+", type=Path, metavar="FILE", help="write a report: .html, or else JSON"
     )
     flag("-q", "--quiet", help="print no summary")
 
@@ -158,7 +162,7 @@ def _spread(parser: argparse.ArgumentParser, words: Sequence[str], is_path: Call
         count = getattr(parser._option_string_actions.get(word), "nargs", None)
         items: list[str] = []
         while count in ("+", "*") and rest and not rest[0].startswith("-"):
-            if (items or count == "*") and (is_path(rest[0]) or ("shape" in word and _is_no_shape(rest[0]))):
+            if (items or count == "*") and (is_path(rest[0]) or not _may_go_on(word, rest[0])):
                 break
             items.append(rest.popleft())
         spread += [f"{word}={item}" for item in items] or [f"{word}=" if count == "*" else word]
@@ -170,8 +174,14 @@ def _is_model_file(word: str) -> bool:
     return bool(_MODEL_FILE.fullmatch(word)) and ":" not in os.path.splitdrive(word)[1]
 
 
-def _is_no_shape(word: str) -> bool:
-    return Path(word).suffix[1:2].isalpha() and ":" not in os.path.splitdrive(word)[1]
+def _may_go_on(flag: str, word: str) -> bool:
+    """Tell whether a word has the form of a further item for this flag. If it has not, it is IN or OUT."""
+    has_colon = ":" in os.path.splitdrive(word)[1]
+    if "shape" in flag:
+        return has_colon or not Path(word).suffix[1:2].isalpha()
+    if flag in ("--dim", "--input-value"):
+        return has_colon or "=" in word
+    return flag != "--report" or word.lower().endswith((".html", ".htm"))
 
 
 def keywords_of(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

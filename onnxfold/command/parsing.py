@@ -43,11 +43,22 @@ def parse_list(words: Iterable[str]) -> list[str]:
     return [name for word in words for part in word.split(",") if (name := part.strip())]
 
 
+def parse_words(words: Iterable[str]) -> list[str]:
+    """Read names that hold no space, such as op types, separated by commas or spaces."""
+    return [name for part in parse_list(words) for name in part.split()]
+
+
+def parse_steady_inputs(words: Iterable[str]) -> list[str]:
+    if not (names := parse_list(words)):
+        raise OnnxFoldError("--precompute names no input: give the inputs that stay the same for many runs")
+    return names
+
+
 def parse_shapes(words: Iterable[str]) -> Shapes:
     """Read `NAME:1,3,224,224` or `NAME:1x3x224x224`. The name may hold colons, or be left out for the only input."""
     shapes: Shapes = {}
     for word in words:
-        several = re.split(r"(?<=[\d\])])(?:\s+|\s*[;,]\s*)(?=[^\W\d][^\s,;:]*:)", word.strip())
+        several = re.split(r"(?<=[\d\])])(?:\s+|\s*[;,]\s*)(?=[^\W\d][^\s,;:]*:)", word.strip(",; "))
         for item in several:
             name, _, sizes = item.rpartition("=" if "=" in item.rpartition(":")[2] else ":")
             shape = _shape(sizes, item)
@@ -72,9 +83,9 @@ def _shape(text: str, whole: str) -> tuple[int | str | None, ...]:
 
 
 def parse_dims(words: Iterable[str]) -> dict[str, int]:
-    """Read `NAME=SIZE`, one in each word or several with commas between them."""
+    """Read `NAME=SIZE`, one in each word or several separated by commas or spaces."""
     sizes: dict[str, int] = {}
-    for item in (item for word in words for item in re.split(r"(?<=[0-9])\s*,\s*(?=[^=]*=)", word)):
+    for item in (item for word in words for item in _assignments(word)):
         match = re.fullmatch(r"\s*(.+?)\s*[=:]\s*([0-9]{1,18})\s*", item)
         if not match:
             raise OnnxFoldError(f'"{item}" does not give an axis a size: write NAME=SIZE, as in batch=1')
@@ -83,10 +94,15 @@ def parse_dims(words: Iterable[str]) -> dict[str, int]:
     return sizes
 
 
+def _assignments(word: str) -> list[str]:
+    """Split a word after each size. The name of an axis may hold spaces and commas, as `Max(a, b) + 1` does."""
+    return re.sub(r"([=:]\s*[0-9]+)[\s,;]+", "\\1\0", word).removesuffix("\0").split("\0")
+
+
 def parse_values(words: Iterable[str]) -> dict[str, object]:
     """Read `NAME=VALUE`, one in each word or several with commas between them."""
     values: dict[str, object] = {}
-    for item in (item for word in words for item in re.split(r"[,;](?=[^=,;]+=)", word)):
+    for item in (item for word in words for item in re.split(r"[,;](?=[^=,;]+=)", word.rstrip(",; "))):
         name, _, text = map(str.strip, item.partition("=") if "=" in item else item.rpartition(":"))
         if not name or not text:
             raise OnnxFoldError(f'"{item}" does not give an input a value: write NAME=VALUE, as in sr=16000')

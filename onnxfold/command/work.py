@@ -13,11 +13,12 @@ from folding.graph.interface import value_names
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
 from onnxfold.command.arguments import keywords_of
+from onnxfold.command.globbing import refuse_second_input
 from onnxfold.command.parsing import parse_list, parse_shapes
 from onnxfold.command.streams import say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
 from onnxfold.keywords import Keywords
-from onnxfold.optimization import Optimization, load, options_from, targets
+from onnxfold.optimization import Optimization, load_with, options_from, targets
 from onnxfold.peers.request import ALL_REWRITES, Request
 
 if TYPE_CHECKING:
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
 
 def work(args: Namespace) -> "Verdict | None":
     """Do all that the arguments ask for, and give the verdict of the check if there was one."""
-    model = load(args.input)
+    model = load_with(args.input, keywords_of(args, ["input_value"]))
     _settle_output(args, model.proto.graph)
     request = _peer_request(args)
+    model.option_files |= {*request.files, *([args.check_inputs] if args.check_inputs else [])}
     options = request.prepare(model, options_from(keywords_of(args, Keywords.__annotations__)))
     reports = args.report or []
     outputs = targets(args.output, model, options) if args.output else []
@@ -36,12 +38,14 @@ def work(args: Namespace) -> "Verdict | None":
         raise OnnxFoldError("--precompute-to needs OUT too: the two models are of use only together")
     for path in reports:
         check_target(path, model)
-        if any(same_file(path, file) for file in (args.input, *outputs, args.check_inputs) if file):
+        if any(same_file(path, file) for file in (args.input, *outputs)):
             raise OnnxFoldError(f"the report would overwrite {path}")
 
     verdict: Verdict | None = None
     with progress_bar(not args.quiet) as progress:
         optimization = Optimization(model, options, request.folding_only, progress)
+        if args.output:
+            refuse_second_input(args.input, args.output, optimization)
         explanation = None if args.explain is None else optimization.explain(args.explain)
         fed = as_one(optimization.models, model.proto.graph).graph
         if options.time:

@@ -49,6 +49,7 @@ class Request:
     onnxsim_shapes: dict[str, list[Any]] = field(default_factory=dict)  # as `shapes`, but 0 changes nothing
     test_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
     test_arrays: dict[str, Any] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)  # that those arrays were read from
     freed: StoredModel | None = None  # if a fixed axis is overwritten: an original that takes the new size
 
     @property
@@ -65,6 +66,7 @@ class Request:
             name, _, text = word.rpartition(":")
             if text.lower().endswith(".npy") or Path(text).is_file():
                 self.test_arrays[name] = array_given(name, Path(text))
+                self.files.append(Path(text))
                 continue
             for name, shape in parse_shapes([word]).items():
                 self.test_shapes[name] = [size for size in shape if isinstance(size, int)]

@@ -11,7 +11,6 @@ import pytest
 from onnx import numpy_helper
 
 import onnxfold
-from folding.storage.drafts import Draft
 from fuzzing.splitting import PairRunner
 from onnxfold import OnnxFoldError
 from onnxfold.command.main import main
@@ -166,20 +165,6 @@ def test_both_models_are_written_or_neither(place, tmp_path):
     with pytest.raises(OnnxFoldError):
         result.save(tmp_path / "out.onnx", external_data=True)
     assert names(tmp_path.iterdir()) == ["in.onnx"]
-
-
-def test_an_interrupt_between_the_two_files_leaves_both(tmp_path, monkeypatch):
-    keep = Draft.keep
-
-    def interrupted(draft):
-        monkeypatch.undo()
-        keep(draft)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Draft, "keep", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        optimized(EXAMPLE, precompute=["states"]).save(tmp_path / "out.onnx")
-    assert sorted(names(tmp_path.iterdir())) == ["out.once.onnx", "out.onnx"]
 
 
 @pytest.mark.parametrize("external", [False, True])

@@ -102,5 +102,5 @@ def test_a_lowering_that_has_too_many_axes_itself_is_not_rebuilt_for_ever(avoide
 
 
 def test_a_limit_of_zero_is_refused():
-    with pytest.raises(OnnxFoldError, match="at least 1"):
+    with pytest.raises(OnnxFoldError, match="from 1 up"):
         optimized(model_for("float[2] x", "y = Neg(x)"), max_rank=0)

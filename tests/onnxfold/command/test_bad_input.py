@@ -123,6 +123,8 @@ def test_bad_text_models(name, data, cause, command, tmp_path):
         ("m.onnx out.onnx --input-shape x:1.5", "not a shape"),
         ("m.onnx out.onnx --input-shape x:3", "has the fixed size 2"),
         ("m.onnx out.onnx --dim batch", "NAME=SIZE"),
+        ("m.onnx out.onnx --precompute ,", "names no input"),
+        ("m.onnx out.onnx --max-rank -1", "from 1 up"),
         ("m.onnx out.onnx --rank -1", "whole number"),
         ("m.onnx out.onnx --explain nobody", 'no node or value "nobody"'),
         ("m.onnx out.onnx --check-inputs m.onnx", "not an .npz file"),

@@ -105,6 +105,7 @@ def test_shapes_as_typed(text, shapes):
 
 def test_dims_as_typed():
     assert parse_dims(["batch=1, seq = 8", "past + 1=3"]) == {"batch": 1, "seq": 8, "past + 1": 3}
+    assert parse_dims(["batch=1,", "a=2 Max(a, 1) + 1=3"]) == {"batch": 1, "a": 2, "Max(a, 1) + 1": 3}
 
 
 @pytest.mark.parametrize(
