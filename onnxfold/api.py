@@ -72,16 +72,23 @@ def optimize(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Resul
 
 def check(
     original: ModelProto | PathLike,
-    result: Result | ModelProto | PathLike | tuple[ModelProto | PathLike, ModelProto | PathLike],
+    result: Result | ModelProto | PathLike | Sequence[ModelProto | PathLike],
     inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | PathLike | None = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Verdict:
-    """Run both models in onnxruntime, in child processes, on these inputs or on generated ones, and compare."""
+    """Run both models in onnxruntime, in child processes, on these inputs or on generated ones, and compare.
+
+    The verdict on a `Result` also goes into its report.
+    """
     from onnxfold.checking.check import compare
 
-    return compare(original, result._optimization if isinstance(result, Result) else result, inputs, rtol, atol)
+    if not isinstance(result, Result):
+        return compare(original, result, inputs, rtol, atol)
+    verdict = result._optimization.verdict = compare(original, result._optimization, inputs, rtol, atol)
+    result.__dict__.pop("report", None)
+    return verdict
 
 
 def fold_constants(model: ModelProto | PathLike, **options: Unpack[Keywords]) -> Result:

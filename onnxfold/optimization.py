@@ -21,6 +21,7 @@ from folding.storage.ownership import computed_outputs
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.wire import size_of
 from folding.storage.writing import FilePlan, Progress, plan_files
+from onnxfold.checking.verdict import Verdict
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.latency import Latency
@@ -52,6 +53,7 @@ class Optimization:
         self.model, self.options = model, options
         self.original = model.copied()  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
+        self.verdict: Verdict | None = None  # of the last check
         self.run, changed = run_passes(model, options, folding_only, progress)
         self.split = None
         if options.precompute:
@@ -70,7 +72,7 @@ class Optimization:
         if self.run.options.time:
             from onnxfold.checking.timing import measure
 
-            self.latency = measure(self.original, self.models, self.run.options, inputs, shapes or {})
+            self.latency = measure(self.original, self.models, self.run, inputs, shapes or {})
             if isinstance(self.latency, str):
                 logger.warning("the time was not measured: %s", printable(self.latency))
             else:
@@ -113,7 +115,9 @@ class Optimization:
         counts, sizes = (module.node_counts, count_nodes(module)), (self.model.size, self.size)
         causes = tuple(ranked_causes(self.causes))
         latency = self.latency if isinstance(self.latency, Latency) else None
-        return Report(self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, self.precomputed)
+        return Report(
+            self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, self.precomputed, self.verdict
+        )
 
     def explain(self, name: str | None = None) -> str:
         if name:

@@ -50,13 +50,15 @@ class _Unpickled(Picklable):
         self.original, self._to_repeat, self.options, self.folding_only = given, to_repeat, options, folding_only
         self.model, self.once = models[-1], models[0] if models[1:] else None
         self.status, self.plans, self._report = report.status, [], report
+        self.verdict = report.check
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
         return Optimization(self.original.copied(), self._to_repeat, self.folding_only).run
 
     def report(self) -> Report:
-        return replace(self._report, bytes_after=self.size) if self.plans else self._report
+        size = self.size if self.plans else self._report.bytes_after
+        return replace(self._report, bytes_after=size, check=self.verdict)
 
 
 def _in_memory(model: StoredModel, loaded: dict[object, RawTensor]) -> StoredModel:

@@ -11,6 +11,7 @@ from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph import binding, cutting, interface
 from folding.graph.annotations import SameAxes, declared_dims, fixed_size
 from folding.graph.indexing import Indexer
+from folding.shapes.dims import Dim
 from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
 from passes.options import Options
@@ -24,7 +25,8 @@ class Interface:
     same_axes: SameAxes = field(default_factory=dict)  # of inputs that a cut has made needless
     fixed: list[str] = field(default_factory=list)  # inputs that no option named, with an axis fixed by its name
     measured: list[str] = field(default_factory=list)  # inputs whose axes give their sizes to one that has a value
-    stand_ins: dict[str, str] = field(default_factory=dict)  # for open axes; see `binding.bind_inputs`
+    stand_ins: dict[str, binding.OpenAxis] = field(default_factory=dict)  # by the name of the input that stands in
+    closed: dict[tuple[str, int], Dim] = field(default_factory=dict)  # the sizes that open axes turned out to have
     warnings: list[str] = field(default_factory=list)
 
 
@@ -67,7 +69,7 @@ def settle_inputs(model: StoredModel, options: Options, done: Interface) -> bool
         cutting.drop_unread_inputs(model.proto, {info.name for info in model.proto.graph.input} - done.stand_ins.keys())
         for info in model.proto.graph.input:
             if info.name in done.stand_ins:
-                raise OnnxFoldError(done.stand_ins[info.name])
+                raise OnnxFoldError(done.stand_ins[info.name].error)
     if options.inputs is None and not options.drop_unread_inputs:
         return False
     dropped = cutting.drop_unread_inputs(model.proto, () if options.drop_unread_inputs else options.inputs or ())
@@ -92,7 +94,7 @@ def _specialise(
     if shapes or sizes:
         interface.fix_axes(graph, shapes, sizes, options.distinct_dims)
     if values := {name: np.asarray(value) for name, value in options.input_value.items() if name in names}:
-        measured, stand_ins = binding.bind_inputs(model, values, options.distinct_dims)
+        measured, stand_ins = binding.bind_inputs(model, values, options.distinct_dims, options.trust_dim_names)
         done.measured += measured
         done.stand_ins |= stand_ins
     done.fixed += (

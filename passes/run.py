@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from folding.analysis.last_bits import LastBits, rounds_by_shape, truncates_floats
 from folding.analysis.sweep import Sweep
-from folding.errors import NotChanged, Reason
+from folding.errors import Declined, NotChanged, Reason
 from folding.graph.editing import Editor
 from folding.graph.ir import Node, Value, label_of
 from folding.storage.tensors import Tensor
@@ -69,9 +69,9 @@ class Run:
         return self.last_bits
 
     def needs_bits(self, value: Value) -> NotChanged | None:
-        """Say why nothing may round this value anew, if that is so."""
-        step = None if "last_bits" in self.skipped else self.find_last_bits().step_after(value)
-        return self.refusal_before(step) if step else None
+        """Say why no other kernel may compute this value, if that is so."""
+        reader = None if "last_bits" in self.skipped else self.find_last_bits().reader_of_bits(value)
+        return self.refusal_before(reader) if reader else None
 
     def needs_shape(self, node: Node) -> NotChanged | None:
         """Say why this node must keep the shape that it works on, if another one could show in its last bits."""
@@ -84,9 +84,9 @@ class Run:
         return next(filter(None, (self.needs_bits(value) for value in node.outputs if value)), None)
 
     @staticmethod
-    def refusal_before(step: Node) -> NotChanged:
-        reader = f'{step.operation.op_type} "{label_of(step)}"'
-        return NotChanged(Reason.LAST_BITS, f"its last bits could change, and {reader} would magnify that")
+    def refusal_before(reader: Node) -> Declined:
+        name = f'{reader.operation.op_type} "{label_of(reader)}"'
+        return Declined(Reason.LAST_BITS, f"its result would round differently, and {name} could magnify that")
 
     def once_a_round(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
         """Remember what a function makes of a wide node or of the whole model, which a thousand nodes may ask."""

@@ -21,7 +21,6 @@ from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, plan_files
 from passes import interface
 from passes.next_tools import inference_guard, quirks
-from passes.next_tools.size_names import separate_names
 from passes.options import Options
 from passes.pipeline import remark_unremoved, simplify, skipped_names
 from passes.run import Run
@@ -106,8 +105,6 @@ def _write_back(run: Run) -> None:
     options = run.options
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
     with run.timed("write back"):
-        if run.changed:
-            separate_names(run.module, run.budget.affords)
         as_nodes = quirks.wants_node_behind_outputs(options.avoid_ops)
         write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
 

@@ -1,4 +1,4 @@
-"""What the tests compare with: onnxruntime, with its optimizations off."""
+"""What the tests compare with: onnxruntime, with its optimizations off and in a default session."""
 
 import contextlib
 import re
@@ -28,9 +28,11 @@ def parse(graph, opset=18, ir_version=10, imports=""):
     )
 
 
-def session(model):
+def session(model, optimized=False, arena=True):
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = arena
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
@@ -39,6 +41,52 @@ def session(model):
 
 def run(model, feeds=None):
     return session(model).run(None, feeds or {})
+
+
+def assert_same_by_default(model, after, runs, tolerance, names=None):
+    """Hold a result to the original in a default session. `runs` has inputs, and the outputs with optimizations off.
+
+    The result must run wherever the original does. It must also give those outputs wherever the original does.
+    """
+    try:
+        original = session(model, optimized=True)
+    except RUNTIME_ERRORS:
+        return
+    new = None
+    for feeds, want in runs:
+        try:
+            own = original.run(names, feeds)
+        except RUNTIME_ERRORS:
+            continue
+        try:
+            new = new or (after if hasattr(after, "run") else _ByName(session(after, optimized=True)))
+            got = new.run(feeds) if names is None else new.run(feeds, names)
+        except RUNTIME_ERRORS as error:
+            raise AssertionError(f"the result does not run in a default session: {str(error)[-150:]}") from error
+        for index, (a, b, c) in enumerate(zip(own, want, got)):
+            limit = max(tolerance, 1e-2 if getattr(b, "dtype", None) == np.float16 else 1e-5)
+            assert not _is_same(a, b, limit) or _is_same(c, b, 2 * limit), (
+                f"output {index} differs in a default session"
+            )
+
+
+class _ByName:
+    """A session that is given only the inputs that it has."""
+
+    def __init__(self, loaded):
+        self.loaded = loaded
+        self.names = {info.name for info in (*loaded.get_inputs(), *loaded.get_overridable_initializers())}
+
+    def run(self, feeds, names=None):
+        return self.loaded.run(names, {name: value for name, value in feeds.items() if name in self.names})
+
+
+def _is_same(got, want, tolerance):
+    try:
+        assert_same(got, want, tolerance)
+    except AssertionError:
+        return False
+    return True
 
 
 def with_checked_sizes(model):
@@ -201,15 +249,17 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
     if not (is_spent or _constant_rows(after) > _constant_rows(model)):  # the two exceptions that the promise names
         assert (again.status, again.model) == (Status.NOT_CHANGED, after)
 
-    original, new, compared = session(model), session(after), 0
+    original, new, runs = session(model), session(after), []
     for each in feeds or [random_feeds(after, size) for size in sizes]:
         try:
             want = original.run(None, each)
         except RUNTIME_ERRORS:
             continue
         assert_same(new.run(None, each), want, 0.0 if options.get("exact") else tolerance)
-        compared += 1
-    assert compared, "the original accepts none of the feeds"
+        runs.append((each, want))
+    assert runs, "the original accepts none of the feeds"
+    if result.status == Status.SUCCESS:
+        assert_same_by_default(model, after, runs, tolerance)
     return result
 
 

@@ -1,38 +1,62 @@
-"""The values whose last bits matter, so that nothing may round them anew.
+"""Find the values whose last bits matter, so that no rewrite may round them differently.
 
-New rounding moves a float by a millionth, which is harmless until a *step* reads it: an op whose result jumps.
+A rewrite such as merging two layers moves a float by about a millionth. That is harmless until a sensitive op reads it
+(see `sensitivity.py`). From each such op this module walks up the graph, and marks what each value on the way *needs*.
 
-- A *quantizer*, such as Floor or a Cast to integers, jumps at every integer, so some element always lies near a jump.
-  All that it is computed from matters.
-- A *threshold*, such as a comparison or ArgMax, jumps once. After a trained layer, an element lies there only by
-  accident. But `conv(mask, ones) / 25 == 1` is computed exactly and lies there on purpose. So only what no trained
-  layer has blurred matters. Sin, Cos and Tan count too, since they magnify the error of a large angle.
+- Before Floor or a quantizer, every value needs its exact bits.
+- Before a threshold, the walk ends at a trained layer, since its results lie at the threshold only by accident. But
+  `Conv(mask, ones) / 25 > 0.96` is computed exactly, and lies there on purpose.
+- `heat == MaxPool(heat)` finds ties on purpose even after a trained layer, wherever the image is flat. So before it, a
+  rewrite must treat every position alike, as merging a BatchNormalization into a Conv does.
+- Before Sqrt, Log or a division, a value that is a sum or product of numbers from 0 up only needs to keep its sign.
+  Further up, where terms may cancel as in `Log(1 - mask + 1e-8)`, no formula changes after the last trained layer.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
-from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, Array
+from folding.analysis.ranges import fresh_range, range_of
+from folding.analysis.sensitivity import Sensitivity, may_be_float, sensitive_inputs
+from folding.dtypes import DOUBLE, FLOAT, FLOATS, Array
 from folding.graph.ir import Graph, Module, Node, Value, callee_of
 from folding.ops.traits import (
+    ELEMENTWISE,
     FILLS,
     MOVING,
-    QUANTIZERS,
+    PICKING,
     ROUNDED_ONCE,
     SATURATING,
     SELECTING,
-    THRESHOLDS,
     TRUNCATING,
     WEIGHTED,
 )
 from folding.storage.tensors import Tensor
 
 _NEVER_ROUNDING = MOVING | FILLS | SELECTING
+_ALIKE_EVERYWHERE = _NEVER_ROUNDING | ELEMENTWISE | WEIGHTED | {"BatchNormalization"}  # at each position of an image
+_INTERPOLATING = ("Resize", "Upsample", "GridSample")
+_EXPONENTIAL = ("Exp", "Sigmoid", "Softmax", "Softplus")  # a small error of the input is a small share of the result
+# What these ops make of a trained layer's result still has any sign, and no particular value.
+_KEEPING_SPREAD = MOVING | PICKING | {"Add", "Sub", "Sum", "Mul", "Div", "Cast"}
+_KEEPING_SPREAD |= {f"{name}Normalization" for name in ("Batch", "Group", "Instance", "Layer", "RMS")}
 _SAMPLED = 64  # weights that are looked at
 _DISTINCT = 10  # magnitudes that trained weights have at least; a blur or a change of colours has fewer
+
+
+class Need(Enum):
+    """What a rewrite must keep of a value."""
+
+    BITS = auto()  # every bit
+    UNTRAINED_BITS = auto()  # every bit, and the same goes for its sources up to the last trained layer
+    TIES = auto()  # that equal elements stay equal
+    FORMULA = auto()  # the way in which it is computed, since terms may cancel
+    SIGN = auto()  # that it is not negative
+    FLOOR = auto()  # that it is not negative, where a positive number is added or taken as the least further down
 
 
 def rounds_by_shape(node: Node) -> bool:
@@ -43,7 +67,7 @@ def rounds_by_shape(node: Node) -> bool:
 
 def may_round(node: Node) -> bool:
     """Tell whether the node computes floats, and does not only move them or choose among them."""
-    return node.kind not in _NEVER_ROUNDING and any(v and _may_be_float(v) for v in node.outputs)
+    return node.kind not in _NEVER_ROUNDING and any(v and may_be_float(v) for v in node.outputs)
 
 
 def truncates_floats(node: Node) -> bool:
@@ -58,83 +82,82 @@ def is_simple(numbers: Array) -> Array:
     return np.asarray((scaled == np.round(scaled)) & (np.abs(scaled) <= 2**24))
 
 
-def stepped_inputs(node: Node) -> list[Value]:
-    """List the floats that this node reads as a step."""
-    if not (_is_quantizer(node) or _is_threshold(node)):
-        return []
-    inputs = node.inputs[:1] if node.kind == "CastLike" else node.inputs
-    if node.kind in ("Resize", "Upsample"):
-        inputs = inputs[1:]
-    return [value for value in inputs if value and _may_be_float(value)]
-
-
-def _may_be_float(value: Value) -> bool:
-    return value.fact.dtype in FLOATS or not value.fact.dtype
-
-
-def _cast_to(node: Node) -> int:
-    result = node.outputs[0] if node.kind in ("Cast", "CastLike") else None
-    return result.fact.dtype if result else 0
-
-
-def _is_quantizer(node: Node) -> bool:
-    to = _cast_to(node)
-    in_bytes = node.operation.attributes.get("accuracy_level") == 4  # MatMulNBits then quantizes its input
-    return node.kind in QUANTIZERS or in_bytes or (to not in FLOATS and to not in (0, BOOL))
-
-
-def _is_threshold(node: Node) -> bool:
-    return node.kind in THRESHOLDS or _cast_to(node) == BOOL
-
-
 class LastBits:
-    """A table that gives, for each value whose last bits matter, a step that reads them."""
+    """A table that gives, for each value whose last bits matter, a sensitive op that reads them."""
 
     def __init__(self, module: Module, trained: dict[Tensor, bool]) -> None:
         self._module = module
         self._trained = trained  # which weights look trained; the answer lasts for the whole run
         self._calls: dict[Graph, list[Node]] = defaultdict(list)
-        self._blurred: set[Value] = set()
-        self._quantized: dict[Value, Node] = {}
-        self._compared: dict[Value, Node] = {}
+        self._marks: dict[Need, dict[Value, Node]] = {need: {} for need in Need}
         nodes = list(module.nodes())
         for node in nodes if module.functions else ():
             if body := module.functions.get(callee_of(node)):
                 self._calls[body].append(node)
-        steps = [node for node in nodes if stepped_inputs(node)]
-        if any(map(_is_threshold, steps)):
-            self._blur(nodes)
-        for step in steps:
-            self._mark(stepped_inputs(step), step)
+        for node in nodes:
+            if (node.subgraphs and node.operation.known) or (self._calls and self.bodies_of(node)):
+                continue  # the nodes in its bodies speak for it
+            for value, sensitivity in sensitive_inputs(node):
+                for need in _needs(value, sensitivity):
+                    self._mark([value], need, node)
 
-    def __bool__(self) -> bool:
-        return bool(self._quantized or self._compared or self._blurred)
+    def reader_of_bits(self, value: Value) -> Node | None:
+        """Give an op that could tell if another kernel computed the value by the same formula, or None."""
+        marks = self._marks
+        if (
+            reader := marks[Need.BITS].get(value)
+            or marks[Need.UNTRAINED_BITS].get(value)
+            or marks[Need.TIES].get(value)
+        ):
+            return reader
+        return marks[Need.FORMULA].get(value) if value in marks[Need.FORMULA] and not self._is_blurred(value) else None
 
-    def step_after(self, value: Value) -> Node | None:
-        return self._quantized.get(value) or self._compared.get(value)
+    def reader_of_formula(self, old: Value, new: Value, changed: Sequence[Node]) -> Node | None:
+        """Give an op that could tell if `new` took the place of `old`, or None. These nodes would come and go."""
+        for need, marks in self._marks.items():
+            if reader := marks.get(old):
+                if need is Need.TIES:
+                    is_met = all(node.kind in _ALIKE_EVERYWHERE or not may_round(node) for node in changed)
+                else:
+                    is_met = need in (Need.SIGN, Need.FLOOR) and fresh_range(new).low >= range_of(old).low / 2
+                if not is_met:
+                    return reader
+        return None
 
     def follow(self, nodes: Iterable[Node], replacements: Mapping[Value, Value]) -> None:
         """Take in the new nodes of a rewrite, once they are part of the graph."""
-        self._blur(nodes)
+        if "_after_training" in vars(self):
+            self._note_training(nodes, self._after_training)
         for old, new in replacements.items():
-            for marks in (self._quantized, self._compared):
-                if step := marks.pop(old, None):
-                    self._mark([old, new], step)
+            for need, marks in self._marks.items():
+                if reader := marks.pop(old, None):
+                    self._mark([old, new], need, reader)
 
     def bodies_of(self, node: Node) -> list[Graph]:
         """List the subgraphs of a node, or the function that it calls."""
         function = self._module.functions.get(callee_of(node)) if self._calls else None
         return [function] if function else list(node.subgraphs.values())
 
-    def _blur(self, nodes: Iterable[Node]) -> None:
-        """Find the results of trained layers, and what follows them. A step, or a Clip, makes exact numbers again."""
+    @cached_property
+    def _after_training(self) -> dict[Value, bool]:
+        """Find the results of trained layers and what follows them, and tell which are still as widely spread."""
+        found: dict[Value, bool] = {}
+        self._note_training(self._module.nodes(), found)
+        return found
+
+    def _note_training(self, nodes: Iterable[Node], found: dict[Value, bool]) -> None:
         for node in nodes:
-            if self._blurred.isdisjoint(node.inputs):
-                is_blurred = node.kind in WEIGHTED and any(map(self._is_trained, node.inputs[:2]))
+            if node.kind in WEIGHTED and any(map(self._is_trained, node.inputs[:2])):
+                is_spread = True
+            elif found.keys().isdisjoint(node.inputs) or node.kind in SATURATING:  # that makes exact numbers again
+                continue
             else:
-                is_blurred = not (node.kind in SATURATING or _is_quantizer(node))
-            if is_blurred:
-                self._blurred.update(value for value in node.outputs if value and _may_be_float(value))
+                is_spread = node.kind in _KEEPING_SPREAD and any(found.get(value) for value in node.inputs if value)
+            found.update((value, is_spread) for value in node.outputs if value and may_be_float(value))
+
+    def _is_blurred(self, value: Value) -> bool:
+        """Tell whether a value comes from a trained layer, so that it hits a threshold only by accident."""
+        return value in self._after_training
 
     def _is_trained(self, value: Value | None) -> bool:
         tensor = value.fact.tensor if value else None
@@ -143,26 +166,37 @@ class LastBits:
         if tensor not in self._trained:
             # A corner that spans two positions of the first axis, and enough of the later ones.
             lengths = [max(-(-_SAMPLED // max(prod(tensor.shape[i + 1 :]), 1)), 2) for i in range(len(tensor.shape))]
-            sample = np.abs(tensor.part(tuple(map(slice, lengths))).astype(np.float64)).ravel()
+            sample = tensor.part(tuple(map(slice, lengths))).astype(np.float64).ravel()
             tensor.release()
             sample = sample[sample != 0][:_SAMPLED]
-            self._trained[tensor] = len(set(sample[~is_simple(sample)].tolist())) >= max(_DISTINCT, len(sample) / 2)
+            distinct = len(set(np.abs(sample[~is_simple(sample)]).tolist()))
+            has_both_signs = len(set(np.sign(sample).tolist())) > 1  # a blur or a bank of filters has only one
+            self._trained[tensor] = has_both_signs and distinct >= max(_DISTINCT, len(sample) / 2)
         return self._trained[tensor]
 
-    def _mark(self, values: Iterable[Value | None], step: Node) -> None:
-        marks, harmless = (self._quantized, ()) if _is_quantizer(step) else (self._compared, self._blurred)
-        pending, seen = list(values), set[Node]()
+    def _mark(self, values: Iterable[Value | None], first: Need, reader: Node) -> None:
+        """Mark these values, and those that they are computed from as far as the need reaches."""
+        pending, seen = [(value, first) for value in values], set[tuple[Node, Need]]()
         while pending:
-            value = pending.pop()
-            if value is None or value in marks or value in harmless or not _may_be_float(value):
+            value, need = pending.pop()
+            if value is None or not may_be_float(value) or (value.tensor and not value.producer):
                 continue
-            marks[value] = step
+            if need in (Need.SIGN, Need.FLOOR) and range_of(value).low < 0:
+                need = Need.FORMULA
+            if value in self._marks[need] or self._ends_at(value, need):
+                continue
+            self._marks[need][value] = reader
             node = value.producer
-            if node and node not in seen and not self.bodies_of(node):
-                seen.add(node)
-                pending += node.inputs[:1] if node.kind == "CastLike" else node.inputs
-            else:
-                pending += self._across_scopes(value)
+            if node is None or self.bodies_of(node):
+                pending += ((source, need) for source in self._across_scopes(value))
+            elif (node, need) not in seen and (above := _need_of_inputs(node, need)):
+                seen.add((node, need))
+                pending += ((source, above) for source in (node.inputs[:1] if node.kind == "CastLike" else node.inputs))
+
+    def _ends_at(self, value: Value, need: Need) -> bool:
+        if need is Need.UNTRAINED_BITS:
+            return self._is_blurred(value)
+        return need is Need.FORMULA and self._after_training.get(value, False)
 
     def _across_scopes(self, value: Value) -> list[Value | None]:
         """List what an input of a body is given, or what a body gives for this result of its node."""
@@ -177,3 +211,35 @@ class LastBits:
         if graph.owner:
             return [*graph.owner.inputs, *graph.sink.inputs]
         return [given for call in self._calls.get(graph, ()) for given in call.inputs[graph.inputs.index(value) :][:1]]
+
+
+def _needs(value: Value, sensitivity: Sensitivity) -> list[Need]:
+    """List what the input of a sensitive op needs."""
+    match sensitivity:
+        case Sensitivity.JUMPS:
+            return [Need.BITS]
+        case Sensitivity.THRESHOLD:
+            return [Need.UNTRAINED_BITS]
+        case Sensitivity.TIES:
+            return [Need.UNTRAINED_BITS, Need.TIES]
+        case Sensitivity.ZERO:
+            return [Need.FLOOR if range_of(value).low > 0 else Need.SIGN]
+    return [Need.FORMULA]
+
+
+def _need_of_inputs(node: Node, need: Need) -> Need | None:
+    """Give what the inputs of a node need if its result has this need, or None if they may round in any way."""
+    if need is Need.TIES:  # an interpolation of equal elements gives unequal ones, by the luck of their last bits
+        return Need.BITS if node.kind in _INTERPOLATING and node.operation.attributes.get("mode") != "nearest" else need
+    if need not in (Need.SIGN, Need.FLOOR):
+        return need
+    if node.kind in _EXPONENTIAL or (need is Need.FLOOR and _squares(node)):  # a squared error is lost in the floor
+        return None
+    floats = (value for value in node.inputs if value and may_be_float(value))
+    return need if node.kind != "Sub" and all(range_of(value).low >= 0 for value in floats) else Need.FORMULA
+
+
+def _squares(node: Node) -> bool:
+    if node.kind == "Pow":
+        return node.inputs[1] is not None and range_of(node.inputs[1]).number == 2
+    return node.kind == "ReduceSumSquare" or (node.kind == "Mul" and node.inputs[0] is node.inputs[1])

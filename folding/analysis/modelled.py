@@ -40,7 +40,7 @@ READ_BY_RULES = {
     for kinds, attributes, inputs in (
         ("Identity Not Relu HardSwish Mish Softplus Softsign SequenceLength SequenceEmpty", "", 1),
         ("Abs Neg Sign Floor Ceil Round Exp Sin Cos Tanh Erf Sigmoid IsNaN", "", 1),
-        ("Reciprocal Tan Sinh Cosh NonZero Size", "", 1),
+        ("Sqrt Reciprocal Tan Sinh Cosh NonZero Size", "", 1),
         ("IsInf", "detect_negative detect_positive", 1),
         ("Add Sub Mul Div Pow MatMul PRelu Expand Tile StringConcat SequenceAt SequenceErase", "", 2),
         ("And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual", "", 2),

@@ -6,7 +6,7 @@ the dtype says.
 
 from collections.abc import Callable, Iterable
 from functools import cache, reduce
-from math import inf, isinf, isnan, trunc
+from math import inf, isinf, isnan, sqrt, trunc
 from operator import add, floordiv, mul, sub, truediv
 
 import ml_dtypes
@@ -29,6 +29,7 @@ RANGE_RULES: dict[str, RangeRule] = {}
 
 _ZERO = ValueRange(0, 0)
 _ABOUT_ONE = 1 + 2**-20  # onnxruntime's Sigmoid and Tanh pass 1 by a last bit or two
+_SMALLEST_NORMAL = 2**-126  # in float32; some processors read anything below as 0
 _EXACT_IN_DOUBLE = 2**53  # onnxruntime sums integers in doubles
 
 
@@ -174,12 +175,30 @@ def _sum(node: Node, dtype: int, a: ValueRange, b: ValueRange) -> ValueRange | N
 
 @_rule("Mul", "Div")
 def _product(node: Node, dtype: int, a: ValueRange, b: ValueRange) -> ValueRange | None:
-    if node.kind == "Div" and (b.holds(0) or (dtype not in FLOATS and min(a.low, b.low) < 0)):
+    if node.kind == "Div" and b.holds(0):
+        keeps_sign = dtype in FLOATS and a.low >= 0 and not _may_be_negative(b)
+        return ValueRange(0, inf, nan=True, minus_zero=a.minus_zero) if keeps_sign else None
+    if node.kind == "Div" and dtype not in FLOATS and min(a.low, b.low) < 0:
         return None
+    if node.kind == "Mul" and dtype in FLOATS and node.inputs[0] is node.inputs[1] and a.holds(0):
+        return _stored(dtype, [0, a.low * a.low, a.high * a.high], a.nan)
     operator: Callable[[float, float], float] = mul if node.kind == "Mul" else truediv if dtype in FLOATS else floordiv
     nan = a.nan or b.nan or (a.holds(0) and _is_unbounded(b)) or (b.holds(0) and _is_unbounded(a))
     corners = [operator(x, y) for x in a[:2] for y in b[:2]]
     return _stored(dtype, corners, nan, _may_be_negative(a) or _may_be_negative(b))
+
+
+@_rule("Sqrt")
+def _root(node: Node, dtype: int, x: ValueRange) -> ValueRange:
+    least = sqrt(x.low) / 2 if _SMALLEST_NORMAL < x.low < inf else 0  # a runtime may only approximate the root
+    return ValueRange(least, inf, x.nan or x.low < 0, _may_be_negative(x))
+
+
+@_rule("Pow")
+def _power(node: Node, dtype: int, x: ValueRange, exponent: ValueRange) -> ValueRange | None:
+    is_even = exponent.number is not None and exponent.number % 2 == 0
+    has_no_sign = dtype in FLOATS and (is_even or not _may_be_negative(x))
+    return ValueRange(0, inf, x.nan or exponent.nan) if has_no_sign else None
 
 
 @_rule("Neg", "Abs")
@@ -280,3 +299,10 @@ def _total(node: Node, dtype: int, x: ValueRange, *_: ValueRange | None) -> Valu
         counts = [max(low(terms := terms_of_reduction(node)), 0), high(terms)]
     corners = [bound * count for bound in x[:2] for count in counts]
     return _stored(dtype, corners) if max(map(abs, corners)) <= _EXACT_IN_DOUBLE else None
+
+
+@_rule("ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare")
+def _mean_or_norm(node: Node, dtype: int, x: ValueRange, *_: ValueRange | None) -> ValueRange | None:
+    """Tell only the sign. The mean of nothing is NaN, and without axes some runtimes hand the input on as it is."""
+    drops_sign = node.kind != "ReduceMean" and not node.operation.attributes.get("noop_with_empty_axes")
+    return ValueRange(0, inf, nan=True, minus_zero=True) if dtype in FLOATS and (drops_sign or x.low >= 0) else None

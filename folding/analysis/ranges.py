@@ -43,6 +43,15 @@ def range_of(value: Value) -> ValueRange:
     return value.fact.range
 
 
+def fresh_range(value: Value) -> ValueRange:
+    """Work out the range of a new value from its node, and not from the fact of the value that it replaces."""
+    if (node := _source(value)) is None:
+        return of_dtype(value.fact.dtype) if value.producer and not value.fact.constant else range_of(value)
+    for given in filter(None, node.inputs):
+        range_of(given)
+    return _through(node, value)
+
+
 def is_all(value: Value, number: float) -> bool:
     """Tell whether every element equals this number. A zero may have either sign."""
     return range_of(value).number == number

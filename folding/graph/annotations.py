@@ -109,7 +109,7 @@ def _name_of(dim: Dim, named: NamedSizes) -> str:
 def correct(info: ValueInfoProto, fact: Fact, named: NamedSizes, complete: bool, inner: bool) -> None:
     """Mend what an annotation says against a fact. With `complete`, also add what it leaves open.
 
-    Runtimes plan their buffers by `inner` annotations, so there a size or name that belongs to another axis goes too.
+    In an `inner` annotation, a name also gives way to a known size. `claims.py` decides on what no fact confirms.
     """
     if not fact.dtype or info.type.WhichOneof("value") not in ("tensor_type", None):
         return
@@ -131,8 +131,6 @@ def correct(info: ValueInfoProto, fact: Fact, named: NamedSizes, complete: bool,
             # Some runtimes reject a name where they find a number.
             if fixed != size and (complete or dim.HasField("dim_value") or (inner and dim.dim_param)):
                 dim.dim_value = size
-        elif inner and fixed is not None and size.atom and size.atom.kind == "axis":
-            dim.ClearField("dim_value")
         if complete and not dim.WhichOneof("value") and (name := _name_of(size, named)):
             dim.dim_param = name
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
@@ -18,21 +18,30 @@ from folding.storage.tensors import ArrayTensor
 _STORED_WHOLE = limits.SHAPE_VALUE_ELEMENTS  # a larger shape that one number fills is left to the size rule
 
 
-def bind_inputs(model: StoredModel, values: Mapping[str, Array], distinct: bool) -> tuple[list[str], dict[str, str]]:
+class OpenAxis(NamedTuple):
+    """A dynamic axis of an input that one number fills. A stand-in input gives its size until the graph tells it."""
+
+    input: str
+    axis: int
+    error: str  # to raise if the graph does not
+
+
+def bind_inputs(
+    model: StoredModel, values: Mapping[str, Array], distinct: bool, trust_names: bool
+) -> tuple[list[str], dict[str, OpenAxis]]:
     """Replace inputs by constant values.
 
-    An array fixes its input's axes, as `fix_axes` does. One number fills the shape, even a dynamic one. An axis then
-    takes its size from another input's axis of the same name. If there is none, it is *open*: a new input stands in for
-    it, in the hope that the passes will do without that.
+    An array fixes its input's axes, as `fix_axes` does. One number fills the shape, even a dynamic one, whose axes are
+    then open. Only with `trust_names` does an axis take its size from another input's axis of the same name.
 
-    The answer lists the inputs that gave sizes, and has for each stand-in the error to raise if it is still read.
+    The answer lists the inputs that gave sizes, and has the open axes by the names of their stand-ins.
     """
     graph = model.proto.graph
     arrays = {name: fitted(input_named(graph, name), value) for name, value in values.items()}
     fix_axes(graph, {name: array.shape for name, array in arrays.items() if array.ndim}, {}, distinct)
     infos = [input_named(graph, name) for name in arrays]
     remove_inputs(graph, arrays.keys())
-    writer = _Writer(model, distinct)
+    writer = _Writer(model, trust_names)
     for info, array in zip(infos, arrays.values()):
         writer.define(info, array)
     nodes = [*writer.nodes, *graph.node] if writer.nodes else []
@@ -91,15 +100,15 @@ def _misfits(value: Array, dtype: int) -> Array:
 class _Writer:
     """A writer that adds the initializers, and collects the nodes, that define bound inputs."""
 
-    def __init__(self, model: StoredModel, distinct: bool) -> None:
+    def __init__(self, model: StoredModel, trust_names: bool) -> None:
         self.model = model
         self.graph: GraphProto = model.proto.graph
         self.nodes: list[NodeProto] = []
         self.measured: dict[str, None] = {}  # the inputs whose shapes the nodes read
-        self.stand_ins: dict[str, str] = {}
+        self.stand_ins: dict[str, OpenAxis] = {}
         self.names = names_in(self.graph)
         self.expands = any(e.domain in ("", "ai.onnx") and e.version >= 8 for e in model.proto.opset_import)
-        self.axes = {} if distinct else named_axes(self.graph)
+        self.axes, self.trust_names = named_axes(self.graph), trust_names
 
     def define(self, info: ValueInfoProto, array: Array) -> None:
         dims = [] if array.ndim else declared_dims(info) or []
@@ -119,10 +128,13 @@ class _Writer:
         remedy = f"fix it with --input-shape {info.name}:SHAPE"
         if not self.expands:
             raise OnnxFoldError(f"{fault}, as the model's opset has no Expand: {remedy}")
-        if axis_name(dim) not in self.axes:
+        if not (self.trust_names and axis_name(dim) in self.axes):
+            if namesake := self.axes.get(axis_name(dim)):
+                remedy = f'--trust-dim-names takes it from "{namesake[0]}" by its name, or {remedy}'
             stand_in = self._fresh(f"{info.name}_axis")
             self.graph.input.append(helper.make_tensor_value_info(stand_in, FLOAT, [None]))
-            self.stand_ins[stand_in] = f"{fault}: the outputs need its size, and no other input gives that; {remedy}"
+            error = f"{fault}: the outputs need its size, and the graph does not show what that is; {remedy}"
+            self.stand_ins[stand_in] = OpenAxis(info.name, axis, error)
             return self._node("Shape", [stand_in], name)
         source, position = self.axes[axis_name(dim)]
         self.measured[source] = None

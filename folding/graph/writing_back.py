@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorP
 from folding.dtypes import FLOATS
 from folding.errors import Reason
 from folding.graph.annotations import correct
+from folding.graph.claims import settle_claims
 from folding.graph.indexing import constant_tensor
 from folding.graph.ir import Graph, Module, Node, Value
 from folding.kernels.registry import OWN_DOMAINS
@@ -24,6 +25,7 @@ class Style(NamedTuple):
 
 def write_back(module: Module, style: Style) -> None:
     model = module.model.proto
+    settle_claims(module)
     _Writer(module, style).graph(module.graph, ChainMap())
     write_back_functions(module, style)
     functions = [root.proto for root in module.functions.values()]

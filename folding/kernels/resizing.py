@@ -5,7 +5,7 @@ come out the same.
 """
 
 from collections.abc import Mapping
-from math import ceil, prod
+from math import ceil, frexp, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from folding.kernels.rounding import approximate, finite
 from folding.ops.operations import Operation
 
 _CROP = "tf_crop_and_resize"
+_TIE = 2**-19  # relative: a position so near to a tie may fall on either side of it in a runtime
 _BEFORE_OPSET_11 = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
@@ -58,6 +59,17 @@ def _positions(axis: Axis, transformation: str, real: type[np.floating[Any]]) ->
         case _:
             raise NotChanged(Reason.BAD_ATTRIBUTE, f'there is no coordinate transformation "{transformation}"')
     return x
+
+
+def _near_misses(x: Array, axis: Axis, transformation: str) -> list[Array]:
+    """Give the positions a little lower and a little higher, where a runtime may have them.
+
+    A position that lies exactly on a tie stays there, except in `half_pixel_symmetric`. For that one runtimes mix
+    the two precisions, so it is exact only with a power of two as the scale.
+    """
+    is_exact = frexp(axis.scale)[0] == 0.5 and axis.scale * axis.size == axis.resized
+    is_settled = (np.abs(2 * x - np.round(2 * x)) < _TIE**2) & (is_exact or transformation != "half_pixel_symmetric")
+    return [np.where(is_settled, x, x + side * _TIE * (1 + np.abs(x))) for side in (-1, 1)]
 
 
 def _nearest(x: Array, size: int, mode: str) -> Array:
@@ -152,8 +164,11 @@ def _resized(data: Array, axes: dict[int, Axis], attributes: Mapping[str, Any]) 
             exact = np.where(beyond, 0, exact)
             single = np.where(beyond, 0, single)
         if mode == "nearest":
-            choices = (_nearest(x, axis.size, attributes["nearest_mode"]) for x in (exact, single))
-            result = result.take(_agreed(next(choices), next(choices), "the nearest element"), position)
+            places = [exact, single, *_near_misses(exact, axis, transformation)]
+            chosen, *others = (_nearest(x, axis.size, attributes["nearest_mode"]) for x in places)
+            for other in others:
+                _agreed(chosen, other, "the nearest element")
+            result = result.take(chosen, position)
         else:
             result = _interpolated(result, position, exact, axis, attributes)
     if outside.any():

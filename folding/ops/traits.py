@@ -34,14 +34,11 @@ RECURRENT: set[str] = set()  # They carry a state along a sequence, and their fi
 WEIGHTED: set[str] = set()  # They sum their input times weights, which are one of the first two inputs.
 QUANTIZATION: set[str] = set()  # Runtimes pick their integer kernels by these nodes.
 
-# How ops round. `folding/analysis/last_bits.py` explains steps.
+# How ops round. `folding/analysis/sensitivity.py` says how they react to the rounding of their inputs.
 SELECTING: set[str] = set()  # The result has only numbers that the inputs have, up to their sign.
 ROUNDED_ONCE: set[str] = set()  # In float and double, every runtime gives the same bits.
 ALGEBRAIC: set[str] = set()  # With small integers in and out, every runtime computes exactly.
 TRUNCATING: set[str] = set()  # Integers are computed in floats, and then cut off.
-QUANTIZERS: set[str] = set()  # Steps that jump at every integer.
-THRESHOLDS: set[str] = set()  # Steps that jump once, or that magnify an error.
-PERIODIC: set[str] = set()  # Those of them that magnify the error of a large angle.
 SATURATING: set[str] = set()  # Whole ranges of inputs give one exact number.
 
 # What ops accept.
@@ -119,13 +116,11 @@ _row("SequenceInsert", FREE, sizing=(2,))
 _row("SequenceErase", FREE, sizing=(1,))
 _row("SplitToSequence SequenceAt Compress CenterCropPad AffineGrid", sizing=(1,))
 
-_row("Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cosh Elu Erf Expm1 Gelu HardSwish IsInf LeakyRelu", *_UNARY)
-_row("Log1p Mish Reciprocal Selu Sigmoid Sinh Softplus Softsign Swish", *_UNARY)
+_row("Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Expm1 Gelu HardSwish IsInf LeakyRelu", *_UNARY)
+_row("Log1p Mish Reciprocal Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan ThresholdedRelu", *_UNARY)
 _row("Exp Log Tanh", *_UNARY, dtypes=_FLOATS)
-_row("Sin Cos Tan", *_UNARY, THRESHOLDS, PERIODIC)
-_row("Floor Ceil Round", *_UNARY, QUANTIZERS)
-_row("Shrink ThresholdedRelu", *_UNARY, THRESHOLDS)
-_row("Sign", *_UNARY, THRESHOLDS, SATURATING)
+_row("Floor Ceil Round", *_UNARY, SATURATING)
+_row("Sign", *_UNARY, SATURATING)
 _row("HardSigmoid", *_UNARY, SATURATING)
 _row("Neg Abs", *_UNARY, SELECTING, ROUNDED_ONCE, dtypes=_NUMBERS)
 _row("Relu", *_UNARY, SELECTING, dtypes=_FLOATS)
@@ -137,13 +132,13 @@ _row("Sum Mean", *_BINARY, VARIADIC, ALGEBRAIC)
 _row("Min Max", *_BINARY, VARIADIC, SELECTING, dtypes={1: _SINGLE, 8: _FLOATS, 12: _NUMBERS})
 _row("Where", *_BINARY, SELECTING, dtypes=_NUMBERS | {TensorProto.UINT8, STRING})
 _row("Pow", *_BINARY, ALGEBRAIC)
-_row("Mod", *_BINARY, QUANTIZERS)
-_row("Equal", *_BINARY, THRESHOLDS, ROUNDED_ONCE, dtypes=_NUMBERS | {BOOL})
-_row("Less Greater", *_BINARY, THRESHOLDS, ROUNDED_ONCE, dtypes=_COMPARED)
-_row("LessOrEqual GreaterOrEqual", *_BINARY, THRESHOLDS)
+_row("Mod", *_BINARY, SATURATING)
+_row("Equal", *_BINARY, ROUNDED_ONCE, dtypes=_NUMBERS | {BOOL})
+_row("Less Greater", *_BINARY, ROUNDED_ONCE, dtypes=_COMPARED)
+_row("LessOrEqual GreaterOrEqual", *_BINARY)
 _row("And Or Xor", *_BINARY, dtypes=frozenset({BOOL}))
 _row("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat", *_BINARY)
-_row("Cast", *_EACH, ROUNDED_ONCE, dtypes=_ANY)  # whether it is a step depends on its types
+_row("Cast", *_EACH, ROUNDED_ONCE, dtypes=_ANY)
 _row("Clip", *_EACH, SELECTING, SATURATING, dtypes={1: _SINGLE, 12: _FLOATS | {INT64}})
 _row("PRelu", *_EACH)
 
@@ -153,10 +148,10 @@ _row("ReduceProd ReduceL1 ReduceSumSquare", REDUCTIONS, ALGEBRAIC, sizing=(1,), 
 _row("ReduceMax", REDUCTIONS, dtypes=_FLOATS, sizing=(1,), lists_from=18)
 _row("ReduceMin", REDUCTIONS, sizing=(1,), lists_from=18)
 _row("ReduceL2 ReduceLogSum ReduceLogSumExp", REDUCTIONS, TRUNCATING, sizing=(1,), lists_from=18)
-_row("ArgMax ArgMin", ALONG_AXIS, THRESHOLDS)
+_row("ArgMax ArgMin", ALONG_AXIS)
 _row("Softmax", ALONG_AXIS, dtypes=_FLOATS)
 _row("LogSoftmax", ALONG_AXIS)
-_row("Hardmax", THRESHOLDS, SATURATING)
+_row("Hardmax", SATURATING)
 _row("CumSum", ALGEBRAIC)
 _row("LayerNormalization RMSNormalization", STRETCHING)
 
@@ -171,25 +166,21 @@ _row("QLinearConv", weights=3)
 _row("LSTM GRU RNN", RECURRENT, WEIGHTED)
 _row("Attention com.microsoft::Attention com.microsoft::FusedGemm com.microsoft::FusedMatMul", WEIGHTED)
 
-_row("QuantizeLinear", QUANTIZATION, ALONG_AXIS, QUANTIZERS)
+_row("QuantizeLinear", QUANTIZATION, ALONG_AXIS)
 _row("DequantizeLinear", QUANTIZATION, ALONG_AXIS, ROUNDED_ONCE)
-_row("DynamicQuantizeLinear", QUANTIZATION, QUANTIZERS)
-_row("BitCast com.microsoft::QuantizeLinear", QUANTIZERS)
-_row("com.microsoft::DynamicQuantizeMatMul com.microsoft::DynamicQuantizeLSTM", QUANTIZERS)
+_row("DynamicQuantizeLinear", QUANTIZATION)
 
-_row("Resize", THRESHOLDS, TRUNCATING, sizing=range(1, 5))  # a step in its scales only
-_row("Upsample", THRESHOLDS, TRUNCATING, sizing=(1,))
-_row("Range", THRESHOLDS, ALGEBRAIC, dtypes=_NUMBERS, sizing=range(5))
-_row("NonZero Unique", THRESHOLDS, sizing=(0,))
-_row("TopK OneHot", THRESHOLDS, sizing=(1,))
-_row("NonMaxSuppression", THRESHOLDS, sizing=range(5))
+_row("Resize", TRUNCATING, sizing=range(1, 5))
+_row("Upsample", TRUNCATING, sizing=(1,))
+_row("Range", ALGEBRAIC, dtypes=_NUMBERS, sizing=range(5))
+_row("NonZero Unique", sizing=(0,))
+_row("TopK OneHot", sizing=(1,))
+_row("NonMaxSuppression", sizing=range(5))
 _row("StringSplit StringNormalizer ImageDecoder BlackmanWindow HammingWindow HannWindow", sizing=(0,))
 _row("MaxUnpool", sizing=(2,))
 _row("STFT", sizing=(1, 3))
 _row("DFT Col2Im", sizing=range(1, 5))
 _row("MelWeightMatrix", sizing=range(5))
-_row("ai.onnx.ml::Binarizer ai.onnx.ml::OneHotEncoder ai.onnx.ml::LabelEncoder ai.onnx.ml::TreeEnsemble", THRESHOLDS)
-_row("ai.onnx.ml::TreeEnsembleClassifier ai.onnx.ml::TreeEnsembleRegressor", THRESHOLDS)
 
 VIEWS = RESHAPES | {"Transpose"}  # The result is the input with other axes.
 MOVING = RESHAPES | COPIES | {"Identity"}  # The result is made of elements of its inputs, or of a constant.

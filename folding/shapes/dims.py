@@ -227,6 +227,18 @@ def nominal(dim: Dim, at: int = NOMINAL_SIZE) -> int:
     return sum(factor * prod(atoms[n].nominal[at] for n in monomial) for monomial, factor in dim.terms.items())
 
 
+def evaluated(dim: Dim, size_of: Callable[[Atom], int]) -> int:
+    """Give the value of a dim in one run. `size_of` gives that of each atom that is no function of others."""
+
+    def value(atom: Atom) -> int:
+        arguments = [evaluated(argument, size_of) for argument in atom.arguments]
+        return _nominal_value(atom.kind, arguments, 1) if arguments else size_of(atom)
+
+    if not isinstance(dim, Expr):
+        return dim
+    return sum(factor * prod(value(dim.algebra.atoms[n]) for n in monomial) for monomial, factor in dim.terms.items())
+
+
 def _nominal_value(kind: str, arguments: list[int], at: int) -> int:
     match kind, arguments:
         case "min", _:

@@ -12,6 +12,8 @@ import re
 import sys
 import time
 from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 _NUMPY_LACKS = re.compile(r"tensor\((bfloat16|float\de\w+|u?int[24])\)")
@@ -40,7 +42,8 @@ def _time(session: Any, feeds: dict[str, Any], repeats: int) -> float:
     """Give the seconds of one run. The clock of some systems moves in steps, so the runs go on until it has moved."""
     narrow = any(_NUMPY_LACKS.fullmatch(output.type) for output in session.get_outputs())
     run = partial(_run, session, feeds) if narrow else partial(session.run, None, feeds)
-    run()  # the other model's turn has emptied the caches
+    if repeats > 1:  # the other model's turn has emptied the caches, which matters only to a short run
+        run()
     start, runs = time.thread_time(), 0
     while runs < repeats or time.thread_time() == start:
         run()
@@ -48,15 +51,25 @@ def _time(session: Any, feeds: dict[str, Any], repeats: int) -> float:
     return (time.thread_time() - start) / runs
 
 
+def _listen(requests: "SimpleQueue[Any]") -> None:
+    """Pass the requests on. The pipe closes however the parent ends, and then this process ends too, even in a run."""
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
 def main(folder: str, name: str, mode: str) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    answers, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
     os.dup2(2, 1)  # whatever onnxruntime prints must not get among the answers
     import onnxruntime
 
+    Thread(target=_listen, args=(requests,), daemon=True).start()
     options = onnxruntime.SessionOptions()
-    if mode == "optimized":
+    if mode == "timed":
         options.intra_op_num_threads = 1
-    else:
+    elif mode == "plain":
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     onnxruntime.set_default_logger_severity(4)
@@ -69,7 +82,7 @@ def main(folder: str, name: str, mode: str) -> None:
     feeds: dict[str, Any] = {}
     answer: object
     while True:
-        request = pickle.load(sys.stdin.buffer)
+        request = requests.get()
         try:
             if isinstance(request, int):
                 answer = _time(session, feeds, request)

@@ -16,11 +16,14 @@ class Kind(StrEnum):
     UNEQUAL_AXES = "inputs whose axes of one name differ in size"
     ONES = "inputs of ones"
     SMALL_INTEGERS = "inputs of small integers"
+    QUARTERS = "inputs that are multiples of a quarter"
+    FLAT = "images with flat areas"
     ZEROS = "inputs with zeros"
     LARGE_FLOATS = "large inputs"
     LARGE_INTEGERS = "large integers"
 
 
+_BLOCKS = 3
 _MAGNITUDES = (255, 1000, 4000, 16000)  # from pixels to audio samples
 
 # For each op, the first input from which on the values say how much memory or time it takes.
@@ -46,11 +49,23 @@ def extreme_inputs(module: Module, feeds: Feeds) -> Iterator[tuple[Kind, Feeds]]
         for low, high in ((0, 1), (0, 4), (-3, 3)):
             drawn = {name: rng.integers(low, high + 1, value.shape) for name, value in floats.items()}
             yield Kind.SMALL_INTEGERS, feeds | {name: np.asarray(drawn[name], floats[name].dtype) for name in floats}
+        quarters = {name: np.asarray(rng.integers(-8, 9, value.shape) / 4) for name, value in floats.items()}
+        yield Kind.QUARTERS, feeds | {name: quarters[name].astype(floats[name].dtype) for name in floats}
         yield Kind.ZEROS, feeds | {name: _with_zeros(value, rng) for name, value in floats.items()}
         for magnitude in _MAGNITUDES:
             yield Kind.LARGE_FLOATS, feeds | {name: _large(value, magnitude, rng) for name, value in floats.items()}
+    images = {name: v for name, v in free.items() if v.ndim > 2 and (name in floats or v.dtype == np.uint8)}
+    for brightest in (1, 255) if images else ():
+        yield Kind.FLAT, feeds | {name: _flat(value, brightest, rng) for name, value in images.items()}
     for signed in (False, True) if integers else ():
         yield Kind.LARGE_INTEGERS, feeds | {name: _wide(value, signed, rng) for name, value in integers.items()}
+
+
+def _flat(values: Array, brightest: int, rng: np.random.Generator) -> Array:
+    """Make an image of a few blocks along each axis, each of one shade from 0 to `brightest`."""
+    shades = rng.integers(0, 256, [min(size, _BLOCKS) for size in values.shape])
+    blocks = [np.arange(size) * count // size for size, count in zip(values.shape, shades.shape)]
+    return np.asarray(shades[np.ix_(*blocks)] * (brightest / 255 if is_float(values.dtype) else 1)).astype(values.dtype)
 
 
 def _with_zeros(values: Array, rng: np.random.Generator) -> Array:

@@ -1,21 +1,27 @@
 """What each of the two models is fed, where an option has bound an input, dropped one, or cut the model."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from onnx import GraphProto, ModelProto
 
-from folding.graph.annotations import axis_name, declared_dims, fixed_size
+from folding.graph.annotations import InputAxis, axis_name, declared_dims, fixed_size
 from folding.graph.binding import fitted
 from folding.graph.interface import fix_axes, input_named, retain
+from folding.shapes.dims import Atom, Dim, evaluated
 from folding.storage.model import StoredModel
 from onnxfold.checking.runtime import Feeds
 from passes.interface import apply_interface
 from passes.options import Options
 
+ClosedAxes = Mapping[tuple[str, int], Dim]  # for axes of inputs that one number fills: their sizes, by the other inputs
+
 
 class Feeding:
     """The inputs of a check are those of `graph`. Both models' are made from them."""
 
-    def __init__(self, original: StoredModel, result: GraphProto, options: Options) -> None:
+    def __init__(self, original: StoredModel, result: GraphProto, options: Options, closed: ClosedAxes) -> None:
+        self._closed = closed
         stored = {tensor.name for tensor in original.proto.graph.initializer}
         inner = set(options.inputs or ()) - ({info.name for info in original.proto.graph.input} - stored)
         if inner & {*options.input_shape, *options.input_value}:
@@ -46,7 +52,8 @@ class Feeding:
             axis_name(dim) for info in graph.input if info.name not in self._bound for dim in declared_dims(info) or ()
         }
         for name in self._bound:
-            names = {axis_name(dim) for dim in declared_dims(input_named(graph, name)) or () if fixed_size(dim) is None}
+            dims = enumerate(declared_dims(input_named(graph, name)) or ())
+            names = {axis_name(dim) for i, dim in dims if fixed_size(dim) is None and (name, i) not in self._closed}
             if names and (distinct or not names <= shared - {""}):
                 self._shaped.add(name)
             else:
@@ -63,11 +70,18 @@ class Feeding:
             if info.name not in self._bound
             for dim, size in zip(declared_dims(info) or (), shapes.get(info.name, ()))
         }
+
+        def size_of(atom: Atom) -> int:
+            axis = atom.origin
+            return shapes[axis.input][axis.axis] if isinstance(axis, InputAxis) and axis.input in shapes else 1
+
         filled = {}
         for name, array in self._bound.items():
             dims = declared_dims(input_named(self.graph, name)) or ()
-            shape = [sizes.get(axis_name(dim), 1) if fixed_size(dim) is None else dim.dim_value for dim in dims]
-            filled[name] = np.broadcast_to(array, shapes[name] if name in self._shaped else shape).copy()
+            named = [sizes.get(axis_name(dim), 1) if fixed_size(dim) is None else dim.dim_value for dim in dims]
+            guessed = shapes[name] if name in self._shaped else named
+            shape = [evaluated(self._closed.get((name, axis), size), size_of) for axis, size in enumerate(guessed)]
+            filled[name] = np.broadcast_to(array, shape).copy()
         return feeds | filled
 
     def for_result(self, feeds: Feeds, computed: Feeds) -> Feeds:

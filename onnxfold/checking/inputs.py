@@ -44,14 +44,19 @@ def _fed(graph: GraphProto) -> list[ValueInfoProto]:
     return [info for info in graph.input if info.name not in stored]
 
 
-def input_sets(graph: GraphProto, given: Any, shapes: Mapping[str, Sequence[int]]) -> Iterable[Feeds]:
+class InputSets(NamedTuple):
+    sets: Iterable[Feeds]
+    spare: Sequence[str] = ()  # names that were given, and that the model has no input for
+
+
+def input_sets(graph: GraphProto, given: Any, shapes: Mapping[str, Sequence[int]]) -> InputSets:
     """Give the user's sets of inputs, or without any, generated ones. `shapes` fixes the shapes of some of those."""
     if given is None:
-        return generated_inputs(graph, shapes)
+        return InputSets(generated_inputs(graph, shapes))
     return given_inputs(graph, Path(given) if isinstance(given, str | PathLike) else given)
 
 
-def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
+def given_inputs(graph: GraphProto, given: Any) -> InputSets:
     """Read a mapping, a list of mappings, or an .npz file. There, keys like `0/x` and `1/x` make several sets."""
     known = {info.name: info.type.tensor_type.elem_type for info in graph.input}
     if isinstance(given, Path):
@@ -66,20 +71,20 @@ def given_inputs(graph: GraphProto, given: Any) -> list[Feeds]:
         for key, array in arrays.items():
             group, name = key.split("/", 1) if key not in known and "/" in key else ("", key)
             grouped.setdefault(group, {})[name] = array
-        given = list(grouped.values()) or [{}]
+        given = [feeds for feeds in grouped.values() if not known.keys().isdisjoint(feeds)] or [arrays]
     given = [given] if isinstance(given, Mapping) else given
     if not (isinstance(given, list | tuple) and given and all(isinstance(feeds, Mapping) for feeds in given)):
         raise OnnxFoldError("the inputs for a check are arrays by name, a list of such sets, or an .npz file")
-    feed_sets = [dict(feeds) for feeds in given]
+    spare = list(dict.fromkeys(str(name) for feeds in given for name in feeds if name not in known))
+    feed_sets = [{name: value for name, value in feeds.items() if name in known} for feeds in given]
     for feeds in feed_sets:
         for name, value in feeds.items():
-            if name not in known:
-                raise OnnxFoldError(f'the model has no input "{name}"{nearest(name, known)}; it has: {listing(known)}')
             if known[name] in NUMPY:
                 feeds[name] = _as_input(name, value, NUMPY[known[name]])
         if missing := [info.name for info in _fed(graph) if info.name not in feeds]:
-            raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}")
-    return feed_sets
+            hint = f'; the model has no input "{spare[0]}"{nearest(spare[0], known)}' if spare else ""
+            raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}{hint}")
+    return InputSets(feed_sets, spare)
 
 
 def _as_input(name: str, value: Any, dtype: DType) -> Array:
@@ -114,10 +119,14 @@ def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> 
         raise Unfeedable(f"no input of over {_MOST_ELEMENTS:,} elements is generated")
 
 
-def unequal_inputs(graph: GraphProto, feeds: Feeds) -> Iterator[Feeds]:
-    """Vary a set of inputs so that axes of one name differ: in one input, or in all inputs from one on."""
+def unequal_inputs(graph: GraphProto, feeds: Feeds, trusts_names: bool) -> Iterator[Feeds]:
+    """Vary a set of inputs so that axes of one name differ: in one input, or in all inputs from one on.
+
+    A placeholder such as `?` counts as a name, since onnxruntime takes it for one, and is never trusted.
+    """
     inputs, tables = [info for info in _fed(graph) if isinstance(feeds[info.name], np.ndarray)], _table_sizes(graph)
-    names = [list(map(axis_name, info.type.tensor_type.shape.dim)) for info in inputs]
+    dims = [info.type.tensor_type.shape.dim for info in inputs]
+    names = [["" if trusts_names and axis_name(dim) else dim.dim_param for dim in own] for own in dims]
     shapes = [feeds[info.name].shape for info in inputs]
     axes = [(at, axis) for at, own in enumerate(names) for axis in range(len(own))]
     for name in dict.fromkeys(name for own in names for name in own if name):

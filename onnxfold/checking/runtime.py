@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -26,6 +27,12 @@ _BYTES_PER_SECOND = 10**6  # of the model, for each further second
 
 Feeds = dict[str, Any]
 OutputsOrFailure = dict[str, Any] | str  # the outputs by name, or why the run failed
+
+
+class Mode(StrEnum):
+    PLAIN = "plain"  # with onnxruntime's optimizations off
+    DEFAULT = "default"  # as users run a model
+    TIMED = "timed"  # the same on one thread
 
 
 class Session(NamedTuple):
@@ -73,11 +80,10 @@ def write_exposed(model: StoredModel, names: Iterable[str], path: Path) -> Path:
 
 
 @contextmanager
-def session(path: Path, size: int, optimized: bool = False) -> Iterator[Session]:
-    """Load a model, with all of onnxruntime's optimizations or none. Its size in bytes sets a run's time limit."""
+def session(path: Path, size: int, mode: Mode) -> Iterator[Session]:
+    """Load a model in a child process. Its size in bytes sets a run's time limit."""
     seconds, expired = _SECONDS + size // _BYTES_PER_SECOND, threading.Event()
-    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(path.parent), path.name]
-    command.append("optimized" if optimized else "plain")
+    command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(path.parent), path.name, mode]
     with TemporaryFile() as log:
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         assert child.stdin and child.stdout

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from folding.errors import OnnxFoldError
 from folding.graph.halving import as_one
 from folding.storage.model import StoredModel
 from onnxfold.checking.feeding import Feeding
 from onnxfold.checking.inputs import ENOUGH_SETS, Unfeedable, input_sets
-from onnxfold.checking.runtime import Feeds, Session, chained, require_runtime, session, write_exposed
+from onnxfold.checking.runtime import Feeds, Mode, Session, chained, require_runtime, session, write_exposed
 from onnxfold.reporting.latency import Latency
-from passes.options import Options
+from passes.run import Run
 
 _SECONDS = 2.0  # for all turns, unless the fewest take longer
-_FEWEST_TURNS = 7
+_FEWEST_TURNS = 5
 _TURN_SECONDS = 0.01  # a model is run so often in one turn that it takes about this long
 
 
@@ -29,35 +30,32 @@ class _Failure(Exception):
 
 
 def measure(
-    before: StoredModel,
-    after: Sequence[StoredModel],
-    options: Options,
-    inputs: Any,
-    shapes: Mapping[str, Sequence[int]],
+    before: StoredModel, after: Sequence[StoredModel], run: Run, inputs: Any, shapes: Mapping[str, Sequence[int]]
 ) -> Latency | str:
     """Time the models on the largest set of the check's inputs that the original accepts, or say why that fails."""
     require_runtime()
-    feeding = Feeding(before, as_one(after, before.proto.graph).graph, options)
+    feeding = Feeding(before, as_one(after, before.proto.graph).graph, run.options, run.interface.closed)
+    sets = input_sets(feeding.graph, inputs, shapes).sets
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
-        paths = [write_exposed(feeding.original, feeding.cut, scratch / "original.onnx")]
-        paths += (write_exposed(model, (), scratch / f"{i}.onnx") for i, model in enumerate(after))
-        original, *once, result = (stack.enter_context(session(path, before.size, optimized=True)) for path in paths)
-        if once:
-            result = chained(once[0], after[0].proto.graph, result)
         try:
-            feeds = _largest_accepted(original, feeding, input_sets(feeding.graph, inputs, shapes), inputs is None)
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
+            paths = [write_exposed(feeding.original, feeding.cut, scratch / "original.onnx")]
+            paths += (write_exposed(model, (), scratch / f"{i}.onnx") for i, model in enumerate(after))
+            original, *once, result = (stack.enter_context(session(path, before.size, Mode.TIMED)) for path in paths)
+            if once:
+                result = chained(once[0], after[0].proto.graph, result)
+            feeds = _largest_accepted(original, feeding, sets, inputs is None)
             computed = _answer("original", original.run(feeding.for_original(feeds)))
             _answer("result", result.run(feeding.for_result(feeds, computed)))
             turns = _turns(original, result)
             once_ms = 1000 * median(_answer("result", once[0].time(1)) for _ in range(3)) if once else None
-        except (_Failure, Unfeedable) as error:
+        except (_Failure, Unfeedable, OnnxFoldError, OSError) as error:  # such as a full temporary folder
             return str(error)
     ratios = [new / old for old, new in turns]
     lower, middle, upper = quantiles(ratios)
-    before_ms, after_ms = (1000 * median(seconds) for seconds in zip(*turns))
+    before_ms = 1000 * median(old for old, _ in turns)  # a median of the result's own times could contradict the ratio
     fed = {name: list(value.shape) for name, value in feeds.items() if isinstance(value, np.ndarray)}
-    return Latency(before_ms, after_ms, middle, (upper - lower) / 2, fed, once_ms)
+    return Latency(before_ms, before_ms * middle, middle, (upper - lower) / 2, fed, once_ms)
 
 
 def _answer(which: str, answer: Any) -> Any:

@@ -18,8 +18,8 @@ _ELEMENTS_OF_CHANNEL = 8
 _SETS_OF_CHANNEL = 3
 _TIES = (Kind.ZEROS, Kind.LARGE_FLOATS)  # rounding may break the ties that these make, and change an index or a count
 # On these a normalization may divide rounding by rounding, so only a gross difference counts, as a step makes it.
-_EXACT_INPUTS = (Kind.ONES, Kind.SMALL_INTEGERS)
-_COMPARED = (Kind.ORDINARY, Kind.UNEQUAL_AXES, *_EXACT_INPUTS)
+_EXACT_INPUTS = (Kind.ONES, Kind.SMALL_INTEGERS, Kind.QUARTERS, Kind.FLAT)
+COMPARED = (Kind.ORDINARY, Kind.UNEQUAL_AXES, *_EXACT_INPUTS)
 
 
 class Tolerance(NamedTuple):
@@ -76,7 +76,7 @@ def _elementwise(name: str, sample: Sample, tolerance: Tolerance) -> Comparison:
         return Comparison(name, same, None, "" if same else "another type or length")
     if (want.dtype, want.shape) != (got.dtype, got.shape):
         return Comparison(name, False, None, f"{want.dtype}{list(want.shape)} became {got.dtype}{list(got.shape)}")
-    if kind not in _COMPARED and is_float(want.dtype):
+    if kind not in COMPARED and is_float(want.dtype):
         lost = _overflows(want, got, kind)
         return Comparison(name, not lost, None, f"inf or NaN on {kind}" if lost else "")
     if kind in _TIES:

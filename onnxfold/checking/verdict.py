@@ -24,6 +24,7 @@ class Verdict:
     summary: str
     outputs: tuple[Comparison, ...] = ()
     first_divergence: str | None = None  # the name of the first value that differs
+    near_ties: int = 0  # choices of TopK and similar ops that differ only because two values were nearly equal
 
     def __bool__(self) -> bool:
         return self.ok

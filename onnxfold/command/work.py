@@ -65,6 +65,7 @@ def work(args: Namespace) -> "Verdict | None":
             optimization.save(args.output, args.external_data, progress, accept=agrees)
         else:
             agrees()
+    optimization.verdict = verdict
     for path in reports:
         optimization.save_report(path)
     outcome = _outcome(optimization, verdict, args.output)

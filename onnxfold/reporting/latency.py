@@ -10,7 +10,7 @@ class Latency:
     """Medians over several turns in onnxruntime, in CPU time on one thread."""
 
     before_ms: float
-    after_ms: float
+    after_ms: float  # the time before, times the ratio
     ratio: float  # of after to before, within each turn
     noise: float  # the ratios of half of the turns lie within so much of that
     shapes: dict[str, list[int]]  # of the inputs that both models were timed on

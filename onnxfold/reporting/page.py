@@ -16,6 +16,7 @@ def render_page(report: Report, run: Run) -> str:
     data = {
         "model": path.name if path else "model",
         "status": report.status,
+        "check": None if report.check is None else [report.check.ok, report.check.differs, report.check.summary],
         "ops": [
             [op, report.ops_before.get(op, 0), report.ops_after.get(op, 0)]
             for op in {**report.ops_before, **report.ops_after}

@@ -15,9 +15,11 @@ from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
 if TYPE_CHECKING:
+    from onnxfold.checking.verdict import Verdict
     from onnxfold.reporting.precomputing import Precomputed
 
 FORMAT = 1
+_OF_CHECK = ("ok", "differs", "summary", "first_divergence", "near_ties")
 _ALWAYS_REMARKED = ("Slice", "SliceGradient", "Scatter", "ScatterElements", "ScatterND", "DimScatter")
 _SURPRISING = (Reason.INTERNAL_ERROR, Reason.GROWTH)  # even on a node that reads the values of an input
 
@@ -53,6 +55,7 @@ class Report:
     arithmetic: Arithmetic
     latency: Latency | None = None  # only if it was measured
     precomputed: "Precomputed | None" = None
+    check: "Verdict | None" = None  # only if the result was checked
 
     @property
     def nodes_before(self) -> int:
@@ -72,6 +75,7 @@ class Report:
             "arithmetic": asdict(self.arithmetic),
             "latency": asdict(self.latency) if self.latency else None,
             "precomputed": asdict(self.precomputed) if self.precomputed else None,
+            "check": None if self.check is None else {name: getattr(self.check, name) for name in _OF_CHECK},
             "causes": [
                 {
                     "reason": c.reason,

@@ -7,6 +7,7 @@ from collections import ChainMap
 
 from folding.graph.ir import Graph, Node, Value
 from folding.shapes.facts import Fact
+from passes.next_tools import default_session
 from passes.run import HELD, Run
 
 _FOLDED_ANYWAY = 1024  # bytes; for a smaller constant it is quicker to let the frontier take each copy
@@ -48,5 +49,7 @@ def _give_way(run: Run, node: Node, value: Value, leader: Value) -> None:
             node.remark = HELD
             return
         run.held.add(twin)
-    if run.editor.forward(value, leader, run.budget.affords_name):
+    if refusal := default_session.objection([node], [], {value: leader}):
+        node.remark = refusal
+    elif run.editor.forward(value, leader, run.budget.affords_name):
         run.credit(node, rule)

@@ -1,15 +1,17 @@
-"""Find the sizes of the axes that `--input-value mask=1` has left open, since no other input shares their names.
+"""Find the sizes of the axes that `--input-value mask=1` has left open. Their names prove nothing.
 
 The mask is then taken to be as large as what it is applied to. In `Add(scores[n, past + new], mask[?, ?])`, its axes
 are `n` and `past + new`, which other inputs give. An axis that meets nothing may still go with the mask itself.
 """
 
 from contextlib import suppress
+from functools import reduce
 
-from folding.analysis.arguments import result
+from folding.analysis.arguments import operand, result
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.annotations import InputAxis
 from folding.ops.traits import BROADCASTING
+from folding.shapes.calculus import broadcast
 from folding.shapes.dims import Dim, Expr, Shape
 from passes.engine.committing import Policy, commit
 from passes.engine.proposal import Proposal
@@ -31,7 +33,9 @@ def close_axes(run: Run) -> None:
             require(sizes, Reason.DYNAMIC_AXIS, "it meets no other axis")
             vectors = [size_vector(proposal, (size,), places.get) for size in sizes]
             proposal.replace(result(node), broadcast_of(proposal, vectors))
-            commit(proposal, "open_axes", Policy.ANY_PRICE)
+            name, axis, _ = stand_ins[operand(node).name]
+            if commit(proposal, "open_axes", Policy.ANY_PRICE) is not None:
+                run.interface.closed[name, axis] = reduce(broadcast, sizes)
     if not all(node.alive for node in readers):  # the facts still speak of the open axes
         run.sweep.run()
 

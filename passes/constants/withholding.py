@@ -10,17 +10,18 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 
-from folding.analysis.last_bits import LastBits, is_simple, stepped_inputs
+from folding.analysis.last_bits import LastBits, is_simple
+from folding.analysis.sensitivity import PERIODIC, Sensitivity, sensitive_inputs
 from folding.dtypes import FLOATS, Array
 from folding.errors import NotChanged, required
 from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import in_order
-from folding.ops.traits import ALGEBRAIC, PERIODIC
+from folding.ops.traits import ALGEBRAIC
 from folding.storage.tensors import ArrayTensor, Tensor
 from passes.run import Run
 
 _KERNEL_ERROR = 32  # roundings by which a runtime's sum or transcendental function may be off
-_SINE_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # those of the check, by the bytes of a float
+_TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # those of the check, by the bytes of a float
 _MOST_NODES = 256  # that are tried for one constant
 
 
@@ -31,7 +32,7 @@ def withhold(run: Run) -> None:
         return
     bits = run.find_last_bits()
     steps = {node: step for node in (*sweep.withheld, *sweep.approximate) if node.alive and (step := _step(node, bits))}
-    withheld = {
+    withheld: dict[Node, NotChanged] = {
         node: run.refusal_before(step) for node, step in steps.items() if node in sweep.withheld or _shows(run, node)
     }
     is_new = withheld.keys() != {node for node in sweep.withheld if node.alive}
@@ -48,7 +49,7 @@ def _step(node: Node, bits: LastBits) -> Node | None:
             seen.add(body)
             values += (value for inner in body for value in inner.outputs)
             bodies += (deeper for inner in body for deeper in bits.bodies_of(inner))
-    return next(filter(None, (bits.step_after(value) for value in values if value)), None)
+    return next(filter(None, (bits.reader_of_bits(value) for value in values if value)), None)
 
 
 def _shows(run: Run, source: Node) -> bool:
@@ -82,10 +83,12 @@ def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
     pending = [value for value in source.outputs if value]
     while pending:
         value = pending.pop()
-        for reader in value.uses if bits.step_after(value) else ():
-            is_carried = any(output and bits.step_after(output) for output in reader.outputs)
+        for reader in value.uses if bits.reader_of_bits(value) else ():
+            is_carried = any(output and bits.reader_of_bits(output) for output in reader.outputs)
             leaves_scope = reader.is_sink and reader.graph is not main
-            if reader not in cone and (is_carried or leaves_scope or bits.bodies_of(reader) or stepped_inputs(reader)):
+            if reader not in cone and (
+                is_carried or leaves_scope or bits.bodies_of(reader) or sensitive_inputs(reader)
+            ):
                 is_plain = reader.operation.known and not reader.subgraphs and len(cone) < _MOST_NODES
                 required(reader if is_plain and all(v.fact.tensor for v in reader.outputs if v) else None)
                 cone[reader] = None
@@ -102,9 +105,11 @@ def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) 
         for value, tensor in zip(node.outputs, run.sweep.evaluator.evaluate(operation, inputs)):
             if value and isinstance(tensor, Tensor):
                 nudged[value] = tensor
-        if stepped_inputs(node) and not (is_far and node.kind in PERIODIC):
+        found = {sensitivity for _, sensitivity in sensitive_inputs(node)}
+        is_continuous = node.kind in PERIODIC or found <= {Sensitivity.ZERO, Sensitivity.EDGE}
+        if found and not (is_far and is_continuous):
             before, after = _outcome(node, _tensor), _outcome(node, lambda value: nudged.get(value) or _tensor(value))
-            tolerance = _SINE_TOLERANCES[before[0].itemsize] if node.kind in PERIODIC else 0
+            tolerance = _TOLERANCES.get(before[0].itemsize, 0) if is_continuous else 0
             if not all(_agree(a, b, tolerance) for a, b in zip(before, after)):
                 return True
     return False
@@ -114,7 +119,7 @@ def _outcome(step: Node, tensor_of: Callable[[Value], Tensor]) -> list[Array]:
     """Give the results of a step. One that tests for equality could be nudged right past it, so give the side too."""
     results = [tensor_of(value).array() for value in step.outputs if value]
     if step.kind == "NonZero" or (step.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == bool):
-        operands = [tensor_of(value).array().astype(np.float64) for value in stepped_inputs(step)]
+        operands = [tensor_of(value).array().astype(np.float64) for value, _ in sensitive_inputs(step)]
         results.append(np.sign(operands[0] - sum(operands[1:])))
     return results
 

@@ -22,7 +22,7 @@ from folding.shapes.dims import Expr, Shape, low
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Locator, constant_cuts, locator, size_vector, slice_bounds_of
-from passes.next_tools import quirks
+from passes.next_tools import default_session, quirks
 
 
 def dtype_of(value: Value) -> int:
@@ -94,8 +94,9 @@ def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | No
         raise NotChanged(Reason.DYNAMIC_AXIS, "too many of its axes are dynamic for a Reshape with a constant target")
     # A 0 copies a size for free. That is right for a computed entry too, if it is 0 only where the data's size is.
     pairs = list(zip(shape, data.fact.shape or ()))
-    if len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs):
-        target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
+    target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
+    may_copy = len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs)
+    if may_copy and default_session.takes_target(target, shape):
         return proposal.emit("Reshape", data, size_vector(proposal, target, locate))
     zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
     require(proposal.opset >= 14 or not zeros, Reason.DYNAMIC_AXIS, "a size may be 0, which needs opset 14")

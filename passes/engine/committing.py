@@ -10,6 +10,7 @@ from folding.graph.ir import Node, Value
 from passes.engine.price import Price, Quote
 from passes.engine.pricing import may_lose, quote
 from passes.engine.proposal import Proposal
+from passes.next_tools import default_session
 from passes.run import HELD, Change, Run
 
 _TIE_BYTES = 256  # that the readers of one value may spend together on letting go of it
@@ -32,7 +33,8 @@ def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> li
     try:
         proposal.finish()
         offer = quote(proposal)
-        if refusal := objection(proposal, offer, policy) or _shown_rounding(proposal, offer):
+        refusal = objection(proposal, offer, policy) or _shown_rounding(proposal, offer)
+        if refusal := refusal or default_session.objection(offer.dying, offer.nodes, proposal.replacements):
             leave_remark(proposal.root, refusal)
             return None
         for condition in proposal.conditions:
@@ -88,11 +90,12 @@ def _affords_tie(proposal: Proposal, growth: int) -> bool:
 
 
 def _shown_rounding(proposal: Proposal, offer: Quote) -> Declined | None:
-    """Give the reason why the proposal may not round anew, if it does and a step would show that."""
-    if not (proposal.rounds_anew and any(map(may_round, (*offer.nodes, *offer.dying)))):
+    """Give the reason why the proposal may not round differently, if it does and a sensitive op could show that."""
+    run, changed = proposal.run, [*offer.nodes, *offer.dying]
+    if not (proposal.rounds_anew and any(map(may_round, changed))) or "last_bits" in run.skipped:
         return None
-    refusal = next(filter(None, map(proposal.run.needs_bits, proposal.replacements)), None)
-    return Declined(refusal.reason, refusal.detail) if refusal else None
+    readers = (run.find_last_bits().reader_of_formula(*pair, changed) for pair in proposal.replacements.items())
+    return next((run.refusal_before(reader) for reader in readers if reader), None)
 
 
 def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:

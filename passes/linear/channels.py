@@ -17,10 +17,11 @@ from folding.analysis.arguments import constant_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map, reduced_by
 from folding.analysis.cost import LANES
 from folding.analysis.modelled import is_open
+from folding.analysis.sensitivity import STABLE
 from folding.dtypes import FLOATS, NUMPY, Array
 from folding.errors import NotChanged, Reason, require, required
 from folding.graph.ir import Node, Value
-from folding.ops.traits import ELEMENTWISE, PICKING, QUANTIZERS, REDUCTIONS, THRESHOLDS
+from folding.ops.traits import ELEMENTWISE, PICKING, REDUCTIONS
 from folding.shapes.dims import low
 from folding.storage.tensors import ArrayTensor, Tensor
 from passes.linear.decoding import LAYERS, data_of, is_transposed, layer_of, weights_position
@@ -29,7 +30,7 @@ from passes.linear.weights import applied, inputs_scaled, peaks
 from passes.run import Run
 
 _SAMPLED = 64  # rows of the weights that are looked at for a zero, before any more is read
-_PER_CHANNEL = (ELEMENTWISE - QUANTIZERS - THRESHOLDS) | {"BatchNormalization"}
+_PER_CHANNEL = (ELEMENTWISE & STABLE) | {"BatchNormalization"}
 _KEEPING = PICKING | {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"}
 _AVERAGING = {"AveragePool", "GlobalAveragePool", "ReduceMean", "Resize", "Upsample"}
 

@@ -17,7 +17,6 @@ from passes.linear.placing import LARGEST_SHIFT
 from passes.next_tools.idioms import ends_fused_pattern
 
 _FACTORS, _SHIFTS = ("Mul", "Div"), ("Add", "Sub")
-_TOUCHY = ("Sqrt", "Log", "Pow", "Reciprocal", "Acos", "Asin")  # a last bit can take their input out of their domain
 _ROUNDINGS = 4  # of the smaller of two shifts, which their sum may lose
 
 
@@ -74,8 +73,7 @@ def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
         is_kept = (
             np.abs(stored - a - b) <= _ROUNDINGS * eps * np.abs(b) for a, b in ((first, second), (second, first))
         )
-        fits = all(each.all() for each in is_kept) and not any(reader.kind in _TOUCHY for reader in result(node).uses)
-        return _applied(proposal, "Add", data, total) if fits else None
+        return _applied(proposal, "Add", data, total) if all(each.all() for each in is_kept) else None
     # Rounded products would move the point where the sum is 0, and a root or a logarithm may follow.
     data, factor = _step(required(proposal.sole_source(data, *_FACTORS)))
     _require_nested(factor, second)

@@ -1,7 +1,7 @@
 """Forms that are valid ONNX but trip one tool. Each costs a node or two to avoid, so no rule makes them by default.
 
-`idioms.py` has the forms that tools look for, and `size_names.py` and `inference_guard.py` what onnxruntime needs of
-annotations and of shape inference.
+`idioms.py` has the forms that tools look for, and `default_session.py` and `inference_guard.py` what onnxruntime
+needs of its optimizer and of shape inference.
 """
 
 from collections.abc import Collection, Sequence

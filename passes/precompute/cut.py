@@ -8,9 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 
+from folding.analysis.arguments import operand
 from folding.analysis.cost import NODE, bytes_of, ticks_of
-from folding.dtypes import NUMPY
+from folding.analysis.range_rules import largest_finite
+from folding.analysis.ranges import range_of
+from folding.dtypes import FLOAT16, NAMES, NUMPY
 from folding.graph.ir import Graph, Node, Value
+from folding.ops.traits import PICKING
 from passes.next_tools.idioms import must_stay_adjacent
 
 _NEVER = 2**400  # more than any estimate
@@ -48,12 +52,24 @@ def why_it_cannot_pass(value: Value, needs_rank: bool) -> str:
     fact = value.fact
     if value.producer is None:
         return ""
-    if fact.dtype not in NUMPY or NUMPY[fact.dtype].type.__module__ != "numpy":
-        return "is not known to be a tensor that runtimes hand out as an array"
+    if fact.dtype not in NUMPY:
+        return "is not known to be a tensor"
+    if NUMPY[fact.dtype].type.__module__ != "numpy":
+        return f"has the type {NAMES[fact.dtype]}, which runtimes cannot hand out as a NumPy array"
+    if fact.dtype == FLOAT16 and _may_overflow(value):
+        return "may be too large for float16, where onnxruntime keeps it in float32 inside one model"
     if fact.shape is None and needs_rank:
         return "has no known rank to declare"
     is_quantizing = any(must_stay_adjacent(value, reader) for reader in value.uses)
     return "lies between the nodes of an integer kernel" if is_quantizing else ""
+
+
+def _may_overflow(value: Value) -> bool:
+    """Tell whether a float16 value may hold a number that fits only because the runtime has computed it in float32."""
+    while (node := value.producer) and node.kind in PICKING:
+        value = operand(node)
+    bounds = range_of(value)
+    return node is not None and not value.fact.constant and max(-bounds.low, bounds.high) > largest_finite(FLOAT16)
 
 
 def _side_of(needed: Iterable[Vertex], room: Room) -> set[Vertex]:

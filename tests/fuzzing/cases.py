@@ -16,12 +16,12 @@ from fuzzing.builder import Builder, info_of
 from fuzzing.drawn.models import drawn_model
 from fuzzing.drawn.schemas import opsets, schemas_at, variety
 from fuzzing.feeds import names_agree, varied
-from fuzzing.forms import as_function, with_inferred_shapes
+from fuzzing.forms import as_function, with_careless_names, with_inferred_shapes, with_stale_shapes
 from fuzzing.patterns import all_patterns
 from fuzzing.soundness import assert_sound
 from fuzzing.specialising import check_specialised
 from fuzzing.splitting import check_split
-from fuzzing.verdicts import assert_same_answers, run_original
+from fuzzing.verdicts import assert_same_answers, assert_same_by_default, run_original
 
 _OPTIONS = [{}] * 6 + [{"exact": True}, {"trust_dim_names": True}, {"write_shapes": True}, {"skip_passes": ["merge"]}]
 _OPTIONS += [{"keep": ["*3", "*7"]}, {"skip_ops": ["Reshape", "Add"]}, {"max_growth": 1 << 20}]
@@ -92,6 +92,10 @@ def prepare(seed):
             model = as_function(model)
     if rng.random() < (0.7 if {"Loop", "Scan", "If"} & set(oracle.op_types(model)) else 0.2):
         model = with_inferred_shapes(model, local_names=rng.random() < 0.5)
+    elif rng.random() < 0.15:
+        model = with_stale_shapes(model, feed_sets[0])
+    if rng.random() < 0.25 and not options.get("trust_dim_names"):
+        model = with_careless_names(model, rng)
 
     feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
     if options.get("trust_dim_names"):
@@ -124,6 +128,8 @@ def check(case):
         if oracle.is_valid(model):
             onnx.checker.check_model(result.model, full_check=True)
     assert_same_answers(result.model, case.trials, case.tolerance)
+    if result.status == "SUCCESS":
+        assert_same_by_default(case, result.model)
     agreeing = [feeds for feeds in clean if names_agree(model, feeds)]
     assert_sound(model, clean)
     if case.seed % 20 == 4:

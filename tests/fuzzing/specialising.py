@@ -36,12 +36,13 @@ def check_specialised(model, feed_sets, rng):
         feed_sets = [feeds | {name: np.full_like(feeds[name], 0.5)} for feeds in feed_sets]
         feed_sets = [feeds for feeds in feed_sets if not _may_stretch_open_axis(model, feeds)]
         options["input_value"][name] = 0.5
+        options["trust_dim_names"] = rng.random() < 0.5
     elif inner:
         options["inputs"] = [inner[rng.integers(len(inner))], *(info.name for info in model.graph.input)]
     try:
         result = oracle.optimized(model, **options)
     except OnnxFoldError as error:
-        assert "no other input gives that" in str(error) or "neither annotated" in str(error)
+        assert "the graph does not show" in str(error) or "neither annotated" in str(error)
         return
     after, outputs = result.model, [info.name for info in model.graph.output]
     assert not options["input_value"].keys() & {info.name for info in after.graph.input}
@@ -56,13 +57,10 @@ def check_specialised(model, feed_sets, rng):
 
 
 def _may_stretch_open_axis(model, feeds):
-    """An axis of the first input that no other has is taken to be as long as what it meets, and not to broadcast."""
-    first, *others = ([dim.dim_param for dim in info.type.tensor_type.shape.dim] for info in model.graph.input)
-    is_open = set(first).difference([""], *others)
-    dims = (
-        pair for info in model.graph.input for pair in zip(info.type.tensor_type.shape.dim, np.shape(feeds[info.name]))
-    )
-    return bool(is_open) and any(dim.dim_param and size == 1 for dim, size in dims)
+    """A dynamic axis of the first input is taken to be as long as what it meets, and not to broadcast."""
+    dims = [zip(info.type.tensor_type.shape.dim, np.shape(feeds[info.name])) for info in model.graph.input]
+    is_open = any(not dim.HasField("dim_value") for dim in model.graph.input[0].type.tensor_type.shape.dim)
+    return is_open and any(not dim.HasField("dim_value") and size == 1 for pairs in dims for dim, size in pairs)
 
 
 def _accepted(model, feed_sets):

@@ -3,21 +3,19 @@
 import onnx
 
 import oracle
-from fuzzing.feeds import names_agree
-from fuzzing.verdicts import Runner, assert_same_answers
+from fuzzing.verdicts import Runner, assert_same_answers, assert_same_by_default
 from onnxfold import OnnxFoldError
 
 
 class PairRunner:
-    def __init__(self, whole, result):
-        self.whole, self.once, self.model = whole, result.once, result.model
-        self.runners = Runner(self.once), Runner(self.model)
+    def __init__(self, result, **how):
+        self.once = result.once
+        self.runners = Runner(self.once, **how), Runner(result.model, **how)
 
     def run(self, feeds):
         own = {info.name: feeds[info.name] for info in self.once.graph.input if info.name in feeds}
-        reuse = names_agree(self.whole, feeds)
-        passed = dict(zip((info.name for info in self.once.graph.output), self.runners[0].run(own, reuse)))
-        return self.runners[1].run({name: feeds[name] for name in feeds.keys() - own.keys()} | passed, reuse)
+        passed = dict(zip((info.name for info in self.once.graph.output), self.runners[0].run(own)))
+        return self.runners[1].run({name: feeds[name] for name in feeds.keys() - own.keys()} | passed)
 
 
 def check_split(case, rng):
@@ -38,5 +36,6 @@ def check_split(case, rng):
     assert result.report.nodes_after == len(oracle.op_types(result.model))
     for half in (result.once, result.model) if oracle.is_valid(case.model) else ():
         onnx.checker.check_model(half, full_check=True)
-    assert_same_answers(result.model, case.trials, case.tolerance, PairRunner(case.model, result))
+    assert_same_answers(result.model, case.trials, case.tolerance, PairRunner(result))
+    assert_same_by_default(case, PairRunner(result, optimized=True))
     return True

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 
 import oracle
 from fuzzing.builder import Rejected
@@ -22,25 +21,14 @@ class Trial(NamedTuple):
 
 
 class Runner:
-    """Runs one model on any inputs.
+    """Runs one model on any inputs. It is loaded at the first run, so that a failure to load counts as one to run."""
 
-    onnxruntime reuses a buffer for a value whose axes have the same names. Where input axes of one name differ, luck
-    would decide whether a model runs, so reuse is off for such inputs.
-    """
+    def __init__(self, model, **how):
+        self.model, self.how, self.session = model, how, None
 
-    def __init__(self, model, arena=True):
-        self.model, self.arena, self.sessions = model, arena, {}
-
-    def run(self, feeds, may_reuse=True):
-        reuse = may_reuse and names_agree(self.model, feeds)
-        if reuse not in self.sessions:
-            options = ort.SessionOptions()
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.log_severity_level, options.intra_op_num_threads = 4, 1
-            options.enable_mem_reuse, options.enable_cpu_mem_arena = reuse, self.arena
-            source = self.model.SerializeToString()
-            self.sessions[reuse] = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        return self.sessions[reuse].run(None, feeds)
+    def run(self, feeds):
+        self.session = self.session or oracle.session(self.model, **self.how)
+        return self.session.run(None, feeds)
 
 
 def run_original(rng, model, feed_sets):
@@ -121,3 +109,9 @@ def _wrong(got, want, tolerance, compared):
     got, want = got.astype("f8"), want.astype("f8")
     scale = np.abs(want[np.isfinite(want) & compared]).max(initial=1)
     return ~np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True) & compared
+
+
+def assert_same_by_default(case, after):
+    """Hold a result, or a runner of one, to the trials without a planted number in a default session."""
+    runs = [(trial.feeds, trial.outputs) for trial in case.trials if trial.spoiled is None]
+    oracle.assert_same_by_default(case.model, after, runs, case.tolerance)

@@ -78,6 +78,8 @@ def _hold_result(model, after, runs, options):
         except Exception as error:
             error.add_note(f"on the inputs {feeds}")
             raise
+    expected = [(feeds, [outputs[name] for name in names]) for feeds, outputs in runs]
+    oracle.assert_same_by_default(model, after, expected, 1e-5, names)
     again = oracle.optimized(after, **{key: value for key, value in options.items() if key not in _SPENT_BY_ONE_RUN})
     assert again.status == Status.NOT_CHANGED, f"a second run gives\n{onnx.printer.to_text(again.model.graph)}"
 

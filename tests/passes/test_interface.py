@@ -46,7 +46,7 @@ def test_a_bound_input_decides_an_if(rate, left):
 @pytest.mark.parametrize("sizes", [{"n": 2, "m": 3}, {"n": 0, "m": 1}])
 def test_one_number_fills_a_dynamic_shape(sizes):
     model = parse(TOKENS)
-    after = specialised(model, input_value={"types": 2, "scale": 0.5, "word": "a"})
+    after = specialised(model, input_value={"types": 2, "scale": 0.5, "word": "a"}, trust_dim_names=True)
     assert inputs_of(after) == ["%ids[INT64, nxm]", "%free[FLOAT, k]", "%rows[UINT8, nx3]"]
     feeds, (n, m) = random_feeds(after, sizes | {"k": 1}), sizes.values()
     bound = {"types": np.full((n, m), 2), "scale": np.full((m, 2, n), 0.5, "f"), "word": np.array("a", object)}
@@ -91,7 +91,7 @@ def test_a_value_replaces_a_default_and_may_come_from_a_file(tmp_path):
         ({"rows": [[[1]]]}, "has rank 2"),
         ({"rows": [1, 2, 3], "ids": [[1], [2]]}, "also given the size 1"),
         ({"types": [1, 2]}, "does not say how long the dynamic axes"),
-        ({"free": 1}, "no other input gives that; fix it with --input-shape free:SHAPE"),
+        ({"free": 1}, "the graph does not show what that is; fix it with --input-shape free:SHAPE"),
     ],
 )
 def test_values_that_do_not_fit(values, message):
@@ -209,7 +209,7 @@ def test_the_ir_pass_takes_them_too():
     ("text", "options"),
     [
         (DECIDED, {"input_value": {"rate": 16000}}),
-        (TOKENS, {"input_value": {"types": 2, "scale": 0.5, "rows": [1, 2, 3], "word": "a"}}),
+        (TOKENS, {"input_value": {"types": 2, "scale": 0.5, "rows": [1, 2, 3], "word": "a"}, "trust_dim_names": True}),
         (CHAIN, {"inputs": ["d", "bias"], "input_value": {"other": 1}, "freeze_initializers": True}),
         (CHAIN, {"inputs": ["b", "c"], "outputs": ["d"], "input_shape": {"b": [5, 2]}, "input_value": {"c": 1}}),
         (CHAIN, {"outputs": ["t"], "drop_unread_inputs": True}),
@@ -240,3 +240,22 @@ def test_an_open_axis_takes_the_size_that_the_graph_proves():
     text = "g (float[n,2] x, float[1,3] z) => (float[1,2] y) { y = MatMul(z, x) }"
     [y] = run(optimized(parse(text), input_value={"x": 7}).model, {"z": np.ones((1, 3), "f")})
     assert y.tolist() == [[21, 21]]
+
+
+@pytest.mark.parametrize("names", ["b,t", "rows,t", "?,?"])
+def test_a_mask_covers_the_cache_whatever_its_axes_are_called(names):
+    model = parse(CACHED.replace("rows,total", names))
+    result = optimized(model, input_value={"mask": 1})
+    feeds = random_feeds(result.model, {"b": 2, "t": 1, "p": 5})
+    assert_same(run(result.model, feeds), run(model, feeds | {"mask": np.ones((2, 6), "i8")}), 1e-5)
+    assert onnxfold.check(model, result).ok
+
+
+def test_a_size_that_only_a_name_gives_is_refused_with_the_option_that_trusts_it():
+    with pytest.raises(OnnxFoldError, match='--trust-dim-names takes it from "ids"'):
+        optimized(parse(TOKENS), input_value={"scale": 0.5})
+
+
+def test_the_check_passes_where_the_masks_own_axis_meets_size_one():
+    model = parse("g (float[batch,n] x, float[batch,own] mask) => (float[?,?] y) { y = Mul(x, mask) }")
+    assert onnxfold.check(model, optimized(model, input_value={"mask": 1})).ok

@@ -33,7 +33,7 @@ def split(model, chosen="a", **options):
         onnx.checker.check_model(half, full_check=True)
     for size in (1, 3):
         feeds = random_feeds(model, size)
-        assert_same(PairRunner(model, result).run(feeds), run(model, feeds), 0 if options.get("exact") else 1e-5)
+        assert_same(PairRunner(result).run(feeds), run(model, feeds), 0 if options.get("exact") else 1e-5)
     return result
 
 

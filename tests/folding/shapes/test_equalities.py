@@ -59,7 +59,7 @@ def test_the_summary_names_the_inputs_that_an_option_reached_by_a_name(command, 
     onnx.save(parse(TOWERS), path := tmp_path / "m.onnx")
     assert "axes were also fixed in z\n" in command(path, "--input-shape", "x:3,2").out
     assert "axes were also fixed in x, z\n" in command(path, "--dim", "n=3").out
-    assert "takes its sizes from x\n" in command(path, "--input-value", "z=1").out
+    assert "takes its sizes from x\n" in command(path, "--input-value", "z=1", "--trust-dim-names").out
     assert "by name" not in command(path, "--input-shape", "x:3,2", "--distinct-dims").out
     assert command(path, "--trust-dim-names", "--distinct-dims").code == 2
 

@@ -1,7 +1,7 @@
 """The surroundings of a drawn op, one for each kind of pattern that rules look for.
 
 A context takes a `Builder`, the schema of the op and a value for it to read. All arithmetic here is exact, except
-before a step, so that no op that amplifies a rounding can raise a false alarm.
+where a context is about rounding, so that no op that amplifies a rounding can raise a false alarm.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from fuzzing.builder import MAX, Rejected
 from fuzzing.drawn.nodes import draw, place, redrawn
 from fuzzing.drawn.schemas import is_layer, schemas_at
 from fuzzing.drawn.values import small_numbers
+from fuzzing.patterns.quantization import quantized
 
 
 def applied(b, schema, x):
@@ -133,18 +134,45 @@ def on_constants(b, schema, x):
     place(b, draw(b, schema, x), b.constant(x.sample), constant=True)
 
 
-def before_step(b, schema, x):
-    """Arithmetic that rounds follows the op, and then a step that turns the last bit into a whole unit."""
+def between_quantizers(b, schema, x):
+    """The op stands between pairs of QuantizeLinear and DequantizeLinear, and a part of its result may be read."""
+    if x.sample.dtype != np.float32:
+        raise Rejected
+    y = applied(b, schema, quantized(b, x) if b.chance(0.8) else x)
+    y = quantized(b, y) if y.sample.dtype == np.float32 and b.chance(0.8) else y
+    if y.rank and b.chance():
+        _cut(b, y, axis_of(b, y))
+
+
+def _rounded(b, schema, x):
+    """Give the op's result after some arithmetic that rounds, and its dtype."""
     y = place(b, draw(b, schema, x), b.constant(x.sample) if b.chance(0.2) else x)
     dtype = y.sample.dtype
     if np.float16 in (x.sample.dtype, dtype):
-        return  # onnxruntime skips roundings to float16 by a node's neighbours, so a step there is not repeatable
+        raise Rejected  # onnxruntime skips roundings to float16 by a node's neighbours, so no last bit is repeatable
     if dtype.kind != "f":
         y, dtype = b.add("Cast", y, to=1), np.dtype("f4")
     for _ in range(b.choice([0, 1, 1, 1, 2])):
         op = b.choice(["Div", "Div", "Mul", "Add"])
         number = b.rng.choice([3, 5, 6, 7, 9, 10, 25], _scale_shape(b, y))
         y = b.add(op, y, b.constant(number if op == "Div" else 1 / number, dtype))
+    return y, dtype
+
+
+def before_any_op(b, schema, x):
+    """Arithmetic that rounds follows the op. Then its least element is shifted to 0 or 1, and any other op reads it."""
+    y, dtype = _rounded(b, schema, x)
+    if not y.sample.size:
+        raise Rejected
+    y = b.add("Sub", y, b.constant(y.sample.min(), dtype))
+    y = b.add("Add", y, b.constant(b.choice([1, 1e-8]), dtype)) if b.chance(0.3) else y
+    unary = [each for each in schemas_at(b.opset) if len(each.inputs) == 1 and not each.attributes]
+    applied(b, b.choice(unary if b.chance(0.8) else schemas_at(b.opset)), y)
+
+
+def before_step(b, schema, x):
+    """Arithmetic that rounds follows the op, and then a step that turns the last bit into a whole unit."""
+    y, dtype = _rounded(b, schema, x)
     step = b.choice(["Floor", "Ceil", "Round", "Cast", "ArgMax", "ArgMin", "Equal", "Less", "Greater"])
     if step == "Cast":
         b.add(step, y, to=b.choice([6, 7]))

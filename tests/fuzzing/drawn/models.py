@@ -33,6 +33,8 @@ _CONTEXTS = [
     Context(contexts.on_two_inputs, 1, dynamic=1.0),
     Context(contexts.on_constants, 3),
     Context(contexts.before_step, 2, layer=0.5),
+    Context(contexts.before_any_op, 2, layer=0.6),
+    Context(contexts.between_quantizers, 2, layer=0.2),
     Context(in_body, 3, dynamic=0.9),
 ]
 

@@ -46,7 +46,7 @@ def test_nothing_is_timed_unless_it_is_asked_for():
 def test_the_ratio_is_taken_within_each_turn(monkeypatch):
     monkeypatch.setattr(timing, "_turns", lambda *_: [(0.001, 0.0005), (0.004, 0.002), (0.002, 0.0012)] * 3)
     latency = onnxfold.optimize(parse(MODEL), time=True).report.latency
-    assert (latency.before_ms, latency.after_ms, latency.ratio, latency.noise) == pytest.approx((2, 1.2, 0.5, 0.05))
+    assert (latency.before_ms, latency.after_ms, latency.ratio, latency.noise) == pytest.approx((2, 1, 0.5, 0.05))
 
 
 def test_a_model_that_does_not_run_is_still_written(command, tmp_path):
@@ -54,3 +54,10 @@ def test_a_model_that_does_not_run_is_still_written(command, tmp_path):
     code, out, _ = command(tmp_path / "m.onnx", tmp_path / "out.onnx", "--time")
     assert (code, (tmp_path / "out.onnx").exists()) == (0, True)
     assert "not measured: the original does not run in onnxruntime" in out
+
+
+def test_a_full_temporary_folder_does_not_stop_the_save(command, monkeypatch, tmp_path):
+    onnx.save(parse(MODEL), tmp_path / "m.onnx")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    code, out, _ = command(tmp_path / "m.onnx", tmp_path / "out.onnx", "--time")
+    assert (code, (tmp_path / "out.onnx").exists(), "not measured" in out) == (0, True, True)

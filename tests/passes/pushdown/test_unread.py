@@ -14,7 +14,7 @@ TOKENS = "float[n,m,4] x"
     ("body", "left"),
     [
         ("a = MatMul(x, w); r = Add(a, x); y = Gather<axis=1>(r, first)", "Gather MatMul Add Squeeze"),
-        ("u = ReduceMean(x, i2); d = Sub(x, u); v = ReduceL2(d, i2); r = Div(d, v); y = Slice(r, i0, i1, i1)", "Slice ReduceMean Sub ReduceL2 Div"),
+        ("u = ReduceMean(x, i2); d = Sub(x, u); s = ReduceSumSquare(d, i2); v = Exp(s); r = Div(d, v); y = Slice(r, i0, i1, i1)", "Slice ReduceMean Sub ReduceSumSquare Exp Div"),
         ("s = Softmax<axis=1>(x); a = MatMul(s, w); y = Gather<axis=1>(a, last)", "Softmax Gather MatMul Squeeze"),
         ("a = MatMul(x, head); y = Slice(a, i1, i2, i2)", "MatMul"),
         ("a = MatMul(x, head); p, y, q = Split<axis=2, num_outputs=3>(a)", "MatMul"),
