@@ -12,7 +12,7 @@ from folding.errors import NotChanged, Reason, require, required
 from folding.graph.annotations import InputAxis
 from folding.ops.traits import BROADCASTING
 from folding.shapes.calculus import broadcast
-from folding.shapes.dims import Dim, Expr, Shape
+from folding.shapes.dims import Atom, Dim, Expr, independent_atoms, product
 from passes.engine.committing import Policy, commit
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Places, broadcast_of, size_vector
@@ -49,20 +49,35 @@ def _sizes_met(run: Run) -> dict[Dim, dict[Dim, None]]:
             for other in shapes:
                 for size, partner in zip(shape[::-1], other[::-1]):
                     if _is_open(run, size):
-                        met.setdefault(size, {}).update(
-                            (each, None) for each in _members(partner) if not _is_open(run, each)
-                        )
+                        met.setdefault(size, {}).update(dict.fromkeys(_members(run, partner)))
     return met
 
 
-def _members(size: Dim) -> Shape:
-    """List the sizes that this one is a broadcast of. That of a cache is left out, since it equals the new tokens'."""
-    if isinstance(size, Expr) and size.atom and size.atom.kind == "broadcast":
-        kinds = [each.atom.kind if isinstance(each, Expr) and each.atom else "" for each in size.atom.arguments]
-        return tuple(each for each, kind in zip(size.atom.arguments, kinds) if kind != "joined")
-    return () if size == 1 else (size,)
+def _members(run: Run, size: Dim) -> list[Dim]:
+    """List the sizes that this one is a broadcast of, as far as the other inputs give them.
+
+    A member that comes from the mask itself is taken to be as large as the others. That of a cache is left out, since
+    it equals the new tokens'.
+    """
+    atom = size.atom if isinstance(size, Expr) else None
+    if atom and atom.kind == "broadcast":
+        parts = [
+            part for part in atom.arguments if not (isinstance(part, Expr) and part.atom and part.atom.kind == "joined")
+        ]
+        return [member for part in parts for member in _members(run, part)]
+    if isinstance(size, Expr) and not atom:  # a sum or a product, such as the cache plus the new tokens
+        factors = {each.number: _members(run, size.algebra.polynomial({(each.number,): 1})) for each in size.atoms()}
+        if not all(factors.values()):
+            return []
+        terms = size.terms.items()
+        return [sum(scale * product(tuple(reduce(broadcast, factors[n]) for n in term)) for term, scale in terms)]
+    from_mask = any(_is_stand_in(run, each) for each in independent_atoms(size))
+    return [] if size == 1 or from_mask else [size]
 
 
 def _is_open(run: Run, size: Dim) -> bool:
-    origin = size.atom.origin if isinstance(size, Expr) and size.atom else None
-    return isinstance(origin, InputAxis) and origin.input in run.interface.stand_ins
+    return isinstance(size, Expr) and size.atom is not None and _is_stand_in(run, size.atom)
+
+
+def _is_stand_in(run: Run, atom: Atom) -> bool:
+    return isinstance(atom.origin, InputAxis) and atom.origin.input in run.interface.stand_ins

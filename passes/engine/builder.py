@@ -94,13 +94,22 @@ def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | No
         raise NotChanged(Reason.DYNAMIC_AXIS, "too many of its axes are dynamic for a Reshape with a constant target")
     # A 0 copies a size for free. That is right for a computed entry too, if it is 0 only where the data's size is.
     pairs = list(zip(shape, data.fact.shape or ()))
-    target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
-    may_copy = len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs)
-    if may_copy and default_session.takes_target(target, shape):
-        return proposal.emit("Reshape", data, size_vector(proposal, target, locate))
+    if len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs):
+        target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
+        return proposal.emit("Reshape", data, _target_vector(proposal, target, shape, locate))
     zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
     require(proposal.opset >= 14 or not zeros, Reason.DYNAMIC_AXIS, "a size may be 0, which needs opset 14")
     return proposal.emit("Reshape", data, size_vector(proposal, shape, locate), **zeros)
+
+
+def _target_vector(proposal: Proposal, target: Shape, shape: Shape, locate: Locator) -> Value:
+    """Emit the target of a Reshape that gives this shape. Where a Concat would not be safe, a Where builds it."""
+    if not default_session.fails_as_minus_one(target, shape):
+        return size_vector(proposal, target, locate)
+    is_computed = proposal.constant(ArrayTensor(np.array([isinstance(entry, Expr) for entry in target])))
+    computed = size_vector(proposal, tuple(entry for entry in target if isinstance(entry, Expr)), locate)
+    others = proposal.integers([entry if isinstance(entry, int) else 0 for entry in target])
+    return proposal.emit("Where", is_computed, computed, others)
 
 
 def windowed(proposal: Proposal, data: Value, shape: Shape, spans: Spans) -> Value:

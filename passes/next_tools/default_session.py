@@ -1,6 +1,6 @@
 """Forms that are right with onnxruntime's optimizations off, and go wrong in a default session. No rewrite makes one.
 
-Most forms are a matter of which node reads which value, so a rewrite is judged by the edges that it adds and removes.
+Each form is a matter of which node reads which value, so a rewrite is judged by the edges that it adds and removes.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from onnx import TensorProto
 
 from folding.errors import Declined, Reason
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Node, Value, input_facts
 from folding.shapes.dims import Expr, Shape, low
 
 _OUTPUT_DTYPE_FROM = 21  # the opset in which QuantizeLinear got that attribute
@@ -20,42 +20,51 @@ _CROSSED = (
     "Slice",
     "MaxPool",
 )  # onnxruntime moves Q/DQ pairs past these
+_SOURCES = {*_CROSSED, "DequantizeLinear", "Concat"}  # the ops that give the value of a harmful edge
+_PAIRED = (TensorProto.UINT8, TensorProto.UINT16, TensorProto.INT16)
 _FOLDED_AT_LOAD = (*_CROSSED, "QuantizeLinear", "DequantizeLinear")
 
 
 def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[Value, Value]) -> Declined | None:
     """Give the reason why a rewrite must not be made, if it leaves more of these forms than there were."""
-    after = [(value, node, position) for node in new for position, value in enumerate(node.inputs) if value]
-    if not any(map(_is_near_dequantizer, (*replacements.values(), *(value for value, _, _ in after)))):
-        return None
-    before = [(value, node, position) for node in gone for position, value in enumerate(node.inputs) if value]
+    after, before = _edges(new), _edges(())
     for old, value in replacements.items():
         for reader, positions in old.uses.items():
             before += ((old, reader, position) for position in positions)
             after += ((value, reader, position) for position in positions)
-    for is_harmful, detail in _FORMS:
-        if sum(is_harmful(*edge) for edge in after) > sum(is_harmful(*edge) for edge in before):
+    suspects = [edge for edge in after if edge[0].producer and edge[0].producer.operation.op_type in _SOURCES]
+    for is_harmful, detail in _FORMS if suspects else ():
+        count = sum(is_harmful(*edge) for edge in suspects)
+        if count and count > sum(is_harmful(*edge) for edge in (*before, *_edges(gone))):
             return Declined(Reason.RUNTIMES_DISAGREE, detail)
     return None
 
 
-def takes_target(target: Shape, shape: Shape) -> bool:
-    """Tell whether a Reshape without `allowzero` may have this target, which gives this shape.
+def _edges(nodes: Iterable[Node]) -> list[tuple[Value, Node, int]]:
+    return [(value, node, position) for node in nodes for position, value in enumerate(node.inputs) if value]
 
-    onnxruntime replaces a computed entry by -1, and that fails if one of the other sizes is 0.
+
+def fails_as_minus_one(target: Shape, shape: Shape) -> bool:
+    """Tell whether a target that gives this shape has one computed entry, and would fail with -1 in its place.
+
+    onnxruntime puts -1 there if a Concat builds the target. That fails when one of the other sizes is 0.
     """
-    may_be_empty = {axis for axis, size in enumerate(shape) if low(size) < 1}
-    return all(may_be_empty <= {axis} for axis, entry in enumerate(target) if isinstance(entry, Expr))
+    computed = [axis for axis, entry in enumerate(target) if isinstance(entry, Expr)]
+    others = (size for axis, size in enumerate(shape) if axis not in computed)
+    return len(computed) == 1 and -1 not in target and any(low(size) < 1 for size in others)
+
+
+def _fails_on_empty_axis(value: Value, reader: Node, position: int) -> bool:
+    if reader.kind != "Reshape" or position != 1 or reader.operation.attributes.get("allowzero"):
+        return False
+    target, shape = value.fact.symbols, reader.outputs[0] and reader.outputs[0].fact.shape
+    return bool(value.producer and value.producer.kind == "Concat" and fails_as_minus_one(target or (), shape or ()))
 
 
 def _dequantized(value: Value | None) -> Value | None:
     """Give the integers of which this value is the DequantizeLinear, or None."""
     node = value.producer if value else None
     return node.inputs[0] if node and node.operation.op_type == "DequantizeLinear" and node.inputs else None
-
-
-def _is_near_dequantizer(value: Value) -> bool:
-    return any(map(_dequantized, (value, *(value.producer.inputs[:1] if value.producer else ()))))
 
 
 def _quantizes_activations(value: Value, reader: Node, position: int) -> bool:
@@ -73,23 +82,38 @@ def _is_stored(value: Value) -> bool:
     return value.fact.constant
 
 
-def _breaks_int8_pair(value: Value, reader: Node, position: int) -> bool:
-    """Tell whether onnxruntime would add an int8 Q/DQ pair after a move, with which the model then fails to load."""
-    if reader.graph.opset < _OUTPUT_DTYPE_FROM:
-        return False
-    if reader.kind in _CROSSED and position == 0 and _is_int8_activation(value):
+def _adds_broken_pair(value: Value, reader: Node, position: int) -> bool:
+    """Tell whether onnxruntime would add a Q/DQ pair after a move, with which the model then fails to load."""
+    if reader.kind in _CROSSED and position == 0 and _cannot_be_paired(value):
         return any(after.kind != "QuantizeLinear" for made in reader.outputs if made for after in made.uses)
     move = value.producer
-    is_moved = move is not None and move.kind in _CROSSED and _is_int8_activation(move.inputs[0])
+    is_moved = move is not None and move.kind in _CROSSED and _cannot_be_paired(move.inputs[0])
     return is_moved and reader.kind != "QuantizeLinear"
 
 
-def _is_int8_activation(value: Value | None) -> bool:
+def _cannot_be_paired(value: Value | None) -> bool:
+    """Tell whether a value is a dequantized activation for which onnxruntime makes a QuantizeLinear that is invalid."""
     integers = _dequantized(value)
-    return integers is not None and integers.fact.dtype == TensorProto.INT8 and not _is_stored(integers)
+    if integers is None or integers.fact.dtype in _PAIRED or _is_stored(integers):
+        return False
+    return integers.fact.dtype != TensorProto.INT8 or integers.graph.opset >= _OUTPUT_DTYPE_FROM
+
+
+def _joins_two_pairs(value: Value, reader: Node, position: int) -> bool:
+    """Tell whether two Q/DQ pairs of different scales meet. onnxruntime makes them one, which rounds otherwise."""
+    if reader.operation.op_type != "QuantizeLinear" or position != 0:
+        return False
+    while (move := value.producer) and move.kind in _CROSSED and move.inputs[0]:
+        value = move.inputs[0]
+    integers = _dequantized(value)
+    if integers is None or value.producer is None or _is_stored(integers):
+        return False
+    return input_facts(value.producer)[1:] != input_facts(reader)[1:]
 
 
 _FORMS: tuple[tuple[Callable[[Value, Node, int], bool], str], ...] = (
     (_quantizes_activations, "without it, onnxruntime would round the activations of the next MatMul to 8 bits"),
-    (_breaks_int8_pair, "onnxruntime cannot load a Reshape or a similar op right after an int8 DequantizeLinear"),
+    (_adds_broken_pair, "onnxruntime could not load a Reshape or a similar op right after this DequantizeLinear"),
+    (_joins_two_pairs, "without it, onnxruntime would join the quantizations around it, and round otherwise"),
+    (_fails_on_empty_axis, "onnxruntime would put -1 into the target of a Reshape, which fails on an empty axis"),
 )

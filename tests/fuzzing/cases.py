@@ -98,7 +98,9 @@ def prepare(seed):
         model = with_careless_names(model, rng)
 
     feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
-    if options.get("trust_dim_names"):
+    # onnxruntime casts float16 inputs to float32 in nodes of its own, and these reuse each other's buffers by the names
+    # of the inputs' axes. No annotation reaches them, so with unequal axes of one name any model runs only by luck.
+    if options.get("trust_dim_names") or any(array.dtype == np.float16 for array in feed_sets[0].values()):
         feed_sets = [feeds for feeds in feed_sets if names_agree(model, feeds)]
     trials = run_original(rng, model, feed_sets)
     if _has_float16(model):

@@ -335,7 +335,8 @@ CASES = {
         ("float[n,2,3] x", "", "a = Transpose<perm=[0,2,1]>(x); y1 = Softmax(a); y2 = Transpose<perm=[0,2,1]>(y1); y3 = MatMul(a, x)", None),
     ],
     "transpose_into_weights": [
-        ("float[n,2] x", "int8[3,2] w = {1,2,3,4,5,6}, float[3] s = ?", "d = DequantizeLinear<axis=0>(w, s); t = Transpose(d); y = MatMul(x, t)", "DequantizeLinear MatMul"),
+        ("uint8[n,2] x", "int8[3,2] w = {1,2,3,4,5,6}, float[3] s = ?, float k = {2}", "a = DequantizeLinear(x, k); d = DequantizeLinear<axis=0>(w, s); t = Transpose(d); y = MatMul(a, t)", "DequantizeLinear DequantizeLinear MatMul"),
+        ("float[n,2] x", "int8[3,2] w = {1,2,3,4,5,6}, float[3] s = ?", "d = DequantizeLinear<axis=0>(w, s); t = Transpose(d); y = MatMul(x, t)", None),
         ("float[n,2] x, int8[3,2] w", "float s = {0.5}", "d = DequantizeLinear(w, s); t = Transpose(d); y = MatMul(x, t)", None),
     ],
     "requantized_weight": [
