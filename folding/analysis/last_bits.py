@@ -62,7 +62,8 @@ class Need(Enum):
 def rounds_by_shape(node: Node) -> bool:
     """Tell whether the last bits of a node's result may depend on the shape, as a runtime sums or vectorises."""
     dtypes = {value.fact.dtype for value in (*node.inputs, *node.outputs) if value} & {0, *FLOATS}
-    return bool(dtypes) and node.kind not in MOVING and not (node.kind in ROUNDED_ONCE and dtypes <= {FLOAT, DOUBLE})
+    only_copies = node.kind in MOVING or node.kind in FILLS
+    return bool(dtypes) and not only_copies and not (node.kind in ROUNDED_ONCE and dtypes <= {FLOAT, DOUBLE})
 
 
 def may_round(node: Node) -> bool:

@@ -1,7 +1,8 @@
 """Leave to the runtime each constant whose last bits it may compute otherwise, where those bits would show.
 
-`Floor(Log(8192) / Log(2))` is 12 or 13, by how the logarithm is rounded. Where all nodes from such a constant to its
-steps are constant too, they are tried with the constant nudged up and down, and it folds if no step notices.
+`Floor(Log(8192) / Log(2))` is 12 or 13, by how the logarithm is rounded. Floor is a *sensitive* op, which can turn a
+rounding error into a large one. If all nodes from the constant down to such ops are constant too, they are evaluated
+with the constant nudged up and down. It folds if no sensitive op gives another result.
 """
 
 from collections.abc import Callable
@@ -31,9 +32,11 @@ def withhold(run: Run) -> None:
     if not (sweep.approximate or sweep.withheld):
         return
     bits = run.find_last_bits()
-    steps = {node: step for node in (*sweep.withheld, *sweep.approximate) if node.alive and (step := _step(node, bits))}
+    readers = {node: _sensitive_reader(node, bits) for node in (*sweep.withheld, *sweep.approximate) if node.alive}
     withheld: dict[Node, NotChanged] = {
-        node: run.refusal_before(step) for node, step in steps.items() if node in sweep.withheld or _shows(run, node)
+        node: run.refusal_before(reader)
+        for node, reader in readers.items()
+        if reader and (node in sweep.withheld or _shows(run, node))
     }
     is_new = withheld.keys() != {node for node in sweep.withheld if node.alive}
     sweep.withheld = withheld
@@ -41,8 +44,8 @@ def withhold(run: Run) -> None:
         sweep.run()
 
 
-def _step(node: Node, bits: LastBits) -> Node | None:
-    """Find a step that reads the last bits of the node's results, or of a value inside its bodies."""
+def _sensitive_reader(node: Node, bits: LastBits) -> Node | None:
+    """Find a sensitive op that reads the last bits of the node's results, or of a value inside its bodies."""
     bodies, seen, values = bits.bodies_of(node), set(), list(node.outputs)
     while bodies:
         if (body := bodies.pop()) not in seen:
@@ -53,7 +56,7 @@ def _step(node: Node, bits: LastBits) -> Node | None:
 
 
 def _shows(run: Run, source: Node) -> bool:
-    """Tell whether other last bits of this node's constant results could change what a step gives."""
+    """Tell whether other last bits of this node's constant results could change what a sensitive op gives."""
     bits = run.find_last_bits()
     if not any(value.fact.constant for value in source.outputs if value):
         return False
@@ -78,7 +81,7 @@ def _is_exact(node: Node) -> bool:
 
 
 def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
-    """List the nodes from the source to its steps, in order. Refuse unless they are few, and all constant."""
+    """List the nodes from the source to its sensitive ops, in order. Refuse unless they are few, and all constant."""
     cone: dict[Node, None] = {}
     pending = [value for value in source.outputs if value]
     while pending:
@@ -97,7 +100,7 @@ def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
 
 
 def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) -> bool:
-    """Evaluate the cone on nudged results of the source, and tell whether a step gives something else."""
+    """Evaluate the cone on nudged results of the source, and tell whether a sensitive op gives something else."""
     nudged = {v: _nudged(_tensor(v).array(), is_far, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
     for node in cone:
         operation, *read = run.sweep.key(node)  # a CastLike does not read its second input
@@ -115,11 +118,11 @@ def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) 
     return False
 
 
-def _outcome(step: Node, tensor_of: Callable[[Value], Tensor]) -> list[Array]:
-    """Give the results of a step. One that tests for equality could be nudged right past it, so give the side too."""
-    results = [tensor_of(value).array() for value in step.outputs if value]
-    if step.kind == "NonZero" or (step.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == bool):
-        operands = [tensor_of(value).array().astype(np.float64) for value, _ in sensitive_inputs(step)]
+def _outcome(node: Node, tensor_of: Callable[[Value], Tensor]) -> list[Array]:
+    """Give the results of a sensitive op. A test for equality could be nudged right past it, so give the side too."""
+    results = [tensor_of(value).array() for value in node.outputs if value]
+    if node.kind == "NonZero" or (node.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == bool):
+        operands = [tensor_of(value).array().astype(np.float64) for value, _ in sensitive_inputs(node)]
         results.append(np.sign(operands[0] - sum(operands[1:])))
     return results
 

@@ -14,7 +14,8 @@ from passes.next_tools import default_session
 from passes.run import HELD, Change, Run
 
 _TIE_BYTES = 256  # that the readers of one value may spend together on letting go of it
-_UNPROFITABLE = NotChanged(Reason.SLOWER, "it would not pay")
+_UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not be faster")
+_RISKY = NotChanged(Reason.SLOWER, "that would be faster at usual sizes, but slower on very short or very long axes")
 
 
 class Policy(Enum):
@@ -36,6 +37,7 @@ def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> li
         refusal = objection(proposal, offer, policy) or _shown_rounding(proposal, offer)
         if refusal := refusal or default_session.objection(offer.dying, offer.nodes, proposal.replacements):
             leave_remark(proposal.root, refusal)
+            proposal.refusal = refusal
             return None
         for condition in proposal.conditions:
             condition(offer)
@@ -61,8 +63,10 @@ def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | 
     if run.options.max_rank is not None and _adds_axes(proposal, offer):
         return _UNPROFITABLE
     if policy is Policy.CHEAPER:
-        if offer.price >= Price(proposal.spare_ticks) or may_lose(offer, proposal.spare_ticks):
-            return Declined(Reason.SLOWER, proposal.if_slower) if proposal.if_slower else _UNPROFITABLE
+        is_slower = offer.price >= Price(proposal.spare_ticks)
+        if is_slower or may_lose(offer, proposal.spare_ticks):
+            refusal = _UNPROFITABLE if is_slower else _RISKY
+            return Declined(Reason.SLOWER, proposal.if_slower) if proposal.if_slower else refusal
         held = Counter(node.kind for node in offer.dying if node in run.held)
         if held and held - Counter(node.kind for node in offer.nodes):
             return Declined(HELD.reason, HELD.detail)

@@ -39,6 +39,7 @@ class Proposal:
         self.credits: dict[Node, str] = {}  # for a node that it removes on behalf of another rule, that rule's name
         self.spare_ticks = 0  # the time that it may lose; only for a form that no rule undoes
         self.if_slower = ""  # what to tell users if it would be slower; most proposals are dropped without a word
+        self.refusal: NotChanged | None = None  # why `commit` did not apply it
         self.rounds_anew = rounds_anew  # whether it may change the last bits of what it replaces
         self._visited = set() if visited is None else visited  # what its rule has visited in this round
         self._results: dict[Fact, Value] = {}

@@ -208,5 +208,5 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
     elif other:
         why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
     else:
-        why = "that would not pay"
+        why = "that would not be faster"
     return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -57,6 +57,7 @@ class Planner:
         self.stopped = stopped  # nodes that must work on all copies, and why
         self.known: dict[Value, Known] = {}
         self.plans: dict[Node, Plan] = {}
+        self.sources: list[Node] = []  # that make copies, whether or not they may be removed
 
     def plan(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -66,7 +67,7 @@ class Planner:
             try:
                 self.plans[node] = plan = self._plan(node, is_reached)
             except NotChanged as refusal:
-                if is_reached:
+                if is_reached or self.sources[-1:] == [node]:
                     self.stopped[node] = refusal
                 continue
             if plan.known.repeat:
@@ -101,6 +102,8 @@ class Planner:
         if plan is None:
             require(is_reached and not node.subgraphs, Reason.RUNTIME_INPUT, "it has a body")
             plan = self._reshape(node) if node.kind in RESHAPES else self._mapped(node)
+        else:
+            self.sources.append(node)
         # A block that folds whole is faster than any kernel that a runtime could fuse it into.
         may_fold = plan.known.is_constant and plan.way is Way.COPY and node.kind != "Gather"
         refusal = obstacle(self.run, node)

@@ -33,10 +33,12 @@ from passes.repeats.products import grouped_product
 from passes.run import Run
 
 _MOST_TRIES = 8  # for one graph in one round; each gives up the nodes that the one before could not use
+_MOST_BELOW = 64  # nodes that are searched for the one to blame
 _NO_MAKER = NotChanged(
     Reason.RUNTIME_INPUT, "a node further down needs the copies, and no one node could make them there"
 )
-_UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not pay")
+_UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not be faster")
+_FURTHER_DOWN = "further down,"
 
 
 def compute_once(run: Run) -> None:
@@ -51,7 +53,7 @@ def _move_down(run: Run, graph: Graph) -> None:
     for _ in range(_MOST_TRIES):
         planner, nodes, count = Planner(run, dict(given_up)), list(graph), len(given_up)
         planner.plan(nodes)
-        given_up |= dict.fromkeys(planner.dead_ends(), _NO_MAKER)
+        given_up |= {node: _cause_below(node, planner) for node in planner.dead_ends()}
         if len(given_up) == count:
             order = _Order(nodes)
             for region in _regions(order, planner):
@@ -59,8 +61,8 @@ def _move_down(run: Run, graph: Graph) -> None:
             restore_order(graph)
         if len(given_up) == count:
             break
-    for node, plan in planner.plans.items():
-        if node.alive and plan.way is Way.SOURCE and (not node.remark or isinstance(node.remark, Stopped)):
+    for node in planner.sources:
+        if node.alive and (not node.remark or isinstance(node.remark, Stopped)):
             node.remark = _why_it_stops(node, planner)
 
 
@@ -123,6 +125,7 @@ class _Region:
         proposal.run.held -= held
         if not proposal.replacements or commit(proposal, "repeats") is None:
             proposal.run.held |= held
+            self.planner.stopped |= dict.fromkeys(nodes[1:], proposal.refusal or _UNPROFITABLE)
         return {}
 
     def _locate(self, size: Dim) -> tuple[Value, int] | None:
@@ -195,13 +198,27 @@ class _Region:
         return proposal.emit("Expand", data, size_vector(proposal, sizes, self._locate))
 
 
+def _cause_below(node: Node, planner: Planner) -> NotChanged:
+    """Give the refusal of the first node below this one that needs all copies."""
+    below = [node]
+    for each in below:
+        if refusal := planner.stopped.get(each):
+            if each is node or refusal.detail.startswith(_FURTHER_DOWN):
+                return refusal
+            detail = f'{_FURTHER_DOWN} {each.operation.op_type} "{label_of(each)}" must stay as it is, since {refusal.detail}'
+            return NotChanged(refusal.reason, detail)
+        values = (value for value in each.outputs if value and value in planner.known and len(below) < _MOST_BELOW)
+        below += [reader for value in values for reader in value.uses]
+    return _NO_MAKER
+
+
 def _why_it_stops(source: Node, planner: Planner) -> CopiesStopped | None:
     value = result(source)
     readers = [reader for reader in value.uses if not reads_shape(reader, value)]
     if not readers or readers[0].is_sink:
         return None
     reader = next((reader for reader in readers if reader in planner.stopped), readers[0])
-    why = planner.stopped.get(reader, _UNPROFITABLE)
+    why = planner.stopped.get(source) or planner.stopped.get(reader, _UNPROFITABLE)
     return CopiesStopped(
         why.reason, f'its copies cannot move below {reader.operation.op_type} "{label_of(reader)}": {why.detail}'
     )

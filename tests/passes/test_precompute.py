@@ -218,3 +218,23 @@ def test_a_value_of_unknown_rank_does_not_pass():
     assert "--precompute" not in optimized(model).explain()
     with pytest.raises(OnnxFoldError, match='"k" has no known rank'):
         optimized(model, precompute=["a"])
+
+
+def test_no_split_is_made_at_a_float16_sum_that_may_overflow():
+    text = """g (float16[1] x, float16[4096] a) => (float16[1] y) {
+        e = Abs(a) s = ReduceSum(e) d = Div(s, x) y = Abs(d) }"""
+    model, feeds = parse(text), {"x": np.full(1, 4096, "f2"), "a": np.full(4096, 300, "f2")}
+    with pytest.raises(OnnxFoldError, match="float16"):
+        optimized(model, precompute=["a"])
+    assert run(model, feeds)[0] == 300
+
+
+def test_a_value_of_a_type_that_cannot_pass_is_named_with_its_type():
+    model = parse("g (bfloat16[4] x, float[4] a) => (bfloat16[8] y) { c = Cast<to=16>(a) y = Concat<axis=0>(x, c) }")
+    with pytest.raises(OnnxFoldError, match="bfloat16"):
+        optimized(model, precompute=["a"])
+
+
+def test_a_pair_may_be_checked_as_a_list():
+    result = split(model := sketch(INPUTS, WEIGHTS, ATTENTION))
+    assert onnxfold.check(model, [result.once, result.model])

@@ -1,4 +1,4 @@
-"""Nothing rounds anew where a step or a quantizer reads the last bits."""
+"""No rewrite rounds differently before an op that could magnify the difference."""
 
 import numpy as np
 import pytest
@@ -125,3 +125,76 @@ def test_a_constant_that_is_one_rounding_away_from_an_equality_stays():
     near = np.nextafter(np.exp(np.float32(1)), np.float32(3))
     model = with_arrays("g () => (bool y) { e = Exp(one) y = Equal(e, near) }", one=np.float32(1), near=near)
     assert op_types(keeps_promises(model, [{}]).model) == ["Exp", "Equal"]
+
+
+BLUR = np.random.default_rng(1).random((1, 1, 5, 5)).astype("f")
+FLAT = [{"x": np.full((1, 1, 6, 6), value, "f")} for value in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    "edge", ["y = Sqrt(c)", "e = Add(c, tiny); y = Log(e)", "e = Add(c, tiny); y = Div(one, e)", "y = Pow(c, half)"]
+)
+def test_terms_that_cancel_stay_as_they_are_before_the_edge_of_a_domain(edge):
+    constants = "float one = {1}, float half = {0.5}, float tiny = {1e-8}"
+    body = f"r = Sub(one, x) c = Conv(r, w) {edge.replace(';', '')}"
+    model = with_arrays(f"g (float[1,1,6,6] x) => (float[1,1,2,2] y) <{constants}> {{ {body} }}", w=BLUR)
+    assert op_types(keeps_promises(model, FLAT).model)[:2] == ["Sub", "Conv"]
+    assert "Sub" not in op_types(optimized(model, skip_passes=["last_bits"]).model)
+
+
+def test_a_value_that_is_clear_of_the_edge_may_round_differently():
+    body = "r = Sub(one, x) c = Conv(r, w) a = Abs(c) e = Add(a, one) y = Log(e)"
+    model = with_arrays(f"g (float[1,1,6,6] x) => (float[1,1,2,2] y) <float one = {{1}}> {{ {body} }}", w=BLUR)
+    assert "Sub" not in op_types(keeps_promises(model, FLAT).model)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = Softmax(m)",
+        "a = ReduceMean(m, last) d = Sub(m, a) q = Mul(d, d) v = ReduceMean(q, last) e = Add(v, tiny) s = Sqrt(e) y = Div(d, s)",
+        "q = Pow(m, two) v = ReduceMean(q, last) e = Add(v, tiny) s = Sqrt(e) y = Div(m, s)",
+        "s = ReduceL2(m, last) e = Max(s, tiny) y = Div(m, e)",
+    ],
+)
+def test_trained_layers_merge_before_a_normalisation(ending):
+    text = f"g (float[n,16] x) => (float[n,16] y) {{ p = MatMul(x, w) m = Mul(p, k) {ending} }}"
+    numbers = {"k": np.float32(0.3), "tiny": np.float32(1e-6), "two": np.float32(2), "last": [-1]}
+    result = keeps_promises(with_arrays(text, w=trained(16, 16), **numbers))
+    assert "p" not in [name for node in result.model.graph.node for name in node.input]
+
+
+@pytest.mark.parametrize(
+    ("reader", "merges"),
+    [
+        ('y = GridSample<mode="nearest">(image, m)', False),
+        ('y = GridSample<mode="linear">(image, m)', True),
+        ('y = GridSample<mode="nearest">(m, image)', True),
+        ("f = Cast<to=17>(m) y = Cast<to=1>(f)", False),
+        ("y = f.Unknown(m)", False),
+    ],
+)
+def test_each_input_of_an_op_is_sensitive_unless_it_is_known_not_to_be(reader, merges):
+    text = (
+        f"g (float[1,4,4,2] x, float[1,4,4,2] image) => (float[?,?,?,?] y) {{ p = Mul(x, a) m = Div(p, b) {reader} }}"
+    )
+    model = with_arrays(text, 20, a=np.float32(2.2), b=np.float32(159))
+    assert (len({"Mul", "Div"}.intersection(op_types(optimized(model).model))) == 1) == merges
+
+
+@pytest.mark.parametrize(("middle", "ops"), [("Mul(c, k)", ["Conv", "Conv"]), ("RESIZE", ["Conv", "Resize", "Conv"])])
+def test_before_a_search_for_peaks_a_rewrite_must_treat_every_position_alike(middle, ops):
+    middle = middle.replace("RESIZE", 'Resize<mode="linear">(c, , scales)')
+    text = f"""g (float[1,3,16,16] x) => (bool[1,2,?,?] y) {{ b = Conv<pads=[1,1,1,1]>(x, v) c = Relu(b) m = {middle}
+        h = Conv(m, w) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(h) y = Equal(p, h) }}"""
+    arrays = {"v": trained(32, 3, 3, 3), "w": trained(2, 32, 1, 1), "scales": np.array([1, 1, 4, 4], "f")}
+    result = keeps_promises(with_arrays(text, k=np.float32(0.7), **arrays), [{"x": np.ones((1, 3, 16, 16), "f")}])
+    assert [op for op in op_types(result.model) if op in ("Conv", "Resize", "Mul")] == ops
+
+
+def test_copies_that_a_quantizer_keeps_name_the_option_that_removes_them():
+    body = "e = Expand(x, shape) p = MatMul(e, w) a = Add(p, z) y = Round(a)"
+    text = f"g (float[1,64,16] x, float[32,64,16] z) => (float[32,64,16] y) {{ {body} }}"
+    model = with_arrays(text, w=trained(16, 16), shape=[32, 64, 16])
+    assert "--skip-passes last_bits" in optimized(model).explain("e")
+    assert "Expand" not in op_types(optimized(model, skip_passes=["last_bits"]).model)

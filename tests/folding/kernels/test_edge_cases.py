@@ -221,3 +221,18 @@ def test_ieee_arithmetic_has_the_runtimes_bits(op_type, dtype):
 def test_the_sign_of_a_zero_follows_the_spec():
     for op_type, inputs in [("Where", [[True], f4([-0.0]), f4([1])]), ("Neg", [f4([0])]), ("Round", [f4([-0.5])])]:
         assert np.signbit(folded(one_node(op_type, inputs))[0]).all()
+
+
+@pytest.mark.parametrize(
+    "transformation", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+@pytest.mark.parametrize("mode", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_a_nearest_resize_is_folded_only_where_it_breaks_ties_as_the_runtime_does(transformation, mode):
+    count = 0
+    for size, resized in ((5, 3), (7, 2), (7, 4), (7, 8), (4, 8), (6, 3), (3, 9)):
+        inputs = [np.arange(size, dtype="f"), None, None, np.array([resized])]
+        model = one_node("Resize", inputs, 19, coordinate_transformation_mode=transformation, nearest_mode=mode)
+        if isinstance(answer := folded(model), list):
+            assert_same(answer, run(model))
+            count += 1
+    assert count >= 2

@@ -1,5 +1,13 @@
 """The check finds what ordinary random inputs miss, and its exit code and last line tell what happened."""
 
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import onnx
 import pytest
 
@@ -67,3 +75,52 @@ def test_a_pattern_for_nodes_that_are_gone_gives_their_names():
     )
     lines = onnxfold.optimize(model).explain("*query*").split("\n\n")
     assert sorted(line.split('"')[1] for line in lines) == ["query_1", "query_2"]
+
+
+def test_a_result_that_fails_only_in_a_default_session_fails():
+    text = """g (float[1,1,4,4] x) => (float[1,4,4] y) <int64 i = {0}, int64[1] axis = {1}, float s = {0.1}, int8 z = {0}> {
+        t = Transpose<perm=[0,1,3,2]>(x) q = QuantizeLinear(t, s, z) d = DequantizeLinear(q, s, z) y = LAST }"""
+    original, result = (parse(text.replace("LAST", last), 21) for last in ("Gather<axis=1>(d, i)", "Squeeze(d, axis)"))
+    verdict = onnxfold.check(original, result)
+    assert (verdict.differs, "in a default session" in verdict.summary) == (True, True)
+
+
+def test_the_verdict_is_in_the_report_and_on_the_page(command, tmp_path):
+    onnx.save(parse(EROSION), path := tmp_path / "m.onnx")
+    reports = ["--report", tmp_path / "r.json", "--report", tmp_path / "r.html"]
+    assert command(path, "--check", "--skip-passes", "last_bits", *reports).code == 1
+    check = json.loads((tmp_path / "r.json").read_text())["check"]
+    assert (check["ok"], check["differs"], check["summary"][:6]) == (False, True, "FAILED")
+    assert "FAILED on" in (tmp_path / "r.html").read_text()
+
+
+def test_a_spare_input_is_noted_and_a_missing_one_is_an_error():
+    model, x = parse(MEANS), [[1.0, 2.0]]
+    verdict = onnxfold.check(model, model, {"x": x, "z": x, "other": x})
+    assert (verdict.ok, "no input other" in verdict.summary) == (True, True)
+    with pytest.raises(onnxfold.OnnxFoldError, match="lack z"):
+        onnxfold.check(model, model, {"x": x})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_process_that_runs_the_model_ends_with_the_command(root, tmp_path):
+    onnx.save(parse(ENDLESS), path := tmp_path / "m.onnx")
+
+    def wait_for(condition):
+        deadline = time.monotonic() + 60
+        while not (found := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return found
+
+    def has_ended(pid):
+        with contextlib.suppress(OSError):
+            return " Z " in Path(f"/proc/{pid}/stat").read_text()
+        return True
+
+    with subprocess.Popen(
+        [sys.executable, root / "cli.py", path, "--check"], env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as parent:
+        child = wait_for(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text).split()[0]
+        parent.kill()
+    wait_for(lambda: has_ended(child))

@@ -1,0 +1,44 @@
+"""A result is right in onnxruntime with its optimizations on, wherever the original is."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from onnxfold import Reason
+from oracle import keeps_promises, op_types, parse, random_feeds, reasons, sketch
+
+
+def test_a_transpose_stays_where_the_runtime_would_quantize_the_activations():
+    body = "d = DequantizeLinear<axis=0>(w, scales) t = Transpose(d) y = MatMul(x, t)"
+    model = parse(f"g (float[4,128] x) => (float[4,64] y) {{ {body} }}", 21)
+    rng = np.random.default_rng(0)
+    arrays = {"w": rng.integers(-127, 127, (64, 128), "i1"), "scales": rng.random(64, "f") / 100}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    result = keeps_promises(model)
+    assert (op_types(result.model), reasons(result)["Transpose"]) == (op_types(model), Reason.RUNTIMES_DISAGREE)
+
+
+@pytest.mark.parametrize(
+    ("opset", "dtype", "last"), [(21, "int8", "Gather"), (21, "uint8", "Squeeze"), (19, "int8", "Squeeze")]
+)
+def test_no_squeeze_is_made_after_a_dequantizer_where_the_result_would_not_load(opset, dtype, last):
+    constants = f"int64 first = {{0}}, float scale = {{0.1}}, {dtype} zero = {{0}}"
+    body = "t = Transpose<perm=[0,2,3,1]>(x); q = QuantizeLinear(t, scale, zero); d = DequantizeLinear(q, scale, zero); y = Gather<axis=1>(d, first)"
+    result = keeps_promises(sketch("float[1,4,1,4] x", constants, body, opset))
+    assert (op_types(result.model)[-1] == "Gather") == (last == "Gather")
+
+
+def test_two_quantizations_are_not_brought_together():
+    constants = "float fine = {0.01}, float coarse = {0.3}, uint8 zero = {128}, float one = {1}"
+    body = """p = QuantizeLinear(x, coarse, zero); d = DequantizeLinear(p, coarse, zero); m = Mul(d, one);
+        q = QuantizeLinear(m, fine, zero); y = DequantizeLinear(q, fine, zero)"""
+    assert "Mul" in op_types(keeps_promises(sketch("float[64] x", constants, body)).model)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_regrouped_attention_runs_on_an_empty_axis(opset):
+    constants = "int64[1] two = {2}, int64[5] times = {1,1,4,1,1}, int64[4] heads = {1,8,-1,32}"
+    body = "u = Unsqueeze(k, two); c = Tile(u, times); r = Reshape(c, heads); t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)"
+    model = sketch("float[1,8,l,32] q, float[1,2,t,32] k", constants, body, opset)
+    feeds = [random_feeds(model, {"l": length, "t": 5}) for length in (0, 1, 3)]
+    assert "Tile" not in op_types(keeps_promises(model, feeds).model)
