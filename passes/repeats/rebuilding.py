@@ -205,8 +205,8 @@ def _cause_below(node: Node, planner: Planner) -> NotChanged:
         if refusal := planner.stopped.get(each):
             if each is node or refusal.detail.startswith(_FURTHER_DOWN):
                 return refusal
-            detail = f'{_FURTHER_DOWN} {each.operation.op_type} "{label_of(each)}" must stay as it is, since {refusal.detail}'
-            return NotChanged(refusal.reason, detail)
+            name = f'{each.operation.op_type} "{label_of(each)}"'
+            return NotChanged(refusal.reason, f"{_FURTHER_DOWN} {name} must stay as it is, since {refusal.detail}")
         values = (value for value in each.outputs if value and value in planner.known and len(below) < _MOST_BELOW)
         below += [reader for value in values for reader in value.uses]
     return _NO_MAKER
