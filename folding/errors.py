@@ -1,12 +1,13 @@
 """The two ways of saying no: an error ends the run, a refusal leaves one node as it is."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import TypeVar
 
 Key = TypeVar("Key")
-Known = TypeVar("Known")
+Found = TypeVar("Found")
 
 
 class OnnxFoldError(Exception):
@@ -79,6 +80,13 @@ class Declined(NotChanged):
     """The refusal of a rule that a user could act on. Unlike any other, it leaves a remark."""
 
 
+class NoMatch(NotChanged):
+    """The answer of a rule whose pattern is not there. Nothing is wrong with the node, so it has no other reason."""
+
+    def __init__(self, reason: Reason = Reason.RUNTIME_INPUT, detail: str = "no rewrite fits it") -> None:
+        super().__init__(reason, detail)
+
+
 class Stopped(NotChanged):
     """The reason why a Slice stays where it is, and does not move further up."""
 
@@ -93,8 +101,15 @@ def require(condition: object, reason: Reason, detail: str, *arguments: object) 
         raise NotChanged(reason, detail.format(*arguments))
 
 
-def required(something: Known | None) -> Known:
-    """Give the argument back, or refuse if it is None."""
+def matched(something: Found | None) -> Found:
+    """Give a part of a pattern back. If it is None, the pattern does not match."""
+    if something is None:
+        raise NoMatch
+    return something
+
+
+def required(something: Found | None) -> Found:
+    """Give a shape or a constant argument back. If it is None, refuse because it is known only at run time."""
     if something is None:
         raise NotChanged(Reason.RUNTIME_INPUT, "a shape or an argument is known only at run time")
     return something
@@ -106,10 +121,16 @@ def refusal_from(error: Exception) -> NotChanged:
         return NotChanged(error.reason, error.detail)
     if isinstance(error, MemoryError):
         return NotChanged(Reason.TOO_LARGE, "there was not enough memory to evaluate it")
-    return NotChanged(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+    return bug(f"{type(error).__name__}: {error}", error)
 
 
-def remembered(answers: dict[Key, Known | NotChanged], key: Key, compute: Callable[[], Known]) -> Known:
+def bug(detail: str, error: Exception | None = None) -> Declined:
+    """Give the refusal for a fault of onnxfold's own. It is logged too, since a later round may wipe the remark."""
+    logging.getLogger("onnxfold").error("a node was left as it was: %s", printable(detail), exc_info=error)
+    return Declined(Reason.INTERNAL_ERROR, detail)
+
+
+def remembered(answers: dict[Key, Found | NotChanged], key: Key, compute: Callable[[], Found]) -> Found:
     """Give the answer for a key, and compute it only once. A refusal is remembered too, and raised anew each time."""
     answer = answers.get(key)
     if answer is None:

@@ -15,7 +15,7 @@ WORK_PER_BYTE = 64  # more for each byte of the model, so that work in proportio
 VISIT_WORK = 20_000  # what it counts to visit a node once more, in a constant loop or a call
 
 ROUNDS = 32  # of all passes; each but the last makes the graph simpler, and real models need under six
-LESSONS = 1024  # facts about the sizes of inputs, after which no further equality is learned
+PROVED_SIZES = 1024  # facts about the sizes of inputs, after which no further equality is proved
 GUARD_ATTEMPTS = 256  # runs made to find the edits that ONNX's inference rejects
 GUARD_VISITS = 200_000  # nodes in all those runs together
 LOOP_STEPS = 1024  # iterations of one Loop or Scan that is run on constants, or unrolled

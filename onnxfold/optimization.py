@@ -63,7 +63,7 @@ class Optimization:
         self.once = self.split and self.split.once  # the model that runs once
         self.status = Status.SUCCESS if changed or self.split else Status.NOT_CHANGED
         self.plans: list[FilePlan] = []  # of the last save, one for each model
-        logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.changes))
+        logger.debug("%s: %s after %d changes", model.path or "model", self.status, len(self.run.log.changes))
         for warning in self.warnings:
             logger.warning("%s", printable(warning))
 

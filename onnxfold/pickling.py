@@ -14,7 +14,7 @@ from folding.graph.indexing import count_nodes
 from folding.storage.model import Entry, StoredModel, tensors_of
 from folding.storage.tensors import RawTensor
 from folding.storage.wire import RAW_DATA
-from onnxfold.optimization import Optimization
+from onnxfold.optimization import Optimization, logger
 from onnxfold.reporting.report import Report
 from passes.options import Options
 from passes.run import Run
@@ -54,6 +54,7 @@ class _Unpickled(Picklable):
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
+        logger.info("the result came from another process, so the run is repeated to explain or check it")
         return Optimization(self.original.copied(), self._to_repeat, self.folding_only).run
 
     def report(self) -> Report:

@@ -10,13 +10,13 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.ir import computed_constants
 from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
-from passes.constants import frontier, open_axes, withholding
+from passes.constants import frontier, inexact, open_axes
 from passes.engine.driver import apply_rules
 from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
 from passes.pushdown.unread import drop_unread
 from passes.rules import RULES
-from passes.run import Run
+from passes.run import Round, Run
 from passes.scatters.rules import scatter_of_everything, scatter_to_concat
 
 
@@ -28,7 +28,7 @@ class Pass(NamedTuple):
 def _sweep(run: Run) -> None:
     if run.editor.edits:  # calls are looked into by way of the functions' protos
         write_back_functions(run.module, Style())
-    run.remembered.clear()
+    run.round = Round()
     run.sweep.run()
 
 
@@ -57,7 +57,7 @@ remark_unremoved = _on_demand("lowering.removal", "remark_unremoved", _avoids)
 PASSES = (
     Pass("sweep", _sweep),
     Pass("open_axes", open_axes.close_axes),
-    Pass("last_bits", withholding.withhold),
+    Pass("last_bits", inexact.leave_to_runtime),
     Pass("branches", branches.inline_branches),
     Pass("idioms", hold_idioms),
     Pass("share", pruning.share_constants),
@@ -97,23 +97,25 @@ def rewriting_passes() -> dict[str, tuple[str, ...]]:
 def simplify(run: Run) -> None:
     _offer_lowerings(run)
     if "prune" not in run.skipped or run.options.outputs:  # only once: each later edit removes what it leaves unread
-        with run.timed("prune"):
+        with run.log.timed("prune"):
             pruning.prune(run)
     for _ in range(limits.ROUNDS):
         before = run.editor.edits
         for name, function in PASSES:
             if name not in run.skipped:
-                run.last_bits = None
-                with run.timed(name):
+                edits = run.editor.edits
+                with run.log.timed(name):
                     function(run)
+                if run.editor.edits != edits:
+                    run.round.last_bits = None
         if run.editor.edits == before:
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"
-    run.limit = NotChanged(Reason.TOO_MUCH_WORK, detail)
+    run.log.limit = NotChanged(Reason.TOO_MUCH_WORK, detail)
     for node in run.module.nodes():
         if computed_constants(node.outputs) or node in run.sweep.taken:
-            node.refusal = run.limit
+            node.refusal = run.log.limit
 
 
 def skipped_names(options: Options, folding_only: bool) -> frozenset[str]:

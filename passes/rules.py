@@ -1,7 +1,7 @@
 """All rules, in the order in which they are tried."""
 
 from passes.engine.rule import rules_in
-from passes.linear import branches, chains, constants, gemm, padding, pointwise
+from passes.linear import chains, constants, gemm, padding, pointwise, sums
 from passes.lowering import frameworks
 from passes.peephole import (
     algebra,
@@ -34,7 +34,7 @@ RULES = rules_in(
     conversions,
     transposes,
     padding,
-    branches,
+    sums,
     gemm,
     chains,
     pointwise,

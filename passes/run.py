@@ -1,16 +1,16 @@
-"""What the passes of one run share."""
+"""What the passes share. `Run` lasts for the whole run, `Round` until the next sweep, and `Log` ends in the report."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
-from folding.analysis.last_bits import LastBits, rounds_by_shape, truncates_floats
+from folding.analysis.last_bits import LastBits, looks_trained, rounds_by_shape, truncates_floats
 from folding.analysis.sweep import Sweep
 from folding.errors import Declined, NotChanged, Reason
 from folding.graph.editing import Editor
 from folding.graph.ir import Node, Value, label_of
-from folding.storage.tensors import Tensor
 from passes.constants.pool import Pool
 from passes.engine.budget import SizeBudget
 from passes.interface import Interface
@@ -28,10 +28,49 @@ class Change(NamedTuple):
     rule: str
 
 
-class Run:
+@dataclass
+class Log:
+    changes: list[Change] = field(default_factory=list)
+    credits: dict[Node, str] = field(default_factory=dict)  # the rule to report for a node, should it be removed
+    seconds: dict[str, float] = field(default_factory=dict)  # by pass
+    is_rewritten: bool = False  # whether the model's proto was written anew
+    is_exact: bool = True  # whether no rewrite so far can have changed a bit
+    limit: NotChanged | None = None  # what ended the run before its work was done
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + perf_counter() - start
+
+
+class Memory:
+    """Answers that a thousand nodes may ask for, such as one about a wide node or about the whole model."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, Any] = {}
+
+    def once(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
+        """Call the function the first time, and give the same answer from then on."""
+        key = (function, *arguments)
+        if key not in self._answers:
+            self._answers[key] = function(*arguments)
+        found: Found = self._answers[key]
+        return found
+
+
+class Round(Memory):
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: set[Node] = set()  # part of a pattern that the next tool looks for
+        self.last_bits: LastBits | None = None  # None until a pass asks, and again after a pass that has edited
+
+
+class Run(Memory):
     def __init__(
         self, options: Options, interface: Interface, sweep: Sweep, size: int, skipped: frozenset[str]
     ) -> None:
+        super().__init__()
         self.options = options
         self.interface = interface
         self.sweep = sweep
@@ -40,18 +79,9 @@ class Run:
         self.budget = SizeBudget(self.editor, size, options.max_growth)
         self.pool = Pool(self.editor, self.budget)
         self.skipped = skipped  # passes and rules
-        self.changes: list[Change] = []
-        self.seconds: dict[str, float] = {}  # by pass
-        self.held: set[Node] = set()  # part of a pattern that the next tool looks for
-        self.remembered: dict[Hashable, Any] = {}  # until the next sweep
-        self.changed = False  # whether the model's proto was written anew
-        self.is_exact = True  # whether no rewrite so far can have changed a bit
-        self.limit: NotChanged | None = None  # what ended the run before its work did
         self.lowerings: dict[str, tuple[Callable[..., object], bool]] = {}  # of avoided ops, and whether each is exact
-        self.last_bits: LastBits | None = None  # None until the pass that runs asks for them
-        self.sparse: dict[Tensor, bool] = {}  # which weights may have a channel of zeros
-        self._trained: dict[Tensor, bool] = {}
-        self._credited: dict[Node, str] = {}
+        self.round = Round()
+        self.log = Log()
 
     def avoids(self, node: Node) -> bool:
         return node.operation.op_type in self.options.avoid_ops
@@ -64,9 +94,9 @@ class Run:
         return bool(value.producer or value.tensor) and not value.is_output
 
     def find_last_bits(self) -> LastBits:
-        if self.last_bits is None:
-            self.last_bits = LastBits(self.module, self._trained)
-        return self.last_bits
+        if self.round.last_bits is None:
+            self.round.last_bits = LastBits(self.module, lambda tensor: self.once(looks_trained, tensor))
+        return self.round.last_bits
 
     def needs_bits(self, value: Value) -> NotChanged | None:
         """Say why no other kernel may compute this value, if that is so."""
@@ -88,28 +118,10 @@ class Run:
         name = f'{reader.operation.op_type} "{label_of(reader)}"'
         return Declined(Reason.LAST_BITS, f"its result would round differently, and {name} could magnify that")
 
-    def once_a_round(self, function: Callable[..., Found], *arguments: Hashable) -> Found:
-        """Remember what a function makes of a wide node or of the whole model, which a thousand nodes may ask."""
-        key = (function, *arguments)
-        if key not in self.remembered:
-            self.remembered[key] = function(*arguments)
-        found: Found = self.remembered[key]
-        return found
-
-    def credit(self, node: Node, rule: str) -> None:
-        """Name the rule to report, should this node go."""
-        self._credited[node] = rule
-
     def collect(self, rule: str, forced: bool = False) -> None:
         """Remove what is no longer read, and put it down to this rule unless it was constant or is credited."""
         self.editor.collect(forced)
         for node in self.editor.removed:
             constant = any(value and value.fact.constant for value in node.outputs)
-            self.changes.append(Change(node, self._credited.pop(node, "fold" if constant else rule)))
+            self.log.changes.append(Change(node, self.log.credits.pop(node, "fold" if constant else rule)))
         self.editor.removed.clear()
-
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0) + perf_counter() - start

@@ -55,7 +55,7 @@ def run_passes(
         return _attempt(indexer, options, applied, skipped, size, progress)
 
     run = inference_guard.guarded(attempt(index(model.proto)), original, index, attempt)
-    changed = run.changed
+    changed = run.log.is_rewritten
     run.module.node_counts = counts or run.module.node_counts
     if reshaped and not (changed or options.write_shapes):
         _write_back(run)
@@ -93,18 +93,18 @@ def _attempt(
     finally:
         SETTINGS.reset(token)
 
-    run.changed = bool(run.editor.edits) or module.reordered
-    if run.changed or options.write_shapes or options.precompute or "Constant" in options.avoid_ops:
-        before = b"" if run.changed else module.model.proto.SerializeToString()
+    run.log.is_rewritten = bool(run.editor.edits) or module.reordered
+    if run.log.is_rewritten or options.write_shapes or options.precompute or "Constant" in options.avoid_ops:
+        before = b"" if run.log.is_rewritten else module.model.proto.SerializeToString()
         _write_back(run)
-        run.changed = run.changed or module.model.proto.SerializeToString() != before
+        run.log.is_rewritten = run.log.is_rewritten or module.model.proto.SerializeToString() != before
     return run
 
 
 def _write_back(run: Run) -> None:
     options = run.options
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
-    with run.timed("write back"):
+    with run.log.timed("write back"):
         as_nodes = quirks.wants_node_behind_outputs(options.avoid_ops)
         write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
 

@@ -9,7 +9,7 @@ from folding.analysis.arguments import axis_of, constant_of, list_of, operand, o
 from folding.analysis.modelled import ANY_NUMBER, INTERPOLATION, WINDOW, Modelled
 from folding.analysis.views import factor_in
 from folding.analysis.windows import cuts_of
-from folding.errors import NotChanged, Reason, require, required
+from folding.errors import NotChanged, Reason, matched, require, required
 from folding.graph.ir import Node
 from folding.kernels.checks import checked_axes
 from folding.kernels.linear import einsum_labels
@@ -120,7 +120,7 @@ def _gemm(node: Node) -> AxisMap:
 
 @_maps("Einsum", attributes="equation", inputs=ANY_NUMBER)
 def _einsum(node: Node) -> AxisMap:
-    shapes = [shape_of(required(value)) for value in node.inputs]
+    shapes = [shape_of(matched(value)) for value in node.inputs]
     operands, kept = einsum_labels(node.operation.attributes["equation"], list(map(len, shapes)))
     # ONNX infers a label's size from the first operand that has it. Where that one is stretched, onnxruntime plans
     # its buffers by a wrong shape, and only luck lets the model run.
@@ -231,7 +231,7 @@ def _resize(node: Node) -> AxisMap:
         mixed = {axis for axis in listed if shape_of(operand(node))[axis] != shape_of(result(node))[axis]}
     else:
         given = optional(node, 2 if node.operation.version >= 11 else 1)
-        scales = required(constant_of(given)).array().ravel() if given else required(get("scales"))
+        scales = required(constant_of(given)).array().ravel() if given else matched(get("scales"))
         mixed = {axis for axis, scale in zip(listed, scales) if scale != 1}
     # onnxruntime weighs the neighbours on all spatial axes, be it by 0, which NaN survives.
     if get("mode") != "nearest":

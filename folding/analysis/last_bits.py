@@ -13,7 +13,7 @@ A rewrite such as merging two layers moves a float by about a millionth. That is
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from math import prod
@@ -83,12 +83,24 @@ def is_simple(numbers: Array) -> Array:
     return np.asarray((scaled == np.round(scaled)) & (np.abs(scaled) <= 2**24))
 
 
+def looks_trained(tensor: Tensor) -> bool:
+    """Tell trained weights from a filter that was written by hand."""
+    # A corner that spans two positions of the first axis, and enough of the later ones.
+    lengths = [max(-(-_SAMPLED // max(prod(tensor.shape[i + 1 :]), 1)), 2) for i in range(len(tensor.shape))]
+    sample = tensor.part(tuple(map(slice, lengths))).astype(np.float64).ravel()
+    tensor.release()
+    sample = sample[sample != 0][:_SAMPLED]
+    distinct = len(set(np.abs(sample[~is_simple(sample)]).tolist()))
+    has_both_signs = len(set(np.sign(sample).tolist())) > 1  # a blur or a bank of filters has only one
+    return has_both_signs and distinct >= max(_DISTINCT, len(sample) / 2)
+
+
 class LastBits:
     """A table that gives, for each value whose last bits matter, a sensitive op that reads them."""
 
-    def __init__(self, module: Module, trained: dict[Tensor, bool]) -> None:
+    def __init__(self, module: Module, trained: Callable[[Tensor], bool]) -> None:
         self._module = module
-        self._trained = trained  # which weights look trained; the answer lasts for the whole run
+        self._trained = trained  # `looks_trained`, with its answers kept for the whole run
         self._calls: dict[Graph, list[Node]] = defaultdict(list)
         self._marks: dict[Need, dict[Value, Node]] = {need: {} for need in Need}
         nodes = list(module.nodes())
@@ -164,16 +176,7 @@ class LastBits:
         tensor = value.fact.tensor if value else None
         if tensor is None or tensor.dtype not in FLOATS:
             return bool(value and value.producer and value.producer.operation.op_type == "DequantizeLinear")
-        if tensor not in self._trained:
-            # A corner that spans two positions of the first axis, and enough of the later ones.
-            lengths = [max(-(-_SAMPLED // max(prod(tensor.shape[i + 1 :]), 1)), 2) for i in range(len(tensor.shape))]
-            sample = tensor.part(tuple(map(slice, lengths))).astype(np.float64).ravel()
-            tensor.release()
-            sample = sample[sample != 0][:_SAMPLED]
-            distinct = len(set(np.abs(sample[~is_simple(sample)]).tolist()))
-            has_both_signs = len(set(np.sign(sample).tolist())) > 1  # a blur or a bank of filters has only one
-            self._trained[tensor] = has_both_signs and distinct >= max(_DISTINCT, len(sample) / 2)
-        return self._trained[tensor]
+        return self._trained(tensor)
 
     def _mark(self, values: Iterable[Value | None], first: Need, reader: Node) -> None:
         """Mark these values, and those that they are computed from as far as the need reaches."""

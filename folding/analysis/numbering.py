@@ -9,7 +9,7 @@ from typing import NamedTuple
 from folding.analysis.half_precision import skipped_cast
 from folding.dtypes import FLOAT16, FLOATS, NUMPY
 from folding.errors import NotChanged, Reason, refusal_from, require
-from folding.graph.annotations import InputAxis, SameAxes
+from folding.graph.annotations import SameAxes
 from folding.graph.ir import Node, computed_constants, input_facts
 from folding.kernels.checks import KernelSettings
 from folding.kernels.evaluation import Constant, Evaluator
@@ -37,7 +37,6 @@ class SweepSettings(NamedTuple):
     trust_shapes: bool = False
     trust_dim_names: bool = False
     same_axes: SameAxes = MappingProxyType({})
-    positive_axes: Container[InputAxis] = ()  # that are supposed to be at least 1
 
 
 class Numbering:
@@ -51,7 +50,7 @@ class Numbering:
         self.seconds: dict[str, float] = defaultdict(float)  # by op type
         self.approximate: dict[Node, None] = {}  # nodes whose constants a runtime may compute with other last bits
         self.approximations = 0  # how often such a node was visited
-        self.withheld: dict[Node, NotChanged] = {}  # those of them that are not evaluated, since that would show
+        self.left_to_runtime: dict[Node, NotChanged] = {}  # those of them that are not evaluated, since that would show
         self._approximate_keys: set[Hashable] = set()
         self._skipped_casts: dict[Fact, NotChanged | None] = {}
 
@@ -88,8 +87,8 @@ class Numbering:
             results = self.numbers[key] = self._apply(key[0], key[1:])
             self.seconds[operation.op_type] += perf_counter() - start
         if self._approximate_keys and key in self._approximate_keys:
-            if refusal := self.withheld.get(node):  # equal nodes still get equal facts
-                return self.numbers.setdefault(("withheld", key), ([fact.opaque() for fact in results[0]], refusal))
+            if refusal := self.left_to_runtime.get(node):  # equal nodes still get equal facts
+                return self.numbers.setdefault(("inexact", key), ([fact.opaque() for fact in results[0]], refusal))
             self.approximate[node] = None
             self.approximations += 1
         if key[0].kind == "Cast" and (refusal := self._skipped_cast(node, results[0][0])):
@@ -118,12 +117,12 @@ class Numbering:
                 return [self._fact(result) for result in results], None
             except Exception as error:
                 refusal = refusal_from(error)
-        facts, fault = self._inferred(operation, inputs)
+        facts, fault = self.inferred(operation, inputs)
         if refusal:  # a rule takes for granted that the node is valid, which the kernel may just have denied
             return [fact.opaque() for fact in facts], refusal
         return facts, fault
 
-    def _inferred(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
+    def inferred(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
         """Infer the facts of an operation's results, and reuse the answer where only the shapes of floats matter.
 
         Each layer of a model asks the same of other floats.

@@ -7,7 +7,7 @@ import numpy as np
 
 from folding.analysis.arguments import axis_of, constant_of, operand, optional, result, shape_of
 from folding.analysis.axis_maps import axis_map
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node
 from folding.kernels.checks import checked_axes
 from folding.shapes.calculus import exact_quotient
@@ -50,7 +50,7 @@ def made_by(node: Node) -> Repeat:
         padded = (1,) * (len(after) - len(before)) + before
         return {axis: Copies(size) for axis, size in enumerate(after) if padded[axis] == 1 and size != 1}
     require(len(before) == len(after), Reason.RANK_MISMATCH, "it changes the rank")
-    counts = {axis: required(exact_quotient(a, b)) for axis, (a, b) in enumerate(zip(after, before)) if a != b}
+    counts = {axis: matched(exact_quotient(a, b)) for axis, (a, b) in enumerate(zip(after, before)) if a != b}
     if node.kind == "Tile":
         return {axis: Copies(count, before[axis]).normal() for axis, count in counts.items()}
     is_repeat = _interleaves(node, counts) if node.kind == "Gather" else _enlarges(node, counts)

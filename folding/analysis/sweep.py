@@ -4,7 +4,7 @@ It goes into the branches of If, the bodies of Loop and Scan, and the local func
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from onnx import FunctionProto, GraphProto, SparseTensorProto, TensorProto
 
@@ -15,17 +15,32 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
 from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
-from folding.graph.ir import Graph, Node, Value, callee_of, input_facts
-from folding.shapes.dims import Algebra, Expr
+from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts
+from folding.shapes.dims import Algebra
 from folding.shapes.facts import Fact
 
 _SPECULATION_DEPTH = 2  # deeper loops are not swept twice to find which shapes stay the same
-_RESTARTS = 4  # sweeps that are broken off at their first lesson. As a rule that comes near the inputs.
-_SWEEPS = 12  # in one round; real models need two or three whole ones
+_EARLY_STOPS = 4  # passes that stop at their first proof. As a rule that comes near the inputs.
+_MOST_PASSES = 12  # real models need two or three whole ones
 
 
-class _Learned(Exception):
-    pass
+def until_proved(algebra: Algebra, sweep_once: Callable[[bool], None]) -> None:
+    """Sweep again as long as a pass proves something about sizes, so that the facts before the proof gain by it too.
+
+    `sweep_once` is told whether to stop at its first proof, since the rest would have to be worked out again anyway.
+    The algebra keeps its proofs for the whole run, so after the first round a single pass is the rule.
+    """
+    for attempt in range(_MOST_PASSES):
+        proved = algebra.proved
+        sweep_once(attempt < _EARLY_STOPS)
+        if algebra.proved == proved:
+            return
+
+
+def facts_of_inputs(module: Module, settings: SweepSettings, algebra: Algebra) -> list[Fact]:
+    declared = {info.name: info for info in module.model.proto.graph.input}
+    infos = (declared[value.name] for value in module.graph.inputs)
+    return [input_fact(info, algebra, settings.trust_dim_names, settings.same_axes) for info in infos]
 
 
 class Sweep(Numbering):
@@ -39,23 +54,11 @@ class Sweep(Numbering):
         self._active: list[Graph] = []
         self._loop_depth = 0
         self._tick = tick
-        self._lessons: int | None = None  # learned before this sweep; None if it must not start over
 
     def run(self) -> None:
-        """Sweep the model, and again while that teaches something of its sizes, so that earlier facts gain too."""
-        if self.facts.algebra.relates_sizes:
-            # It is still true. But edits may have taken away its proof, and a run on the result must see the same.
-            self.facts.algebra = Algebra()
-            self._outlines.clear()
-        for attempt in range(_SWEEPS):
-            lessons = self.facts.algebra.lessons
-            self._lessons = lessons if attempt < _RESTARTS else None
-            with suppress(_Learned):
-                self._once()
-            if self.facts.algebra.lessons == lessons:
-                return
+        until_proved(self.facts.algebra, self._once)
 
-    def _once(self) -> None:
+    def _once(self, stops_early: bool) -> None:
         module = self.indexer.module
         self.certain = False
         self.numbers.clear()
@@ -64,21 +67,14 @@ class Sweep(Numbering):
         self._bodies.clear()
         for body in module.functions.values():
             self.graph(body, [Fact() for _ in body.inputs])
-        proto = module.graph.proto
-        assert isinstance(proto, GraphProto)
-        declared = {info.name: info for info in proto.input}
-        infos = [declared[value.name] for value in module.graph.inputs]
-        trusts, same = self.settings.trust_dim_names, self.settings.same_axes
-        inputs = [input_fact(info, self.facts.algebra, trusts, same) for info in infos]
-        for size in (size for fact in inputs for size in fact.shape or ()):
-            if isinstance(size, Expr) and size.atom and size.atom.origin in self.settings.positive_axes:
-                self.facts.algebra.learn_positive(size)
-        module.named_sizes = sizes_by_name(infos, inputs)
+        inputs = facts_of_inputs(module, self.settings, self.facts.algebra)
+        declared = {info.name: info for info in module.model.proto.graph.input}
+        module.named_sizes = sizes_by_name([declared[value.name] for value in module.graph.inputs], inputs)
         self.certain = True
-        self.graph(module.graph, inputs)
+        self.graph(module.graph, inputs, stops_early)
         self.certain = False
 
-    def graph(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+    def graph(self, graph: Graph, inputs: Sequence[Fact], stops_early: bool = False) -> list[Fact]:
         """Sweep a graph whose inputs have these facts, and give those of its outputs."""
         for value in graph.stored:
             value.fact = self.facts.constant(value.tensor) if value.tensor else _variable(value)
@@ -86,6 +82,7 @@ class Sweep(Numbering):
         for value, fact in zip(graph.inputs, inputs):
             value.fact, value.depth = fact, 1
         algebra = self.facts.algebra
+        proved = algebra.proved
         for node in graph:
             if node.subgraphs or not node.operation.known:
                 facts, node.refusal = self._nested(node)
@@ -103,8 +100,8 @@ class Sweep(Numbering):
                     output.depth = depth
                     output.fact = self._believed(node, output, fact) if self.settings.trust_shapes else fact
             self.visits += 1
-            if self._lessons not in (None, algebra.lessons) and graph is self.indexer.module.graph:
-                raise _Learned
+            if stops_early and algebra.proved != proved:
+                break
             if self._tick and not self.visits % 256:
                 self._tick(self.visits)
         return [value.fact for value in graph.sink.inputs if value]
@@ -135,7 +132,7 @@ class Sweep(Numbering):
         inner = self.impure
         self.impure = inner or outer
         is_approximate = self.approximations > approximations
-        if obstacle := node.frozen or inner or (self.withheld.get(node) if is_approximate else None):
+        if obstacle := node.frozen or inner or (self.left_to_runtime.get(node) if is_approximate else None):
             return [fact.opaque() for fact in facts], obstacle
         if is_approximate:
             self.approximate[node] = None

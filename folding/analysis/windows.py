@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from folding.analysis.arguments import axis_of, list_of, operand, optional, result, shape_of
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut, check_step, slice_arguments
 from folding.shapes.calculus import at_most
@@ -59,7 +59,7 @@ def windows_of(node: Node) -> dict[Value, Taken]:
         indices = operand(node, 1)
         require(len(shape_of(indices)) <= 1, Reason.RANK_MISMATCH, "the indices are no list")
         return {result(node): {axis: required(indices.fact.integers())}}
-    parts = [required(value) for value in node.outputs]
+    parts = [matched(value) for value in node.outputs]
     edges = accumulate(required(static_shape(tuple(shape_of(part)[axis] for part in parts))), initial=0)
     return {part: {axis: Cut(start, end)} for part, (start, end) in zip(parts, pairwise(edges))}
 
@@ -94,5 +94,5 @@ def spans_of(node: Node) -> Spans:
     spans = list(whole(before))
     for axis, (start, _, step) in bounds_of(node).items():
         first = position(start, before[axis], margin=int(step < 0))
-        spans[axis] = Span(required(first), after[axis], 1 if after[axis] == 1 else step)
+        spans[axis] = Span(matched(first), after[axis], 1 if after[axis] == 1 else step)
     return tuple(spans)

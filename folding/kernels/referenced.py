@@ -18,8 +18,8 @@ from folding.kernels.registry import kernel
 from folding.kernels.rounding import finite, rounded, wide
 from folding.ops.operations import Operation
 
-Cost = tuple[int, int]
-Guard = Callable[..., Cost]  # of the attributes, then the inputs
+Effort = tuple[int, int]
+Guard = Callable[..., Effort]  # of the attributes, then the inputs
 Attributes = dict[str, Any]
 
 _STEP = 3000  # one step of a loop in Python, in element visits
@@ -74,7 +74,9 @@ def _ranked(array: Array, *ranks: int) -> tuple[int, ...]:
 
 
 @_referenced("RotaryEmbedding")
-def rotary_embedding(attributes: Attributes, x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Cost:
+def rotary_embedding(
+    attributes: Attributes, x: Array, cos: Array, sin: Array, positions: Array | None = None
+) -> Effort:
     shape = _ranked(x, 3, 4)
     tokens = (shape[0], shape[-2])
     fits = cos.shape == sin.shape and (cos.shape[:-1] if positions is None else positions.shape) == tokens
@@ -86,7 +88,7 @@ def rotary_embedding(attributes: Attributes, x: Array, cos: Array, sin: Array, p
 
 
 @_referenced("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
-def loss(attributes: Attributes, scores: Array, labels: Array, weights: Array | None = None) -> Cost:
+def loss(attributes: Attributes, scores: Array, labels: Array, weights: Array | None = None) -> Effort:
     fits = scores.ndim >= 2 and labels.shape == scores.shape[:1] + scores.shape[2:]
     require(fits, Reason.SHAPE_MISMATCH, "the labels do not fit the scores")
     require(weights is None or weights.shape == scores.shape[1:2], Reason.SHAPE_MISMATCH, "the weights do not fit")
@@ -98,7 +100,7 @@ def loss(attributes: Attributes, scores: Array, labels: Array, weights: Array | 
 
 
 @_referenced("GridSample", since=20)
-def grid_sample(attributes: Attributes, x: Array, grid: Array) -> Cost:
+def grid_sample(attributes: Attributes, x: Array, grid: Array) -> Effort:
     rank = len(_ranked(x, 4, 5)) - 2
     require(grid.shape[:1] + grid.shape[rank + 1 :] == (len(x), rank), Reason.SHAPE_MISMATCH, "the grid does not fit X")
     finite(x)
@@ -117,7 +119,7 @@ def grid_sample(attributes: Attributes, x: Array, grid: Array) -> Cost:
 
 
 @_referenced("AffineGrid")
-def affine_grid(attributes: Attributes, theta: Array, size: Array) -> Cost:
+def affine_grid(attributes: Attributes, theta: Array, size: Array) -> Effort:
     batch, _, *sizes = shape = integers(size, "size") + [0] * (2 - size.size)
     fits = len(sizes) in (2, 3) and theta.shape == (batch, len(sizes), len(sizes) + 1)
     require(fits, Reason.SHAPE_MISMATCH, "theta does not fit the size {}", shape)
@@ -126,7 +128,7 @@ def affine_grid(attributes: Attributes, theta: Array, size: Array) -> Cost:
 
 
 @_referenced("DFT")
-def fourier(attributes: Attributes, x: Array, length: Array | None = None, axis: Array | None = None) -> Cost:
+def fourier(attributes: Attributes, x: Array, length: Array | None = None, axis: Array | None = None) -> Effort:
     require(
         x.ndim >= 2 and x.shape[-1] <= 2, Reason.SHAPE_MISMATCH, "the last axis does not hold real or complex numbers"
     )
@@ -139,7 +141,7 @@ def fourier(attributes: Attributes, x: Array, length: Array | None = None, axis:
 
 
 @_referenced("Col2Im")
-def columns_to_image(attributes: Attributes, x: Array, image: Array, block: Array) -> Cost:
+def columns_to_image(attributes: Attributes, x: Array, image: Array, block: Array) -> Effort:
     require(is_float(x.dtype), Reason.NO_KERNEL, "only floats are summed")
     sizes, taps = integers(image, "image_shape"), integers(block, "block_shape")
     require(len(sizes) == len(taps) and min(sizes + taps) > 0, Reason.BAD_ARGUMENT, "an invalid image or block")
@@ -147,13 +149,13 @@ def columns_to_image(attributes: Attributes, x: Array, image: Array, block: Arra
 
 
 @_referenced("Det")
-def determinant(attributes: Attributes, x: Array) -> Cost:
+def determinant(attributes: Attributes, x: Array) -> Effort:
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], Reason.SHAPE_MISMATCH, "the matrices are not square")
     return x.size, x.size * x.shape[-1]
 
 
 @_referenced("CausalConvWithState")
-def causal_convolution(attributes: Attributes, x: Array, weights: Array, *others: Array | None) -> Cost:
+def causal_convolution(attributes: Attributes, x: Array, weights: Array, *others: Array | None) -> Effort:
     batch, channels, length = _ranked(x, 3)
     require(weights.shape[:-1] == (channels, 1), Reason.SHAPE_MISMATCH, "the weights do not fit the channels")
     elements = batch * channels * (length + weights.shape[2] * abs(attributes.get("dilation", 1)))

@@ -108,15 +108,14 @@ Shape = tuple[Dim, ...]
 
 
 class Algebra:
-    """The atoms and polynomials of one sweep."""
+    """The atoms and polynomials of one run, and what has been proved about them."""
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self.floors: dict[Expr, int] = {}  # lower bounds that were proved or learned, beyond those of the terms
         self.epoch = 0  # advances when a bound is learned
         self.solved: dict[Atom, Dim] = {}  # atoms that were proved equal to something simpler
-        self.relates_sizes = False  # whether anything was learned of how one size stands to another
-        self.lessons = 0  # how often an atom was solved, or an input axis turned out to be at least 1
+        self.proved = 0  # how often an atom was solved, or an input axis turned out to be at least 1
         self.axis_sizes: set[Dim] = set()  # read from a tensor's shape, so within the limit on an axis
         self.element_counts: set[Monomial] = set()  # the terms of the products of such shapes
         self.proofs: dict[tuple[Expr, int, int], bool] = {}
@@ -157,8 +156,7 @@ class Algebra:
             if not any(atom in atoms_behind(each) for each in (dim, *other.arguments))
         }
         self.solved[atom] = solution
-        self.lessons += 1
-        self.relates_sizes = True
+        self.proved += 1
         self.epoch += 1
 
     def size(self, kind: str, *arguments: Dim, key: Hashable = (), origin: object = None) -> Dim:
@@ -192,7 +190,7 @@ class Algebra:
         while pending:
             if isinstance(dim := pending.pop(), Expr) and low(dim) < 1:
                 self.raise_floor(dim, 1)
-                self.lessons += bool(dim.atom and dim.atom.kind == "axis")
+                self.proved += bool(dim.atom and dim.atom.kind == "axis")
                 if dim.atom and dim.atom.kind in ("broadcast", "min"):
                     pending += dim.atom.arguments
                 elif dim.atom and dim.atom.kind == "quotient" and min(map(low, dim.atom.arguments)) >= 0:

@@ -43,7 +43,7 @@ def learn_equal(a: Dim, b: Dim) -> None:
     algebra, atoms = difference.algebra, atoms_behind(difference)
     # Any other unknown is made anew by each sweep, so nothing would be left of what was learned about it.
     is_lasting = all(atom.arguments or atom.kind == "axis" for atom in atoms)
-    if not is_lasting or not algebra.solved.keys().isdisjoint(atoms) or algebra.lessons >= limits.LESSONS:
+    if not is_lasting or not algebra.solved.keys().isdisjoint(atoms) or algebra.proved >= limits.PROVED_SIZES:
         return
     if solution := _solution(_cancelled(difference)):
         algebra.solve(*solution)

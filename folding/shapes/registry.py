@@ -53,7 +53,6 @@ class Site:
         """Note that the node fails if a is larger than b. If it always runs, a <= b holds from now on."""
         if self.certain and isinstance(margin := b - a, Expr) and low(margin) < 0:
             self.algebra.raise_floor(margin, 0)
-            self.algebra.relates_sizes = True
 
     def needs_shape(self, shape: Shape | None, wanted: Shape | None) -> None:
         """Note that the node fails unless these two shapes are equal."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from folding import limits
 from folding.dtypes import BOOL, INT64, NUMPY, Array, integer_range
-from folding.errors import required
+from folding.errors import Reason, require, required
 from folding.kernels.checks import broadcast_shape
 from folding.kernels.evaluation import keywords_of
 from folding.kernels.registry import find_kernel
@@ -42,7 +42,7 @@ def _where(condition: Dim, a: Dim, b: Dim) -> Dim:
 
 def _divide(a: Dim, b: Dim) -> Dim:
     """Divide as integer Div does. That truncates, so it is a floor only where the sign of the dividend is known."""
-    required(b or None)
+    require(b != 0, Reason.UNDEFINED_RESULT, "it divides by 0")
     quotient = exact_quotient(a, b)
     if quotient is not None:
         return quotient
@@ -54,10 +54,10 @@ def _divide(a: Dim, b: Dim) -> Dim:
 
 
 def _modulo(a: Dim, b: Dim, fmod: int) -> Dim:
-    if fmod:
+    if fmod or b == 0:  # `_divide` refuses a divisor of 0
         return a - _divide(a, b) * b
     if isinstance(b, int):
-        return a - floor_div(a if b > 0 else -a, abs(required(b or None))) * b
+        return a - floor_div(a if b > 0 else -a, abs(b)) * b
     if exact_quotient(a, b) is not None:
         return 0
     return b.algebra.atom("modulo", (a, b), min(low(b), 0), max(high(b), 0))

@@ -14,9 +14,9 @@ from typing import Any
 from onnx import ModelProto
 
 from folding.errors import OnnxFoldError, listing, printable
-from folding.graph.halving import as_one
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Value
+from folding.graph.pairs import as_one
 from folding.storage.model import StoredModel
 from folding.storage.writing import Progress
 from onnxfold.checking.extremes import Kind, extreme_inputs

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from folding.errors import OnnxFoldError
-from folding.graph.halving import as_one
+from folding.graph.pairs import as_one
 from folding.storage.model import StoredModel
 from onnxfold.checking.feeding import Feeding
 from onnxfold.checking.inputs import ENOUGH_SETS, Unfeedable, input_sets

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from onnx import GraphProto
 
 from folding.errors import OnnxFoldError
-from folding.graph.halving import as_one
 from folding.graph.interface import value_names
+from folding.graph.pairs import as_one
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
 from onnxfold.command.arguments import keywords_of
@@ -94,7 +94,7 @@ def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path
         return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.plans else "")
     run = optimization.run
     may_be_rounding = (
-        verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.is_exact)
+        verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.log.is_exact)
     )
     advice = "; --exact keeps every bit, and may pass" if may_be_rounding else ""
     return f"FAILED the check: {f'{output} was not' if output else 'nothing was'} written{advice}"

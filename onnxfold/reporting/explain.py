@@ -130,7 +130,7 @@ def explain_node(run: Run, causes: Causes, name: str) -> str:
         given = [*(node.proto.output if node.proto else ()), *(value.name for value in node.outputs if value)]
         return [each for each in (node.name, *given) if each]
 
-    gone = {change.node: change.rule for change in run.changes if not change.node.alive}
+    gone = {change.node: change.rule for change in run.log.changes if not change.node.alive}
     everything = [*causes.of_node, *gone]
     found = [node for node in everything if name in names(node)][:1]
     found = found or [node for node in everything if any(fnmatchcase(each, name) for each in names(node))]

@@ -24,7 +24,7 @@ def render_page(report: Report, run: Run) -> str:
         "bytes": _bytes(run, report.bytes_before, report.bytes_after),
         "arithmetic": [report.arithmetic.before, report.arithmetic.after, report.arithmetic.assumption],
         "latency": report.latency and [report.latency.before_ms, report.latency.after_ms],
-        "passes": list(run.seconds.items()),
+        "passes": list(run.log.seconds.items()),
         "opSeconds": Counter(run.sweep.seconds).most_common(12),
         "causes": [
             [c.reason, c.subject, c.way_out, len(c.nodes), c.alone, c.path] for c in report.causes[:_MOST_CAUSES]

@@ -95,7 +95,7 @@ class Report:
 
 def successes(run: Run) -> Iterator[tuple[Node, str]]:
     """Yield each node of the input that was changed, with the last rule that did so."""
-    return iter({node: rule for node, rule in run.changes if node.proto or node.template}.items())
+    return iter({node: rule for node, rule in run.log.changes if node.proto or node.template}.items())
 
 
 def success_remark(node: Node, rule: str) -> Remark:
@@ -108,8 +108,10 @@ def success_remark(node: Node, rule: str) -> Remark:
 
 def refusals(run: Run, causes: Causes) -> Iterator[Remark]:
     """Yield a remark for each node that stays though it needs no input's values, and for each Slice or scatter."""
-    if run.limit:
-        yield Remark(run.module.graph.proto.name, "graph", (), Status.NOT_CHANGED, run.limit.reason, run.limit.detail)
+    if run.log.limit:
+        yield Remark(
+            run.module.graph.proto.name, "graph", (), Status.NOT_CHANGED, run.log.limit.reason, run.log.limit.detail
+        )
     for node, bits in causes.of_node.items():
         always = node.operation.op_type in _ALWAYS_REMARKED or node.remark
         reason = node.refusal and node.refusal.reason

@@ -8,6 +8,6 @@ def inline_branches(run: Run) -> None:
     # Outer ones first: those in a branch that is dropped may have been decided for just one step of a loop.
     for node in [node for node in run.module.nodes() if node in taken] if taken else ():
         if node.alive:
-            run.credit(node, "branch")
+            run.log.credits[node] = "branch"
             run.editor.inline(node, taken[node], run.budget.affords_name)
     run.collect("branch")

@@ -43,13 +43,13 @@ def _give_way(run: Run, node: Node, value: Value, leader: Value) -> None:
     rule = "no_op" if is_input else "repeat"
     if rule in run.skipped:
         return
-    if node in run.held and not value.fact.constant:
+    if node in run.round.held and not value.fact.constant:
         twin = leader.producer
         if not (twin and twin.operation is node.operation and twin.inputs == node.inputs):
             node.remark = HELD
             return
-        run.held.add(twin)
+        run.round.held.add(twin)
     if refusal := default_session.objection([node], [], {value: leader}):
         node.remark = refusal
     elif run.editor.forward(value, leader, run.budget.affords_name):
-        run.credit(node, rule)
+        run.log.credits[node] = rule

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from folding.errors import Declined, NotChanged, Reason
 from folding.graph.editing import freed_by
 from folding.graph.ir import Node, Value, computed_constants
-from passes.constants.concealment import kept_from_inference
+from passes.constants.invalid_readers import kept_from_inference
 from passes.constants.pool import is_tied
 from passes.engine.budget import storage_bytes
 from passes.run import Run
@@ -20,7 +20,7 @@ _TRIFLE = 256  # bytes that any fold may cost: one output of several removes no 
 _SHARED_FROM = 64  # bytes; folds that only share a smaller constant, such as an axis, are costed apart
 
 
-class Cost(NamedTuple):
+class Growth(NamedTuple):
     bytes: int
     nodes: int
     granted: int = 0  # bytes that --fold-quantized asks for, beyond the allowance
@@ -71,14 +71,14 @@ class _Frontier:
             try:
                 cost = self._cost([value])
                 self.run.budget.grant(cost.bytes + cost.granted)
-                self._store([value], Cost(0, 0))
+                self._store([value], Growth(0, 0))
             except Declined as refusal:
                 self._refuse(value, refusal.reason, refusal.detail)
         else:
             return False
         return True
 
-    def _cost(self, values: Sequence[Value]) -> Cost:
+    def _cost(self, values: Sequence[Value]) -> Growth:
         run = self.run
         holders, stored = set(), {}
         for value in values:
@@ -92,9 +92,9 @@ class _Frontier:
         granted = sum(map(_dequantized_bytes, nodes)) if run.options.max_growth is None else 0
         cost = sum(stored.values()) - sum(map(run.budget.bytes_of, freed))
         granted = min(granted, max(cost, 0))
-        return Cost(cost - granted, len(nodes), granted)
+        return Growth(cost - granted, len(nodes), granted)
 
-    def _is_fair(self, cost: Cost) -> bool:
+    def _is_fair(self, cost: Growth) -> bool:
         return self.run.options.max_growth is not None or cost.bytes <= max(BYTES_PER_NODE * cost.nodes, _TRIFLE)
 
     def _groups(self, values: Sequence[Value]) -> list[tuple[list[Value], list[Node]]]:
@@ -128,7 +128,7 @@ class _Frontier:
                 groups[leader(index)][1].append(item)
         return list(groups.values())
 
-    def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Cost, list[Value]]]:
+    def _offers(self, group: list[Value], cone: list[Node]) -> list[tuple[Growth, list[Value]]]:
         """List the parts of a group that are worth storing now, with their costs.
 
         The rest is refused, or waits to be costed again.
@@ -155,7 +155,7 @@ class _Frontier:
         for node in sorted(nodes, key=self.open.__getitem__, reverse=True):
             value = node.outputs[0]
             if value in self.waiting and value.fact.tensor and not self.run.pool.holder(value.fact, value.graph):
-                least = Cost(storage_bytes(value) - saving, len(nodes))
+                least = Growth(storage_bytes(value) - saving, len(nodes))
                 if not (self._is_fair(least) and self.run.budget.affords(least.bytes)):
                     del self.waiting[value]
                     self._refuse_size(value, least, "at least ")
@@ -182,14 +182,14 @@ class _Frontier:
         else:
             self.waiting.update(dict.fromkeys(values))
 
-    def _store(self, values: Sequence[Value], cost: Cost | None = None) -> None:
+    def _store(self, values: Sequence[Value], cost: Growth | None = None) -> None:
         if self.run.options.fold_quantized:
             self.run.budget.allowance += (cost or self._cost(values)).granted
         for value in values:
             self.run.pool.place(value)
         self.run.collect("unused")
 
-    def _refuse_size(self, value: Value, cost: Cost, bound: str = "") -> None:
+    def _refuse_size(self, value: Value, cost: Growth, bound: str = "") -> None:
         if self._is_fair(cost):
             left = self.run.budget.left()
             detail = f"storing its result would add {bound}{cost.bytes:,} bytes, and {left:,} are left of the allowance"

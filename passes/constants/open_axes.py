@@ -13,7 +13,8 @@ from folding.graph.annotations import InputAxis
 from folding.ops.traits import BROADCASTING
 from folding.shapes.calculus import broadcast
 from folding.shapes.dims import Atom, Dim, Expr, independent_atoms, product
-from passes.engine.committing import Policy, commit
+from passes.engine.committing import commit
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Places, broadcast_of, size_vector
 from passes.run import Run
@@ -28,13 +29,13 @@ def close_axes(run: Run) -> None:
     met = _sizes_met(run)
     for node in readers:
         with suppress(NotChanged):  # the graph may have fixed the size already
-            [own], proposal = required(result(node).fact.symbols), Proposal(run, node)
+            [own], proposal = required(result(node).fact.symbols), Proposal(run, node, Policy.ANY_PRICE)
             sizes = list(met.get(own, ())) if _is_open(run, own) else [own]
             require(sizes, Reason.DYNAMIC_AXIS, "it meets no other axis")
             vectors = [size_vector(proposal, (size,), places.get) for size in sizes]
             proposal.replace(result(node), broadcast_of(proposal, vectors))
             name, axis, _ = stand_ins[operand(node).name]
-            if commit(proposal, "open_axes", Policy.ANY_PRICE) is not None:
+            if commit(proposal, "open_axes") is not None:
                 run.interface.closed[name, axis] = reduce(broadcast, sizes)
     if not all(node.alive for node in readers):  # the facts still speak of the open axes
         run.sweep.run()

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from enum import Enum, auto
 
 from folding.analysis.last_bits import may_round
 from folding.errors import Declined, NotChanged, Reason, refusal_from
 from folding.graph.ir import Node, Value
-from passes.engine.price import Price, Quote
-from passes.engine.pricing import may_lose, quote
+from passes.engine.price import Policy, Price, Quote
+from passes.engine.pricing import may_lose, quote, spare_ticks
 from passes.engine.proposal import Proposal
 from passes.next_tools import default_session
 from passes.run import HELD, Change, Run
@@ -18,15 +17,7 @@ _UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not be faster")
 _RISKY = NotChanged(Reason.SLOWER, "that would be faster at usual sizes, but slower on very short or very long axes")
 
 
-class Policy(Enum):
-    """What a proposal must achieve to be applied."""
-
-    CHEAPER = auto()  # It lowers the price, and takes away no node of a pattern that is held.
-    ANY_PRICE = auto()  # It fits the size budget. Only for a form that no rule undoes, or the driver would never end.
-    AVOIDING = auto()  # Its root goes, which the next tool lacks. It grows the file from an allowance of its own.
-
-
-def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> list[Node] | None:
+def commit(proposal: Proposal, name: str) -> list[Node] | None:
     """Apply a proposal in the name of a rule, and list the nodes where a rule may apply now.
 
     If it is refused, nothing changes but the root's remark, and the answer is None.
@@ -34,14 +25,14 @@ def commit(proposal: Proposal, name: str, policy: Policy = Policy.CHEAPER) -> li
     try:
         proposal.finish()
         offer = quote(proposal)
-        refusal = objection(proposal, offer, policy) or _shown_rounding(proposal, offer)
+        refusal = _objection(proposal, offer) or _shown_rounding(proposal, offer)
         if refusal := refusal or default_session.objection(offer.dying, offer.nodes, proposal.replacements):
             leave_remark(proposal.root, refusal)
             proposal.refusal = refusal
             return None
         for condition in proposal.conditions:
             condition(offer)
-        if policy is Policy.AVOIDING:
+        if proposal.policy is Policy.AVOIDING:
             proposal.run.budget.grant(offer.growth)
     except Exception as error:
         leave_remark(proposal.root, error)
@@ -55,19 +46,20 @@ def leave_remark(node: Node, error: Exception) -> None:
         node.remark = refusal_from(error)
 
 
-def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | None:
+def _objection(proposal: Proposal, offer: Quote) -> NotChanged | None:
     """Give the reason why the policy does not accept this offer, or None if it does."""
-    run = proposal.run
+    run, policy = proposal.run, proposal.policy
     if policy is Policy.AVOIDING:
         return None if proposal.root in offer.dying else _UNPROFITABLE
     if run.options.max_rank is not None and _adds_axes(proposal, offer):
         return _UNPROFITABLE
-    if policy is Policy.CHEAPER:
-        is_slower = offer.price >= Price(proposal.spare_ticks)
-        if is_slower or may_lose(offer, proposal.spare_ticks):
-            refusal = _UNPROFITABLE if is_slower else _RISKY
+    if policy is not Policy.ANY_PRICE:
+        refusal = _slowness(offer, 0)
+        if refusal and policy is not Policy.CHEAPER:
+            refusal = _slowness(offer, spare_ticks(run, policy))
+        if refusal:
             return Declined(Reason.SLOWER, proposal.if_slower) if proposal.if_slower else refusal
-        held = Counter(node.kind for node in offer.dying if node in run.held)
+        held = Counter(node.kind for node in _held(proposal, offer))
         if held and held - Counter(node.kind for node in offer.nodes):
             return Declined(HELD.reason, HELD.detail)
         if offer.is_tie:
@@ -76,6 +68,17 @@ def objection(proposal: Proposal, offer: Quote, policy: Policy) -> NotChanged | 
         return None
     detail = f"rewriting it would add {offer.growth:,} bytes, and {run.budget.left():,} are left of the allowance"
     return Declined(Reason.GROWTH, detail)
+
+
+def _slowness(offer: Quote, spare: int) -> NotChanged | None:
+    if offer.price >= Price(spare):
+        return _UNPROFITABLE
+    return _RISKY if may_lose(offer, spare) else None
+
+
+def _held(proposal: Proposal, offer: Quote) -> list[Node]:
+    """List the dying nodes that are held. Work that becomes a constant is faster than any fused kernel."""
+    return [node for node in offer.dying if node in proposal.run.round.held and node not in proposal.made_constant]
 
 
 def _adds_axes(proposal: Proposal, offer: Quote) -> bool:
@@ -108,8 +111,8 @@ def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
     editor = run.editor
     editor.lost_readers.clear()
     readers = [reader for old in proposal.replacements for reader in old.uses]
-    if not run.held.isdisjoint(offer.dying):
-        run.held.update(offer.nodes)
+    if _held(proposal, offer):
+        run.round.held.update(offer.nodes)
     places = _places(proposal, offer.nodes)
     for node in offer.nodes:
         node.inputs = [_stored(proposal, value) if value else None for value in node.inputs]
@@ -119,7 +122,7 @@ def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
         while new in moved:
             new = moved[new]
         if old.producer:
-            run.credit(old.producer, name)
+            run.log.credits[old.producer] = name
         if proposal.is_constant(new):
             old.fact = new.fact
             run.pool.place(old)
@@ -130,14 +133,14 @@ def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
         else:
             editor.forward(old, new, lambda name, value: True)  # the quote holds the names
             moved[old] = new
-    run.is_exact = run.is_exact and not (proposal.rounds_anew or any(map(may_round, offer.nodes)))
-    if run.last_bits:
-        run.last_bits.follow(offer.nodes, proposal.replacements)
+    run.log.is_exact = run.log.is_exact and not (proposal.rounds_anew or any(map(may_round, offer.nodes)))
+    if run.round.last_bits:
+        run.round.last_bits.follow(offer.nodes, proposal.replacements)
     for node, other in proposal.credits.items():
-        run.credit(node, other)
+        run.log.credits[node] = other
     run.collect(name)
     if root.alive:
-        run.changes.append(Change(root, name))
+        run.log.changes.append(Change(root, name))
     lone = [next(iter(value.uses)) for value in editor.lost_readers if len(value.uses) == 1]
     return [*offer.nodes, *readers, *_spread_constants(run, readers), *lone]
 

@@ -9,7 +9,8 @@ from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import restore_order
 from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.traits import RECURRENT
-from passes.engine.committing import Policy, commit, leave_remark
+from passes.engine.committing import commit, leave_remark
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import Rule
 from passes.run import Run
@@ -34,7 +35,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
         for rule in by_root[node.kind]:
             if rule.after and rule.after.isdisjoint(producers):
                 continue
-            touched = _attempt(rule, Proposal(run, node, visited[rule.name], rounds_anew=not rule.exact))
+            touched = _attempt(rule, Proposal(run, node, rule.policy, visited[rule.name]))
             if touched is not None:
                 again = [other for other in dict.fromkeys(touched) if other.kind in by_root and other not in listed]
                 worklist.extendleft(reversed(again))
@@ -53,7 +54,7 @@ def _is_candidate(node: Node) -> bool:
 
 def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
     """Let a rule fill the proposal, and commit that. Give what `commit` gives."""
-    root = proposal.root
+    root, proposal.rounds_anew = proposal.root, rule.rounds
     try:
         answer = rule.function(root, proposal)
         if isinstance(answer, Value) and root.outputs[0]:
@@ -67,5 +68,6 @@ def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:
         return None
     if not answer or not proposal.replacements:
         return None
-    is_forced = rule.policy is Policy.ANY_PRICE and proposal.run.avoids(root)
-    return commit(proposal, rule.name, Policy.AVOIDING if is_forced else rule.policy)
+    if rule.policy is Policy.ANY_PRICE and proposal.run.avoids(root):
+        proposal.policy = Policy.AVOIDING
+    return commit(proposal, rule.name)

@@ -1,8 +1,24 @@
 """The terms in which proposals are compared with what they replace."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from folding.graph.ir import Node
+
+
+class Policy(Enum):
+    """What a proposal must achieve to be applied. Any but the first is only for a form that no rule undoes."""
+
+    CHEAPER = auto()  # It lowers the price, and takes away no node of a pattern that is held.
+
+    # These are like the first, but may cost a little time. `pricing.spare_ticks` says how much.
+    PORTABLE = auto()  # It removes a scatter or a similar op, which many tools lack.
+    LONG_ROWS = auto()  # It loses on short rows of attention scores, and gains with their square on long ones.
+    LONG_CACHE = auto()  # It loses only on a cache of a few tokens, which soon grows.
+    AS_AT_LOAD = auto()  # Runtimes make the same change when they load the model, whatever it costs.
+
+    ANY_PRICE = auto()  # It fits the size budget.
+    AVOIDING = auto()  # Its root goes, which the next tool lacks. It grows the file from an allowance of its own.
 
 
 class Price(NamedTuple):

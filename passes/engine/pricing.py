@@ -1,14 +1,17 @@
 """What a proposal would change: the time of each run, and the bytes of the file."""
 
+import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from folding.analysis.cost import LANES, NODE, WIDE_LANES, cost_of
 from folding.analysis.work import does_no_work
 from folding.graph.editing import freed_by, lengthening
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Module, Node, Value
+from folding.ops.traits import INDEXED, SCATTERS
 from folding.shapes.dims import AXIS_SIZES, NOMINAL_SIZE, Expr
 from passes.engine.budget import storage_bytes
-from passes.engine.price import Price, Quote
+from passes.engine.price import Policy, Price, Quote
 from passes.engine.proposal import Proposal
 from passes.run import Run
 
@@ -16,7 +19,9 @@ _SUFFIX = 6  # bytes that make a new name unique
 _DOUBT = 25  # percent by which a kernel that gets more work may be slower than the cost model says
 _TOLERATED = 5  # percent of the time of what goes, which may be lost on other sizes and processors
 _TOLERATED_NODES = 4  # that may be started there in addition
-_SPARE = 1  # percent of the model's time
+_SPARE = 1  # percent of the model's time, which all proposals of one policy may lose together
+_MOST_FOR_PORTABILITY = 5 * NODE
+NEW_SHAPES = 6 * NODE  # for the nodes that compute the targets of new Reshapes
 
 
 def quote(proposal: Proposal) -> Quote:
@@ -35,7 +40,7 @@ def quote(proposal: Proposal) -> Quote:
         fresh = sum(not value.uses for value in node.inputs + node.outputs if value)
         growth += run.budget.bytes_of(node) + _SUFFIX * fresh
     growth -= sum(map(run.budget.bytes_of, freed))
-    counts = (new - old for new, old in zip(_counts(nodes), _counts(dying)))
+    counts = (new - old for new, old in zip(tie_breakers(nodes), tie_breakers(dying)))
     return Quote(nodes, dying, Price(_added_ticks(nodes, dying, NOMINAL_SIZE), *counts), growth)
 
 
@@ -54,15 +59,28 @@ def may_lose(offer: Quote, spare: int) -> bool:
     return False
 
 
-def spare_ticks(run: Run, kinds: frozenset[str], at: int = NOMINAL_SIZE) -> int:
-    """Share out a small part of the model's time among the nodes of these kinds, and give what one may lose."""
-    return run.once_a_round(_spare_ticks, run, kinds, at)
+def spare_ticks(run: Run, policy: Policy) -> int:
+    """Give the time that one proposal may lose under a policy."""
+    match policy:
+        case Policy.PORTABLE:
+            return min(_share(run, SCATTERS | INDEXED, 1), _MOST_FOR_PORTABILITY)
+        case Policy.LONG_ROWS:
+            return _share(run, {"IsNaN"}, NOMINAL_SIZE)
+        case Policy.LONG_CACHE:  # all layers share the new shapes, so those count against the whole model
+            return _share(run, {"Expand", "Tile"}, 1) + min(_share(run, set(), 1), NEW_SHAPES)
+    return sys.maxsize if policy is Policy.AS_AT_LOAD else 0
 
 
-def _spare_ticks(run: Run, kinds: frozenset[str], at: int) -> int:
-    nodes = list(run.module.nodes())
-    count = sum(not does_no_work(node) for node in nodes if node.kind in kinds)
-    return _SPARE * sum(cost_of(node, at).total for node in nodes) // 100 // max(count, 1)
+def _share(run: Run, kinds: set[str], at: int) -> int:
+    """Share out a small part of the model's time among the nodes of these kinds."""
+    ticks, counts = run.round.once(_census, run.module, at)
+    return _SPARE * ticks // 100 // max(sum(counts[kind] for kind in kinds), 1)
+
+
+def _census(module: Module, at: int) -> tuple[int, Counter[str]]:
+    """Estimate the time of the whole model, and count the nodes that work on data by their op."""
+    nodes = list(module.nodes())
+    return sum(cost_of(node, at).total for node in nodes), Counter(n.kind for n in nodes if not does_no_work(n))
 
 
 def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int, lanes: int = LANES) -> int:
@@ -88,7 +106,7 @@ def _naming_bytes(proposal: Proposal, old: Value, new: Value) -> int:
     return lengthening(new, old.name) if old.is_output else lengthening(old, new.name)
 
 
-def _counts(nodes: Sequence[Node]) -> tuple[int, int, int]:
+def tie_breakers(nodes: Sequence[Node]) -> tuple[int, int, int]:
     """Give the fields of a price that follow its ticks."""
     depth = reads = 0
     for node in nodes:

@@ -1,6 +1,6 @@
 """A replacement that is built beside the graph. Nothing in the graph knows of it until the driver applies it."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence, Sized
 from typing import Any
 
 from folding.analysis.arguments import axis_of, constant_of, operand, shape_of
@@ -14,7 +14,7 @@ from folding.ops.operations import Operation
 from folding.ops.traits import figures_of, runtime_takes
 from folding.shapes.facts import Fact
 from folding.storage.tensors import Tensor
-from passes.engine.price import Quote
+from passes.engine.price import Policy, Quote
 from passes.engine.verifying import require_allowed, require_consistent
 from passes.run import Run
 
@@ -27,7 +27,9 @@ _SMALL = 1024  # bytes; a constant result this small is always stored
 class Proposal:
     """New nodes and constants, and the values of the graph that they would replace."""
 
-    def __init__(self, run: Run, root: Node, visited: set[Value] | None = None, rounds_anew: bool = False) -> None:
+    def __init__(
+        self, run: Run, root: Node, policy: Policy = Policy.CHEAPER, visited: set[Value] | None = None
+    ) -> None:
         self.run = run
         self.root = root
         self.graph = root.graph
@@ -37,10 +39,11 @@ class Proposal:
         self.replacements: dict[Value, Value] = {}  # for a value of the graph, the one that replaces it
         self.conditions: list[Callable[[Quote], None]] = []  # costly or remarking checks, run only if it pays
         self.credits: dict[Node, str] = {}  # for a node that it removes on behalf of another rule, that rule's name
-        self.spare_ticks = 0  # the time that it may lose; only for a form that no rule undoes
+        self.policy = policy
+        self.made_constant: Collection[Node] = ()  # the nodes whose work it leaves to folding
         self.if_slower = ""  # what to tell users if it would be slower; most proposals are dropped without a word
         self.refusal: NotChanged | None = None  # why `commit` did not apply it
-        self.rounds_anew = rounds_anew  # whether it may change the last bits of what it replaces
+        self.rounds_anew = False  # whether it may change the last bits of what it replaces
         self._visited = set() if visited is None else visited  # what its rule has visited in this round
         self._results: dict[Fact, Value] = {}
         self._named: set[Value] = set()  # values that take the name of one that they replace

@@ -2,8 +2,8 @@
 
 A rule is given its root node and a `Proposal`, in which it builds a replacement. It answers with the value that
 replaces the root's first output, with a list for all outputs, or with True after it has called `replace` itself. It may
-give up at any point, by answering None or raising `NotChanged`. If a user could act on the reason, it raises
-`Declined`, which leaves a remark.
+give up at any point. If its pattern is not there, it answers None, or lets `matched` raise `NoMatch`. If a user could
+act on the reason, it raises `Declined`, which leaves a remark.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,9 +11,9 @@ from functools import wraps
 from types import ModuleType
 from typing import NamedTuple
 
-from folding.errors import Declined, NotChanged
+from folding.errors import Declined, NoMatch, NotChanged, Reason
 from folding.graph.ir import Node, Value
-from passes.engine.committing import Policy
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 
 Answer = list[Value] | Value | bool | None
@@ -25,19 +25,25 @@ class Rule(NamedTuple):
     family: str  # the name by which `--skip-passes` turns it off together with its kin
     roots: tuple[str, ...]
     exact: bool  # whether every bit of every result stays
+    rounds: bool  # whether it may round differently; an inexact rule may also change only a NaN or the sign of a zero
     policy: Policy
     function: RuleFunction
     after: frozenset[str]  # the ops of which one must give an input of the root; if there are none, any will do
 
 
 def rule(
-    family: str, *roots: str, after: Iterable[str] = (), exact: bool = True, policy: Policy = Policy.CHEAPER
+    family: str,
+    *roots: str,
+    after: Iterable[str] = (),
+    exact: bool = True,
+    rounds: bool = True,
+    policy: Policy = Policy.CHEAPER,
 ) -> Callable[[RuleFunction], Rule]:
     """Declare a rule of this family, which is tried on each node whose op is one of the roots.
 
     With `after`, it is tried only on a node that reads a result of one of these ops.
     """
-    return lambda function: Rule(function.__name__, family, roots, exact, policy, function, frozenset(after))
+    return lambda fill: Rule(fill.__name__, family, roots, exact, rounds and not exact, policy, fill, frozenset(after))
 
 
 def lowering(*roots: str, exact: bool = True, family: str = "avoid") -> Callable[[RuleFunction], Rule]:
@@ -52,6 +58,8 @@ def lowering(*roots: str, exact: bool = True, family: str = "avoid") -> Callable
         def attempt(node: Node, proposal: Proposal) -> Answer:
             try:
                 return function(node, proposal)
+            except NoMatch:
+                raise Declined(Reason.NO_LOWERING, f"no lowering fits this form of {node.kind}") from None
             except NotChanged as refusal:
                 raise Declined(refusal.reason, refusal.detail) from None
 

@@ -2,7 +2,7 @@
 
 from folding.analysis.arguments import result, shape_of
 from folding.dtypes import FLOATS, NAMES
-from folding.errors import Declined, NotChanged, Reason, require
+from folding.errors import Declined, NotChanged, Reason, bug, require
 from folding.graph.ir import Node, Value
 from folding.ops.traits import VARIADIC
 from folding.shapes.calculus import differ
@@ -38,7 +38,7 @@ def require_consistent(old: Value, new: Value) -> None:
         problem = "other sizes"
     else:
         return
-    raise Declined(Reason.INTERNAL_ERROR, f'a rewrite was dropped, as it would have given "{old.name}" {problem}')
+    raise bug(f'a rewrite was dropped, as it would have given "{old.name}" {problem}')
 
 
 def _contradict(a: Shape | None, b: Shape | None) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import axis_map
-from folding.analysis.permutations import Factor, Order, by_axis, merged, permuted, sizes_of_factors, unmoved
+from folding.analysis.permutations import Factor, Factors, by_axis, merged, permuted, sizes_of_factors, unmoved
 from folding.analysis.views import constant_target, extra_ones
 from folding.analysis.windows import cuts_of
 from folding.analysis.work import elements_of
@@ -32,7 +32,7 @@ class Form(NamedTuple):
     """The elements of an old value, held in a new one of any shape. They may still have to be put in `order`."""
 
     data: Value
-    order: Order | None = None
+    order: Factors | None = None
 
 
 class Merger:
@@ -112,16 +112,17 @@ class Merger:
 
     def _runs(self, shape: Shape, roles: Roles, like: Shape = ()) -> Runs:
         """Merge neighbours of one role: those that the shape `like` has merged, then from the last until it fits."""
-        runs: Runs = [[]]
+        runs: Runs = [[]]  # at first each axis with a role ends a run, and those without one join a neighbour
         for axis, role in enumerate(roles):
             runs[-1].append(axis)
             if role is not None and any(other is not None for other in roles[axis + 1 :]):
                 runs.append([])
         own = [next((roles[axis] for axis in run if roles[axis] is not None), None) for run in runs]
-        strides = set(accumulate(reversed(like), mul))
-        borders = [i for i in reversed(range(1, len(runs))) if own[i - 1] == own[i]]
+        borders = [i for i in reversed(range(1, len(runs))) if own[i - 1] == own[i]]  # run i could join run i - 1
+        strides = set(accumulate(reversed(like), mul))  # `like` has a border where its later axes hold so many elements
         gone = [i for i in borders if like and product(shape[runs[i][0] :]) not in strides]
-        gone += [i for i in borders if i not in gone][: max(len(runs) - len(gone) - self.most, 0)]
+        excess = max(len(runs) - len(gone) - self.most, 0)
+        gone += [i for i in borders if i not in gone][:excess]
         for i in sorted(gone, reverse=True):
             runs[i - 1] += runs.pop(i)
         return runs

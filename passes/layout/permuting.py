@@ -7,7 +7,7 @@ from itertools import combinations, pairwise, permutations
 from folding.analysis.arguments import shape_of
 from folding.analysis.permutations import (
     Factor,
-    Order,
+    Factors,
     as_transpose,
     block_move,
     by_axis,
@@ -27,7 +27,7 @@ from passes.engine.sizes import Locator
 _MOST_FACTORS = 12  # of a permutation for which several steps are searched
 
 
-def block_of(kind: str, mode: str, source: Shape, order: Order, shape: Shape) -> int | None:
+def block_of(kind: str, mode: str, source: Shape, order: Factors, shape: Shape) -> int | None:
     """Give the block size with which this block move puts a source into this order and shape, if there is one."""
     if len(source) != 4 or len(shape) != 4:
         return None
@@ -41,7 +41,7 @@ def block_of(kind: str, mode: str, source: Shape, order: Order, shape: Shape) ->
     return block if as_transpose(own) == as_transpose(order) else None
 
 
-def rearranged(proposal: Proposal, data: Value, order: Order, shape: Shape) -> Value:
+def rearranged(proposal: Proposal, data: Value, order: Factors, shape: Shape) -> Value:
     """Give the data in this order and shape: by one node if that can be had, or else with the fewest Reshapes."""
     source = shape_of(data)
     for kind, mode in (("SpaceToDepth", "DCR"), ("DepthToSpace", "DCR"), ("DepthToSpace", "CRD")):
@@ -63,12 +63,12 @@ def rearranged(proposal: Proposal, data: Value, order: Order, shape: Shape) -> V
     return in_shape(proposal, transposed(proposal, in_shape(proposal, data, sizes), perm), shape)
 
 
-def _inverse(order: Order) -> Order:
+def _inverse(order: Factors) -> Factors:
     """List the factors in the order of the source, each with its place in the result."""
     return [Factor((i,), order[i].size) for i in sorted(range(len(order)), key=lambda i: order[i].place)]
 
 
-def _whole_axes(order: Order, shape: Shape) -> tuple[Shape, list[int]]:
+def _whole_axes(order: Factors, shape: Shape) -> tuple[Shape, list[int]]:
     """Give the Transpose whose result has the axes of this shape, apart from those of size 1."""
     axes = list(filter(None, by_axis(order, shape)))
     require(all(len(axis) == 1 for axis in axes), Reason.SHAPE_MISMATCH, "an axis has several factors")
@@ -88,7 +88,7 @@ def _with_ones(before: Shape, perm: Sequence[int], after: Shape) -> list[int]:
     return [next(ones if size == 1 else moved) for size in after]
 
 
-def in_order_within(proposal: Proposal, data: Value, order: Order, most: int, locate: Locator) -> Value:
+def in_order_within(proposal: Proposal, data: Value, order: Factors, most: int, locate: Locator) -> Value:
     """Put the data's elements into this order, in any shape, by Transposes of at most so many axes."""
     left = _inverse(order)
     if len(left) > most:
@@ -102,7 +102,7 @@ def in_order_within(proposal: Proposal, data: Value, order: Order, most: int, lo
     return data
 
 
-def _steps(factors: Order, count: int) -> Iterator[tuple[Shape, list[int], Order]]:
+def _steps(factors: Factors, count: int) -> Iterator[tuple[Shape, list[int], Factors]]:
     """Yield each Transpose of so many blocks of factors, with what is left to do after it. One always joins two."""
     for cuts in combinations(range(1, len(factors)), count - 1):
         blocks = [factors[start:end] for start, end in pairwise((0, *cuts, len(factors)))]
@@ -111,7 +111,7 @@ def _steps(factors: Order, count: int) -> Iterator[tuple[Shape, list[int], Order
             yield sizes, list(perm), merged([factor for axis in perm for factor in blocks[axis]])
 
 
-def _merit(step: tuple[Shape, list[int], Order]) -> tuple[int, int]:
+def _merit(step: tuple[Shape, list[int], Factors]) -> tuple[int, int]:
     """Rank a step by how few factors it leaves, and then by how long the rows are that it copies whole."""
     sizes, perm, left = step
     return len(left), -nominal(sizes[-1]) if perm[-1] == len(perm) - 1 else 0

@@ -18,7 +18,8 @@ from folding.errors import NotChanged, Reason, refusal_from, require
 from folding.graph.ir import Graph, Node, label_of
 from folding.graph.ordering import restore_order
 from folding.ops.traits import RESHAPES
-from passes.engine.committing import Policy, commit
+from passes.engine.committing import commit
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.layout.merging import Merger
 from passes.run import Run
@@ -44,10 +45,10 @@ def _lower(run: Run, graph: Graph, nodes: list[Node]) -> None:
     for _ in range(_MOST_TRIES):
         if not (useful := _useful(run, [node for node in nodes if node not in stopped])):
             break
-        proposal = Proposal(run, useful[0])
+        proposal = Proposal(run, useful[0], Policy.AVOIDING)
         if failed := _rebuild(proposal, set(useful)):
             stopped |= failed
-        elif commit(proposal, "ranks", Policy.AVOIDING) is None:
+        elif commit(proposal, "ranks") is None:
             stopped |= dict.fromkeys(useful, proposal.root.remark or NotChanged(Reason.EXCLUDED, "it must stay"))
         else:
             restore_order(graph)

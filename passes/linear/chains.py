@@ -10,7 +10,7 @@ import numpy as np
 from folding.analysis.arguments import axis_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.dtypes import NUMPY
-from folding.errors import NotChanged, required
+from folding.errors import NotChanged, matched
 from folding.graph.ir import Node, Value
 from folding.ops.traits import VIEWS
 from passes.engine.builder import in_shape
@@ -48,7 +48,7 @@ def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
 
 def _absorb(node: Node, proposal: Proposal) -> bool:
     """Take a scale or shift into the layer before it. A scale takes all that follows along, to save work."""
-    value, moves = proposal.sole_sources(required(data_of(node)), *VIEWS)
+    value, moves = proposal.sole_sources(matched(data_of(node)), *VIEWS)
     if _RULE_OF[node.kind] == "bias_into_weights" and proposal.source(value, "MatMul"):
         return False  # a MatMul has no bias but this node
     layer, add = layer_giving(proposal, value)
@@ -101,15 +101,15 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 
     Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
     """
-    value = proposal.sole_sources(required(data_of(node)), *VIEWS)[0]
+    value = proposal.sole_sources(matched(data_of(node)), *VIEWS)[0]
     first = proposal.sole_source(value, *AFFINE, *PICKS)
     if first is None or (first.kind in AFFINE and data_of(first) is None):
         return False
     layer, add = layer_at(proposal, node)
-    front, data, moves = required(_front(proposal, layer))
+    front, data, moves = matched(_front(proposal, layer))
     dtype, data = result(node).fact.dtype, _moved(proposal, data, moves)
     if front.shifts and layer.is_padded:
-        data, front = required(_shifted_first(proposal, front, data, dtype)), front._replace(bias=None)
+        data, front = matched(_shifted_first(proposal, front, data, dtype)), front._replace(bias=None)
     layer = composed(front, layer)
     if copies_weights(layer):
         return False
@@ -121,7 +121,7 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
 def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
     """Emit the x + d / c of x * c + d, with the channels in any order, unless that could overflow or lose digits."""
     scale, info = peaks(front.weights, front.groups)[0], ml_dtypes.finfo(NUMPY[dtype])
-    shift = applied(swapped(front.weights, front.groups), required(front.bias) / scale / scale)
+    shift = applied(swapped(front.weights, front.groups), matched(front.bias) / scale / scale)
     sizes = np.abs(shift[shift != 0])
     fits = (sizes >= float(info.tiny)) & (sizes < float(info.max) * float(info.eps) / 8)
     if (front.is_diagonal and (front.scale() == 1).all()) or not fits.all():
@@ -139,7 +139,7 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
     with suppress(NotChanged):
         while node := proposal.sole_source(value, *AFFINE, *PICKS, *VIEWS):
             if node.kind in AFFINE:
-                step, value = affine_of(node, layer, front.inputs, axis), required(data_of(node))
+                step, value = affine_of(node, layer, front.inputs, axis), matched(data_of(node))
             elif node.kind in PICKS and axis and (pick := _pick(proposal, node, layer, axis, bool(moves))):
                 step, value = pick
             elif node.kind in VIEWS:
@@ -162,7 +162,7 @@ def _front(proposal: Proposal, layer: Layer) -> tuple[Layer, Value, list[Node]] 
 def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: bool) -> tuple[Layer, Value] | None:
     with suppress(NotChanged):
         pick, step = pick_of(node, layer, axis, is_moved)
-        if all(proposal.source(required(each.outputs[0]), each.kind) for each in pick.nodes):
+        if all(proposal.source(matched(each.outputs[0]), each.kind) for each in pick.nodes):
             return step, pick.data
     return None
 
@@ -173,7 +173,7 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
 
     Before a layer without a window, views that keep the channels may lie in between.
     """
-    value, moves = proposal.sole_sources(required(data_of(node)), *VIEWS)
+    value, moves = proposal.sole_sources(matched(data_of(node)), *VIEWS)
     first, first_add = layer_giving(proposal, value)
     second, add = layer_at(proposal, node)
     axes: list[int | None] = [first.axis]  # of the channels, before and after each move
@@ -191,7 +191,7 @@ def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
     value = placed(proposal, layer, input_of(first), first_add if moves else add or first_add)
     for move, axis in zip(moves, axes[1:]):
         shape = list(shape_of(result(move)))
-        shape[required(axis)] = layer.outputs
+        shape[matched(axis)] = layer.outputs
         places = Places(*filter(None, (value, *move.inputs[1:])))
         value = (
             proposal.copy(move, value)
@@ -208,17 +208,17 @@ def layers_joined(node: Node, proposal: Proposal) -> Value | None:
 
     def window_of(part: Value) -> Hashable:
         with suppress(NotChanged):
-            layer = layers[part] = layer_of(required(proposal.sole_source(part, "Conv", "ConvTranspose")))
+            layer = layers[part] = layer_of(matched(proposal.sole_source(part, "Conv", "ConvTranspose")))
             if layer.groups == 1 and not copies_weights(layer._replace(is_stored=False)):
                 return input_of(layer), layer.slides, layer.fixed
         return part
 
     convs = [part.producer for part in node.inputs if part and proposal.sole_source(part, "Conv", "ConvTranspose")]
-    if len({operand(required(conv)) for conv in convs}) == len(convs) or axis_of(node) != 1:
+    if len({operand(matched(conv)) for conv in convs}) == len(convs) or axis_of(node) != 1:
         return None
     layers: dict[Value, Layer] = {}
     parts = []
-    for window, group in groupby(map(required, node.inputs), window_of):
+    for window, group in groupby(map(matched, node.inputs), window_of):
         values = list(group)
         if len(values) > 1 and not isinstance(window, Value):
             own = [layers[value] for value in values]

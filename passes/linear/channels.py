@@ -19,7 +19,7 @@ from folding.analysis.cost import LANES
 from folding.analysis.modelled import is_open
 from folding.analysis.sensitivity import STABLE
 from folding.dtypes import FLOATS, NUMPY, Array
-from folding.errors import NotChanged, Reason, require, required
+from folding.errors import NotChanged, Reason, matched, require
 from folding.graph.ir import Node, Value
 from folding.ops.traits import ELEMENTWISE, PICKING, REDUCTIONS
 from folding.shapes.dims import low
@@ -62,12 +62,12 @@ def readings_of(run: Run, nodes: Iterable[Node]) -> dict[Node, Reading]:
         is_reached = bool(constant) and not constant.keys().isdisjoint(node.inputs)
         if not (is_reached or node.kind in LAYERS) or not (node.operation.known and node.outputs[0] and is_open(node)):
             continue
-        if not (is_reached or _has_zeros(run, node)):
+        if not (is_reached or run.once(_has_zeros, operand(node, weights_position(node)).tensor)):
             continue
         with suppress(NotChanged):
             if node.kind in LAYERS:
                 layer = layer_of(node)
-                numbers = _constant_inputs(layer, constant.get(required(data_of(node))))
+                numbers = _constant_inputs(layer, constant.get(matched(data_of(node))))
                 if reading := _reading(node, layer, numbers):
                     readings[node] = reading
                 channels = _through_layer(layer, numbers)
@@ -78,19 +78,15 @@ def readings_of(run: Run, nodes: Iterable[Node]) -> dict[Node, Reading]:
     return readings
 
 
-def _has_zeros(run: Run, node: Node) -> bool:
-    """Tell from the first row and a part of the first column whether a layer may have a channel of zeros."""
-    tensor = operand(node, weights_position(node)).tensor
+def _has_zeros(tensor: Tensor | None) -> bool:
+    """Tell from the first row and a part of the first column whether weights may have a channel of zeros."""
     if not tensor or tensor.lazy or tensor.dtype not in FLOATS or len(tensor.shape) < 2 or 0 in tensor.shape:
         return False
-    if tensor not in run.sparse:
-        first, taps = slice(1), (slice(1),) * (len(tensor.shape) - 2)
-        rows = slice(0, None, -(-tensor.shape[0] // _SAMPLED) | 1)  # an odd step also meets every second or fourth row
-        run.sparse[tensor] = not (
-            tensor.part((first, slice(None), *taps)).all() and tensor.part((rows, first, *taps)).all()
-        )
-        tensor.release()
-    return run.sparse[tensor]
+    first, taps = slice(1), (slice(1),) * (len(tensor.shape) - 2)
+    rows = slice(0, None, -(-tensor.shape[0] // _SAMPLED) | 1)  # an odd step also meets every second or fourth row
+    is_dense = tensor.part((first, slice(None), *taps)).all() and tensor.part((rows, first, *taps)).all()
+    tensor.release()
+    return not is_dense
 
 
 def _constant_inputs(layer: Layer, given: Channels | None) -> Array:

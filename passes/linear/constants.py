@@ -7,7 +7,7 @@ import numpy as np
 
 from folding.analysis.arguments import constant_of, operand, result
 from folding.dtypes import FLOATS, NUMPY, Array
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.storage.tensors import WEIGHT_BYTES, ArrayTensor
 from passes.engine.proposal import Proposal
@@ -22,7 +22,7 @@ _ROUNDINGS = 4  # of the smaller of two shifts, which their sum may lose
 
 def _step(node: Node) -> tuple[Value, Array]:
     """Give the data of a node, and the factor or the shift that it applies."""
-    data = required(data_of(node))
+    data = matched(data_of(node))
     leads = data is operand(node)
     tensor = required(constant_of(operand(node, int(leads))))
     fits = data.fact.dtype in FLOATS and 0 < tensor.nbytes <= 16 * WEIGHT_BYTES
@@ -75,7 +75,7 @@ def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
         )
         return _applied(proposal, "Add", data, total) if all(each.all() for each in is_kept) else None
     # Rounded products would move the point where the sum is 0, and a root or a logarithm may follow.
-    data, factor = _step(required(proposal.sole_source(data, *_FACTORS)))
+    data, factor = _step(matched(proposal.sole_source(data, *_FACTORS)))
     _require_nested(factor, second)
     products = (factor * second, first * second)
     is_exact = all((_rounded(each, dtype) == each).all() for each in products) and np.abs(second).max() <= 2**10

@@ -8,7 +8,7 @@ import numpy as np
 from folding.analysis.arguments import constant_of, operand, optional, shape_of
 from folding.analysis.modelled import WINDOW, Modelled
 from folding.dtypes import FLOATS, Array
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.sliding import Slide, centred, slides
 from folding.ops.traits import QUANTIZATION
@@ -119,7 +119,7 @@ def affine_of(node: Node, like: Layer, channels: int, axis: int | None, least: S
     data ends, should the rank be unknown.
     """
     (_NORMALIZATION if node.kind == "BatchNormalization" else _ARITHMETIC).require(node)
-    data = required(data_of(node))
+    data = matched(data_of(node))
     require(data.fact.dtype in FLOATS and not is_quantized(data), Reason.QUANTIZED, "it is not a float layer")
     shape = least if data.fact.shape is None else data.fact.shape
 

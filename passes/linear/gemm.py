@@ -2,7 +2,7 @@
 
 from folding.analysis.arguments import operand, perm_of, result, shape_of
 from folding.dtypes import FLOATS
-from folding.errors import required
+from folding.errors import matched, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RESHAPES
 from folding.shapes.dims import product
@@ -49,13 +49,13 @@ def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
     if len(matmuls) < len(batched.uses) or is_quantized(data) or not (inner or len(matmuls) > 1):
         return False
     for matmul in matmuls:
-        weights, add = required(operand(matmul, 1).tensor), required(proposal.sole_reader(result(matmul), "Add"))
-        bias, last = required(_with_constant(add))[1], required(proposal.sole_reader(result(add), *RESHAPES))
+        weights, add = required(operand(matmul, 1).tensor), matched(proposal.sole_reader(result(matmul), "Add"))
+        bias, last = matched(_with_constant(add))[1], matched(proposal.sole_reader(result(add), *RESHAPES))
         if len(weights.shape) != 2 or bias.fact.shape != weights.shape[1:]:
             return False
-        matrix = required(reshaped(proposal, data, (product(shape[:-1]), shape[-1])))
+        matrix = matched(reshaped(proposal, data, (product(shape[:-1]), shape[-1])))
         gemm = proposal.inheriting(matmul, proposal.emit("Gemm", matrix, operand(matmul, 1), bias))
-        proposal.replace(result(last), required(reshaped(proposal, gemm, shape_of(result(last)))))
+        proposal.replace(result(last), matched(reshaped(proposal, gemm, shape_of(result(last)))))
     return True
 
 

@@ -2,7 +2,7 @@
 
 from folding.analysis.arguments import list_of, operand, optional, result, shape_of
 from folding.analysis.ranges import is_all
-from folding.errors import Declined, Reason, required
+from folding.errors import Declined, Reason, matched, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
 from folding.kernels.sliding import slides
@@ -18,7 +18,7 @@ _RULE_OF = {"Conv": "pad_into_conv", "AveragePool": "pad_into_pool"}
 def _absorb(node: Node, proposal: Proposal) -> bool:
     """Take a Pad into all its readers, or into none."""
     padded = operand(node)
-    pad = required(proposal.source(padded, "Pad"))
+    pad = matched(proposal.source(padded, "Pad"))
     fill, attributes = optional(pad, 2), pad.operation.attributes
     adds_zeros = attributes["mode"] == "constant" and (is_all(fill, 0) if fill else not attributes.get("value"))
     readers = proposal.visit_readers(
@@ -33,7 +33,7 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     for reader in readers:
         if padded.uses[reader] != [0]:
             return False
-        proposal.replace(result(reader), required(_padding_more(proposal, reader, operand(pad), added)))
+        proposal.replace(result(reader), matched(_padding_more(proposal, reader, operand(pad), added)))
     return True
 
 

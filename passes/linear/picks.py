@@ -11,7 +11,7 @@ from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_
 from folding.analysis.modelled import ANY_NUMBER, Modelled
 from folding.analysis.windows import windows_of
 from folding.dtypes import Array
-from folding.errors import NotChanged, Reason, require, required
+from folding.errors import NotChanged, Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
 from folding.kernels.sliding import Slide
@@ -107,8 +107,8 @@ def _cut(value: Value, axis: int, rank: int) -> Pick:
 
 def _shuffled(node: Node, axis: int, rank: int) -> Pick:
     """Describe Reshape(Transpose(Reshape(x))), which is how a channel shuffle and a pixel unshuffle are spelled."""
-    turn = required(operand(node).producer)
-    split = required(operand(turn).producer if turn.kind == "Transpose" else None)
+    turn = matched(operand(node).producer)
+    split = matched(operand(turn).producer if turn.kind == "Transpose" else None)
     require(split.kind == "Reshape", Reason.RUNTIME_INPUT, "it is no shuffle")
     data, perm = operand(split), list(perm_of(turn))
     before, parts, after = shape_of(data), shape_of(result(split)), shape_of(result(node))

@@ -8,7 +8,7 @@ import numpy as np
 from folding import limits
 from folding.analysis.arguments import operand, result
 from folding.dtypes import DOUBLE, FLOAT, FLOAT16, NUMPY, Array
-from folding.errors import Declined, Reason, require, required
+from folding.errors import Declined, Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import runtime_takes
 from folding.storage.tensors import Tensor
@@ -30,7 +30,7 @@ LARGEST_SHIFT = {FLOAT16: 4, FLOAT: 256, DOUBLE: 65536}
 
 def placed(proposal: Proposal, layer: Layer, data: Value, add: Node | None = None) -> Value:
     """Emit the layer on this value, by the op of its node. `add` is the node that was the bias of that MatMul."""
-    node = required(layer.node)
+    node = matched(layer.node)
     position = weights_position(node)
     weights = operand(node, position)
     old = required(weights.tensor)
@@ -151,7 +151,7 @@ def check_evenness(proposal: Proposal, layers: list[Layer]) -> None:
         return float(lengths.max() / np.median(lengths[lengths > 0])) if lengths.any() else 1
 
     for layer in layers:
-        old = layer_of(required(layer.node))
+        old = layer_of(matched(layer.node))
         is_comparable = limits_scales(proposal, layer) and old.weights.shape == layer.weights.shape
         if is_comparable and prominence(layer.weights) > PEAK_GROWTH * prominence(old.weights):
             raise Declined(Reason.UNEVEN_SCALE, "merged, its channels would be too uneven for int8 weights")

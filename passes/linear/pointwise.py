@@ -4,14 +4,13 @@ It commutes with whatever takes weighted averages of positions, in each channel 
 """
 
 from functools import partial, reduce
-from itertools import groupby
 
 import numpy as np
 
 from folding.analysis.arguments import axis_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.repeats import made_by
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, low
 from folding.shapes.facts import static_shape
@@ -81,7 +80,7 @@ def layer_before_resize(node: Node, proposal: Proposal) -> bool:
         return False
     layer, add = layer_at(proposal, node)
     _require_pointwise(layer)
-    resize = required(_enlarger(proposal, input_of(layer), layer.axis))
+    resize = matched(_enlarger(proposal, input_of(layer), layer.axis))
     proposal.replace(result(add or node), _before(proposal, layer, resize, add))
     return True
 
@@ -94,7 +93,7 @@ def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
     data, attributes = input_of(layer), node.operation.attributes
     if not _keeps_channels(node, layer.axis) or len(shape_of(result(node))) < max(2 + len(layer.slides), 2):
         return None
-    if required(layer.node).kind != "MatMul" and len(shape_of(result(node))) != len(shape_of(data)):
+    if matched(layer.node).kind != "MatMul" and len(shape_of(result(node))) != len(shape_of(data)):
         return None
     # The average of a bias is the bias, unless zeros of the padding count, or there is nothing to average.
     passing = {sources[0] for sources in axis_map(node).values()}
@@ -112,7 +111,7 @@ def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
 def layer_along_concat(node: Node, proposal: Proposal) -> bool:
     """Conv(Concat(a, Resize(b), Expand(c))) with a 1x1 kernel -> Conv(a) + Resize(Conv(b)) + Conv(c)"""
     concat = next(filter(None, (proposal.sole_source(operand(node, i), "Concat") for i in (0, 1))), None)
-    parts = [required(value) for value in concat.inputs] if concat else []
+    parts = [matched(value) for value in concat.inputs] if concat else []
     if concat is None or not any(proposal.sole_source(part, *_RESIZES, "Expand", "Tile") for part in parts):
         return False
     layer, add = layer_at(proposal, node)
@@ -123,7 +122,11 @@ def layer_along_concat(node: Node, proposal: Proposal) -> bool:
     enlargers = {part: _enlarger(proposal, part, layer.axis) for part in parts}
     if not any(enlargers.values()) or all(each and each.kind not in _RESIZES for each in enlargers.values()):
         return False
-    groups = [list(group) for _, group in groupby(parts, lambda part: enlargers[part] and object())]
+    groups: list[list[Value]] = []  # each enlarged part by itself, and the neighbours between them together
+    for previous, part in zip([None, *parts], parts):
+        if previous is None or enlargers[previous] or enlargers[part]:
+            groups.append([])
+        groups[-1].append(part)
     widths = [sum(required(static_shape(tuple(shape_of(part)[layer.axis] for part in group)))) for group in groups]
     require(all(widths), Reason.SHAPE_MISMATCH, "a part has no channels")
     # The bias goes where it costs least: to a part that is enlarged only afterwards.

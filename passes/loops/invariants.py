@@ -74,7 +74,7 @@ def _move_nodes_out(run: Run, loop: Loop) -> None:
         is_fixed = all(value.graph is not body or _is_free_constant(value) for value in node.reads())
         if is_fixed and _may_move(node) and (surely_runs or _cannot_fail(node)):
             bodies.move_before(run.editor, node, loop.node)
-            run.changes.append(Change(node, "hoist"))
+            run.log.changes.append(Change(node, "hoist"))
 
 
 def _is_free_constant(value: Value) -> bool:
@@ -139,4 +139,4 @@ def _drop_unread_results(run: Run, loop: Loop) -> None:
         unread.discard(0)  # it had to carry a value then
     if 0 < len(unread) < len(node.outputs):
         bodies.drop_results(run.editor, node, unread, carried)
-        run.changes.append(Change(node, "hoist"))
+        run.log.changes.append(Change(node, "hoist"))

@@ -161,7 +161,7 @@ class _Unrolling:
             for position, value in enumerate(node.outputs[carried:])
         ]
         bodies.set_inputs(self.editor, body.sink, [*state, *scans])
-        self.run.credit(node, "unroll")
+        self.run.log.credits[node] = "unroll"
         self.editor.inline(node, body, self.run.budget.affords_name)
         self.run.collect("unroll")
 

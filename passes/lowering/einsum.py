@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from folding.analysis.arguments import shape_of
-from folding.errors import required
+from folding.errors import matched
 from folding.graph.ir import Node, Value
 from folding.kernels.linear import einsum_labels
 from folding.shapes.calculus import broadcast
@@ -98,7 +98,7 @@ class _Spelling:
 
 
 def spelled_einsum(node: Node, proposal: Proposal) -> Value:
-    values = [required(value) for value in node.inputs]
+    values = [matched(value) for value in node.inputs]
     labels, kept = einsum_labels(node.operation.attributes["equation"], [len(known_shape(value)) for value in values])
     dtype, spelling = dtype_of(values[0]), _Spelling(proposal)
     if len(values) > 2 or not set(labels[0]) ^ set(labels[-1]) <= set(kept):

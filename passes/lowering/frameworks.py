@@ -11,7 +11,7 @@ from folding.analysis.arguments import (
     result,
 )
 from folding.dtypes import INT64, NAMES, NUMPY
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require
 from folding.graph.ir import Node, Value, input_facts
 from folding.kernels.registry import OWN_DOMAINS
 from folding.kernels.slicing import Cut
@@ -64,8 +64,8 @@ def lower_slice_gradient(node: Node, proposal: Proposal) -> Value:
     x, dy = operand(node), operand(node, -1)
     shape, listed = known_shape(x), extent_of(node.operation, x.fact, input_facts(node)[1:-1]).cuts
     cuts = [listed.get(axis, Cut(0, 2**62)) for axis in range(len(shape))]
-    starts = [required(position(cut.start, size)) for cut, size in zip(cuts, shape)]
-    pads = static_shape((*starts, *(size - required(position(cut.end, size)) for cut, size in zip(cuts, shape))))
+    starts = [matched(position(cut.start, size)) for cut, size in zip(cuts, shape)]
+    pads = static_shape((*starts, *(size - matched(position(cut.end, size)) for cut, size in zip(cuts, shape))))
     if pads is not None:
         _needs(proposal, "Pad", result(node).fact.dtype, 2)
         return proposal.emit_with_lists("Pad", dy, pads=pads) if any(pads) else dy

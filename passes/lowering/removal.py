@@ -3,8 +3,8 @@
 from folding import limits
 from folding.errors import NotChanged, Reason
 from folding.graph.ir import Node, callee_of
-from passes.engine.committing import Policy
 from passes.engine.driver import apply_rules
+from passes.engine.price import Policy
 from passes.engine.rule import Rule, rules_in
 from passes.lowering import (
     activations,

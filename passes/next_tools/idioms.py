@@ -46,7 +46,7 @@ def hold_idioms(run: Run) -> None:
     held = [node for block in blocks for node in block]
     if blocks:
         held += (each for node in nodes if node.kind == "Gather" for each in _embedding(node))
-    run.held = set(held).difference(*map(_round_trip, held))
+    run.round.held = set(held).difference(*map(_round_trip, held))
 
 
 def _round_trip(node: Node) -> list[Node]:

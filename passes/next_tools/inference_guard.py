@@ -1,10 +1,11 @@
 """A fold can be right and still break a model: ONNX's shape inference, which runtimes load it by, then sees more.
 
 So the result is tried on it. If it is rejected and the original is not, the run is made again with the nodes at fault
-left alone.
+left alone. A model that breaks the spec in a way that only onnxruntime's inference would see is left alone as a whole.
 """
 
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Container
 
 from onnx import ModelProto, checker, shape_inference
 
@@ -13,13 +14,12 @@ from folding.errors import NotChanged, Reason
 from folding.graph.annotations import declared_dims
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Module, Node, label_of
+from folding.shapes.dims import Shape
 from folding.storage.model import StoredModel, tensors_of
-from passes.constants.concealment import DISPUTED
+from passes.constants.invalid_readers import DISPUTED
 from passes.run import Run
 
-
-class _AtFault(NotChanged):
-    """The refusal of a node that is left alone for the sake of inference."""
+_MAY_BREACH = ("Pool", "Loss", "If")
 
 
 def _miscounts_windows(node: Node) -> bool:
@@ -38,43 +38,31 @@ def _stretches_input(node: Node) -> bool:
     return node.kind == "PRelu" and len({v.fact.shape for v in (node.inputs[0], node.outputs[0]) if v}) > 1
 
 
-def _has_unequal_branches(node: Node) -> bool:
-    """Tell whether the branches of an If before opset 11 may give different shapes, which the spec forbids.
+def _breach(node: Node) -> str:
+    """Say how a node breaks the spec, if onnxruntime runs it only as long as its own inference does not see that."""
+    attributes, shapes = node.operation.attributes, [value.fact.shape if value else None for value in node.inputs]
+    if node.kind.endswith("Pool") and attributes.get("auto_pad") == "VALID" and any(attributes.get("pads") or ()):
+        return "has pads beside auto_pad"
+    if node.kind.endswith("Loss") and node.operation.known:
+        scores, labels, weights = (*shapes, None)[:3]
+        if _may_differ(scores and scores[:1] + scores[2:], labels) or len(weights or ()) > 1:
+            return "has labels or weights that do not fit its scores"
+    if node.kind == "If" and node.operation.version < 11:
+        results = zip(*([v and v.fact.shape for v in branch.sink.inputs] for branch in node.subgraphs.values()))
+        if any(_may_differ(*pair) for pair in results):
+            return "has branches of different shapes, which If allows only from opset 11"
+    return ""
 
-    Only onnxruntime's own inference holds them to it.
-    """
-    if node.kind != "If" or node.operation.version >= 11 or isinstance(node.frozen, _AtFault):
+
+def _may_differ(a: Shape | None, b: Shape | None) -> bool:
+    """Tell whether inference would take two shapes for different. It takes a fixed size for that of both."""
+    if a is None or b is None:
         return False
-    for values in zip(*(branch.sink.inputs for branch in node.subgraphs.values())):
-        shapes = [value.fact.shape for value in values if value and value.fact.shape is not None]
-        # It also takes a size that is fixed in one branch for that of the other.
-        sizes = ({size if isinstance(size, int) else None for size in axis} for axis in zip(*shapes))
-        if len(set(map(len, shapes))) > 1 or any(len(own) > 1 for own in sizes):
-            return True
-    return False
-
-
-def _lacks_labels(node: Node) -> bool:
-    """Tell whether a loss has other labels than its scores have places, which only onnxruntime's inference sees."""
-    if node.kind != "SoftmaxCrossEntropyLoss":
-        return False
-    scores, labels = ((value and value.fact.shape) or () for value in (*node.inputs, None)[:2])
-    return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(scores[:1] + scores[2:], labels))
-
-
-def _ignores_pads(node: Node) -> bool:
-    """Tell whether a pool has `pads` beside VALID, which the spec forbids. Inference counts them, and kernels do not.
-
-    onnxruntime then plans its buffers for the wrong shape, so any edit may make the model fail.
-    """
-    attributes = node.operation.attributes
-    return node.kind.endswith("Pool") and attributes.get("auto_pad") == "VALID" and any(attributes.get("pads") or ())
+    return len(a) != len(b) or any(x != y and int in (type(x), type(y)) for x, y in zip(a, b))
 
 
 def _is_doubtful(node: Node) -> bool:
     if node.subgraphs or (node.refusal and node.refusal.reason in DISPUTED):
-        return True
-    if node.kind.endswith("Loss"):  # onnxruntime runs it on labels and weights that inference rejects
         return True
     if _miscounts_windows(node) or _stretches_input(node) or "output_shape" in node.operation.settings:
         return True
@@ -111,19 +99,14 @@ def _new_objection(run: Run, original: bytes) -> str:
     """Give what inference says against the result but not the original. Drop stale annotations if that helps."""
     model = run.module.model
     # Nothing else checks the types that a user's own kernel gives.
-    foreign = any(node.operation.known and node.operation.domain for node, _ in run.changes)
-    if not run.changed or not (foreign or any(map(_is_doubtful, run.module.nodes()))):
+    foreign = any(node.operation.known and node.operation.domain for node, _ in run.log.changes)
+    if not run.log.is_rewritten or not (foreign or any(map(_is_doubtful, run.module.nodes()))):
         return ""
-    if unequal := next(filter(_has_unequal_branches, run.module.nodes()), None):
-        return f'the branches of "{label_of(unequal)}" differ in shape, which If allows only from opset 11'
-    if loss := next(filter(_lacks_labels, run.module.nodes()), None):
-        return f'the labels of "{label_of(loss)}" do not fit its scores'
-    if pool := next(filter(_ignores_pads, run.module.nodes()), None):
-        return f'"{label_of(pool)}" has pads beside auto_pad, so its inferred shape is wrong'
     if not _objection(model, result := model.proto.SerializeToString()):
         return ""
     if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less
-        return _objection(model, result, annotated=False) if any(map(_miscounts_windows, run.module.nodes())) else ""
+        is_new = any(map(_miscounts_windows, run.module.nodes())) or not _objection(model, original, annotated=False)
+        return _objection(model, result, annotated=False) if is_new else ""
     _forget_sizes(run.module)
     return _objection(model, model.proto.SerializeToString())
 
@@ -132,17 +115,21 @@ def guarded(
     run: Run, original: bytes, index: Callable[[ModelProto], Indexer], attempt: Callable[[Indexer], Run]
 ) -> Run:
     """Give the run if inference accepts its result, or else one that gives up as few edits as a bounded search can."""
-    objection = _new_objection(run, original)
-    if not objection:
-        return run
-    refusal = _AtFault(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
 
-    def without(positions: Collection[int]) -> Run:
+    def without(positions: Container[int]) -> Run:
         indexer = index(ModelProto.FromString(original))
-        nodes = list(indexer.module.nodes())
-        for position in positions:
-            _freeze(nodes[position], refusal)
+        for position, node in enumerate(indexer.module.nodes()):
+            node.frozen = node.frozen or (refusal if position in positions else None)
         return attempt(indexer)
+
+    nodes = run.module.nodes() if run.log.is_rewritten else ()
+    if invalid := next((node for node in nodes if node.kind.endswith(_MAY_BREACH) and _breach(node)), None):
+        why = f'{invalid.kind} "{label_of(invalid)}" {_breach(invalid)}, so any edit could keep the model from loading'
+        refusal = NotChanged(Reason.RUNTIMES_DISAGREE, why)
+        return without(range(sys.maxsize))
+    if not (objection := _new_objection(run, original)):
+        return run
+    refusal = NotChanged(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")
 
     # Start with every node left alone, and let go of halves, quarters and so on wherever that is accepted. Going
     # strictly from the last node to the first, a second run blames the same nodes.
@@ -163,25 +150,3 @@ def guarded(
 
 def _halves(positions: range) -> list[range]:
     return [positions[: len(positions) // 2], positions[len(positions) // 2 :]] if len(positions) > 1 else []
-
-
-def _freeze(node: Node, refusal: NotChanged) -> None:
-    """Freeze a node and, for an If before opset 11, all that is in it, around it, or that it is computed from.
-
-    What onnxruntime infers of such an If cannot be tried here.
-    """
-    node.frozen = node.frozen or refusal
-    if node.kind != "If" or node.operation.version >= 11:
-        return
-    owner = node.graph.owner
-    while owner:  # the copies in an unrolled loop would be frozen too, and a second run would go on
-        owner.frozen = owner.frozen or refusal
-        owner = owner.graph.owner
-    pending, seen = [node], {node}
-    while pending:
-        current = pending.pop()
-        current.frozen = current.frozen or refusal
-        inner = [each for graph in current.subgraphs.values() for each in graph]
-        others = {*inner, *filter(None, (value.producer for value in current.reads()))} - seen
-        seen |= others
-        pending += others

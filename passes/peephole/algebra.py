@@ -6,14 +6,14 @@ from folding.analysis.arguments import operand, result, shape_of
 from folding.analysis.range_rules import RANGE_RULES, terms_of_reduction
 from folding.analysis.ranges import fill_of, is_all, is_zero, range_of
 from folding.dtypes import FLOATS, INT64
-from folding.errors import required
+from folding.errors import matched
 from folding.graph.ir import Node, Value
 from folding.ops.traits import MOVING
 from folding.shapes.dims import high
 from folding.shapes.facts import static_size
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import cast, number, reshaped, stretched
-from passes.engine.committing import Policy
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import locator, size_vector
@@ -118,7 +118,7 @@ def sum_of_ones(node: Node, proposal: Proposal) -> Value | None:
             return None
         proposal.rounds_anew = True
     vector = size_vector(proposal, (count,), locator(proposal, number(proposal, 1, data), ()))
-    total = cast(proposal, vector if shape_of(made) else required(reshaped(proposal, vector, ())), made.fact.dtype)
+    total = cast(proposal, vector if shape_of(made) else matched(reshaped(proposal, vector, ())), made.fact.dtype)
     return stretched(proposal, total, shape_of(made))
 
 
@@ -149,10 +149,10 @@ def where_not(node: Node, proposal: Proposal) -> bool:
 @rule("algebra", "Erf", after=["Div"], exact=False, policy=Policy.ANY_PRICE)
 def gelu_halves_first(node: Node, proposal: Proposal) -> bool:
     """x * (0.5 * (Erf(x / c) + 1)) -> (x * 0.5) * (Erf(x / c) + 1), a Gelu on which OpenCV 4 does not crash"""
-    x = operand(required(proposal.source(operand(node), "Div")))
-    total = result(required(proposal.sole_reader(result(node), "Add")))
-    halved = required(proposal.sole_reader(total, "Mul"))
-    half, last = operand(halved, int(operand(halved) is total)), required(proposal.sole_reader(result(halved), "Mul"))
+    x = operand(matched(proposal.source(operand(node), "Div")))
+    total = result(matched(proposal.sole_reader(result(node), "Add")))
+    halved = matched(proposal.sole_reader(total, "Mul"))
+    half, last = operand(halved, int(operand(halved) is total)), matched(proposal.sole_reader(result(halved), "Mul"))
     if half.fact.shape != () or not is_all(half, 0.5) or x not in last.inputs:
         return False
     proposal.replace(result(last), proposal.copy(last, proposal.copy(halved, x, half), total))

@@ -11,7 +11,7 @@ from folding.analysis.axis_maps import has_one_scale
 from folding.analysis.range_rules import RANGED_DTYPES, largest_finite, of_dtype
 from folding.analysis.ranges import range_of
 from folding.dtypes import FLOAT, FLOAT16, FLOATS
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from passes.engine.builder import number
 from passes.engine.proposal import Proposal
@@ -30,7 +30,7 @@ class _Clamp(NamedTuple):
 
 
 def _number(value: Value) -> float:
-    return required(range_of(value).number if value.fact.constant else None)
+    return matched(range_of(value).number if value.fact.constant else None)
 
 
 def _clamp_of(node: Node) -> _Clamp:
@@ -76,7 +76,7 @@ def needless_clamp(node: Node, proposal: Proposal) -> Value | None:
 def clamp_chain(node: Node, proposal: Proposal) -> Value | None:
     """Min(Max(x, a), b) -> Clip(x, a, b), and so for any two of Relu, Clip, Min and Max"""
     outer = _clamp_of(node)
-    inner = _clamp_of(required(proposal.sole_source(outer.data, *_CLAMPS)))
+    inner = _clamp_of(matched(proposal.sole_source(outer.data, *_CLAMPS)))
     data, low, high = inner.data, outer.applied(inner.low), outer.applied(inner.high)
     if proposal.run.options.exact and data.fact.dtype in FLOATS and 0 in (*outer[1:], *inner[1:]):
         return None  # the sign of a zero may change

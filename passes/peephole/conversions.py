@@ -6,7 +6,7 @@ from onnx import TensorProto
 from folding.analysis.arguments import constant_of, operand, optional, result
 from folding.analysis.axis_maps import axis_map, has_one_scale
 from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, is_lossless
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.rounding import wide
 from folding.ops.traits import PICKING, runtime_takes
@@ -70,7 +70,7 @@ def requantized_weight(node: Node, proposal: Proposal) -> Value | None:
     given = [[own.fact if (own := optional(each, i)) else None for i in (1, 2)] for each in (node, inner)]
     if given[0] != given[1] or any(each.operation.attributes.get("block_size") for each in (node, inner)):
         return None
-    same_axis = has_one_scale(node) or required(axis_map(node) or None) == axis_map(inner)
+    same_axis = has_one_scale(node) or matched(axis_map(node) or None) == axis_map(inner)
     if not same_axis or not (is_free or constant_of(integers)) or node.operation.attributes.get("precision"):
         return None
     # Any 8-bit integer survives the product and the quotient, unless the first leaves the normal numbers.

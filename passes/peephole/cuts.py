@@ -7,7 +7,7 @@ from folding import limits
 from folding.analysis.arguments import operand, result, shape_of
 from folding.analysis.windows import cuts_of
 from folding.dtypes import INT64_MAX
-from folding.errors import required
+from folding.errors import matched
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut
@@ -61,7 +61,7 @@ def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> 
     axis = checked_axis(inner.operation.attributes["axis"], len(shape_of(value)))
     if axis not in cuts or cuts[axis].step < 1:
         return None
-    edges, step = required(proposal.run.once_a_round(_edges, inner, axis)), cuts[axis].step
+    edges, step = matched(proposal.run.round.once(_edges, inner, axis)), cuts[axis].step
     start, end = ends_of(cuts.pop(axis), edges[-1])
     nearest = max(bisect_left(edges, nominal(start), key=nominal) - 1, 0)  # what holds at every size holds at that one
     for i in range(nearest, len(parts)):
@@ -80,7 +80,7 @@ def cut_from_concat(proposal: Proposal, value: Value, outer: dict[int, Cut]) -> 
 
 def _edges(concat: Node, axis: int) -> list[Dim] | None:
     """List where each input of a Concat starts on its axis, and where the last one ends."""
-    shapes = [shape_of(required(part)) for part in concat.inputs]
+    shapes = [shape_of(matched(part)) for part in concat.inputs]
     others = {with_size(shape, axis, 1) for shape in (*shapes, shape_of(result(concat)))}
     if len(others) > 1 and not all(low(size) > 0 for shape in shapes for size in shape):
         return None  # onnxruntime lets an empty part have any shape
@@ -88,4 +88,4 @@ def _edges(concat: Node, axis: int) -> list[Dim] | None:
 
 
 def ends_of(cut: Cut, size: Dim) -> tuple[Dim, Dim]:
-    return required(position(cut.start, size)), required(position(cut.end, size))
+    return matched(position(cut.start, size)), matched(position(cut.end, size))

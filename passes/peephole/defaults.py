@@ -9,7 +9,7 @@ from folding.analysis.ranges import fill_of, is_zero
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RECURRENT
 from folding.shapes.dims import low
-from passes.engine.committing import Policy
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.next_tools import quirks

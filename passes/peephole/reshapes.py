@@ -1,6 +1,5 @@
 """Rules for chains of reshapes and transposes."""
 
-import sys
 from itertools import dropwhile
 
 import numpy as np
@@ -8,11 +7,12 @@ import numpy as np
 from folding.analysis.arguments import axis_of, operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import reduced_by
 from folding.analysis.permutations import PERMUTING, order_after
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import ELEMENTWISE, REDUCTIONS, RESHAPES, UNARY, VIEWS
 from folding.shapes.dims import low
 from passes.engine.builder import reshaped, transposed
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.layout.permuting import block_of, rearranged
@@ -42,7 +42,7 @@ def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
     return None
 
 
-@rule("movement", "Transpose", after=["Transpose"])
+@rule("movement", "Transpose", after=["Transpose"], policy=Policy.AS_AT_LOAD)
 def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     """Transpose(Transpose(x)) -> Transpose(x)"""
     inner = proposal.source(operand(node), "Transpose")
@@ -52,7 +52,6 @@ def transpose_chain(node: Node, proposal: Proposal) -> Value | None:
     perm = [first[axis] for axis in perm_of(node)]
     if perm != sorted(perm) and not proposal.sole_source(operand(node), "Transpose"):
         return None
-    proposal.spare_ticks = sys.maxsize  # runtimes join the two anyway, even into one that is slower
     return transposed(proposal, operand(inner), perm)
 
 
@@ -86,7 +85,7 @@ def unshuffle_before_conv(node: Node, proposal: Proposal) -> Value | None:
     data, run = proposal.sole_sources(operand(node), *VIEWS)
     if len(run) < 2 or node.operation.attributes["group"] != 1 or not operand(node, 1).tensor:
         return None
-    block = required(block_of("SpaceToDepth", "CRD", shape_of(data), order_after(run), shape_of(operand(node))))
+    block = matched(block_of("SpaceToDepth", "CRD", shape_of(data), order_after(run), shape_of(operand(node))))
     channels = np.arange(required(operand(node, 1).tensor).shape[1]).reshape(-1, block * block).T.ravel().tolist()
     weights = proposal.emit("Gather", operand(node, 1), proposal.integers(channels), axis=1)
     moved = proposal.emit("SpaceToDepth", data, blocksize=block)
@@ -109,11 +108,11 @@ def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
             require(fits, Reason.SHAPE_MISMATCH, "an input fits only one shape")
             return value
         if value not in forms:
-            maker = required(proposal.source(value, *RESHAPES, *ELEMENTWISE))
+            maker = matched(proposal.source(value, *RESHAPES, *ELEMENTWISE))
             if maker.kind in RESHAPES:
-                forms[value] = required(reshaped(proposal, operand(maker), outer))
+                forms[value] = matched(reshaped(proposal, operand(maker), outer))
             else:
-                required(next(budget, None))
+                matched(next(budget, None))
                 require(maker.kind in UNARY or not proposal.run.needs_shape(maker), Reason.INEXACT, "it may round anew")
                 forms[value] = proposal.copy(maker, *(each and form(each) for each in maker.inputs))
         return forms[value]
@@ -126,12 +125,12 @@ def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
 @rule("axes", "Transpose")
 def transpose_after_split(node: Node, proposal: Proposal) -> bool:
     """Squeeze(Split(Transpose(x))) for each part -> Transpose(Squeeze(Split(x))), if it then moves one axis alone"""
-    split = required(proposal.sole_reader(result(node), "Split"))
+    split = matched(proposal.sole_reader(result(node), "Split"))
     perm, axis = perm_of(node), axis_of(split)
     rest = [source - (source > perm[axis]) for source in perm if source != perm[axis]]
     parts = proposal.copy_all(split, [operand(node), *split.inputs[1:]], axis=perm[axis])
-    for old, part in zip(map(required, split.outputs), parts):
-        shape, squeezed = shape_of(old), result(required(proposal.sole_reader(old, *RESHAPES)))
+    for old, part in zip(map(matched, split.outputs), parts):
+        shape, squeezed = shape_of(old), result(matched(proposal.sole_reader(old, *RESHAPES)))
         if shape[axis] != 1 or shape_of(squeezed) != shape[:axis] + shape[axis + 1 :]:
             return False
         part = proposal.emit_with_lists("Squeeze", part, axes=[perm[axis]])

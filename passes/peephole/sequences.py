@@ -6,10 +6,10 @@ from itertools import pairwise
 from folding.analysis.arguments import list_of, operand, optional, result, shape_of
 from folding.analysis.modelled import is_open
 from folding.dtypes import INT64
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.shapes.facts import static_shape
-from passes.engine.committing import Policy
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 
@@ -65,7 +65,7 @@ def sequence_to_gather(node: Node, proposal: Proposal) -> Value | None:
 @rule("movement", "SplitToSequence", policy=Policy.ANY_PRICE)
 def split_of_known_count(node: Node, proposal: Proposal) -> Value | None:
     """SplitToSequence(x) into a known number of parts, of any sizes -> SequenceConstruct(Split(x)), if that goes too"""
-    data, sizes, items = operand(node), optional(node, 1), required(result(node).fact.items or None)
+    data, sizes, items = operand(node), optional(node, 1), matched(result(node).fact.items or None)
     axis, count = node.operation.attributes["axis"], len(items)
     if not _is_only_taken_apart(result(node)):
         return None
@@ -74,7 +74,7 @@ def split_of_known_count(node: Node, proposal: Proposal) -> Value | None:
     elif fixed := static_shape(tuple(required(item.shape)[axis] for item in items)):
         inputs, attributes = proposal.lists("Split", split=fixed)
         parts = proposal.emit_all("Split", [data, *inputs], count, axis=axis, **attributes)
-    elif shape_of(sizes := required(sizes)):
+    elif shape_of(sizes := matched(sizes)):
         require(proposal.opset >= 13, Reason.UNSUPPORTED_OPSET, "Split takes no computed sizes")
         parts = proposal.emit_all("Split", [data, proposal.emit("Cast", sizes, to=INT64)], count, axis=axis)
     else:

@@ -11,7 +11,7 @@ from folding.analysis.arguments import (
 )
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.loops import flag_of
-from folding.errors import required
+from folding.errors import matched
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axis
 from folding.ops.traits import BROADCASTING, RESHAPES
@@ -69,7 +69,7 @@ def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for a leading Unsqueeze"""
     if not any(value and _stretcher(proposal, value) for value in node.inputs):
         return None
-    inputs = [required(value) for value in node.inputs]
+    inputs = [matched(value) for value in node.inputs]
     earlier: Shape = ()
     later = list(accumulate(map(shape_of, reversed(inputs)), broadcast_shapes, initial=earlier))[-2::-1]
     for position, given in enumerate(inputs):
@@ -86,12 +86,11 @@ def needless_expand(node: Node, proposal: Proposal) -> Value | None:
     return None if inputs == node.inputs else proposal.copy(node, *inputs)
 
 
-@rule("movement", "Resize", exact=False)
+@rule("movement", "Resize", exact=False, rounds=False)  # a runtime that weighs neighbours by 0 spreads NaN
 def resize_to_same_size(node: Node, proposal: Proposal) -> Value | None:
     """Resize(x) to the sizes that x has -> x"""
     data, sizes = operand(node), optional(node, 3)
     is_given_sizes = sizes is not None and sizes.fact.shape != (0,)
-    proposal.rounds_anew = False  # only a runtime that weighs the neighbours by 0 differs, by spreading a NaN
     return data if is_given_sizes and axis_map(node) and shape_of(data) == shape_of(result(node)) else None
 
 

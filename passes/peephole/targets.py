@@ -5,7 +5,7 @@ import numpy as np
 from folding.analysis.arguments import constant_of, list_of, operand, optional, result, shape_of
 from folding.analysis.views import constant_target
 from folding.dtypes import DOUBLE, FLOAT, FLOAT8E8M0, FLOATS, INT64, INT64_MAX, NUMPY
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.checks import checked_axes
 from folding.kernels.slicing import slice_arguments
@@ -71,7 +71,7 @@ def slice_bounds(node: Node, proposal: Proposal) -> Value | None:
     for side in (0, 1):
         bounds = [_constant_bound(cut[side], shape[axis]) for axis, cut in cuts.items()]
         if operand(node, 1 + side).fact.symbols and None not in bounds:
-            inputs[1 + side] = proposal.integers([required(bound) for bound in bounds])
+            inputs[1 + side] = proposal.integers([matched(bound) for bound in bounds])
     return None if inputs == node.inputs else proposal.copy(node, *inputs)
 
 

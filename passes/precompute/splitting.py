@@ -4,7 +4,7 @@
     k = MatMul(states, w)         ->
     y = MatMul(tokens, k)                 each run, with k as an input:  y = MatMul(tokens, k)
 
-`cut.py` chooses the values that pass, `declaring.py` names them, and `folding/graph/halving.py` edits the protos.
+`cut.py` chooses the values that pass, `declaring.py` names them, and `folding/graph/pairs.py` edits the protos.
 Neither half is optimized again: alone, the first would not see the steps that its last bits decide in the second.
 """
 
@@ -17,7 +17,7 @@ from onnx import ValueInfoProto
 from folding.analysis.cost import CALL, ticks_of
 from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes
 from folding.errors import OnnxFoldError, listing
-from folding.graph import halving
+from folding.graph import pairs
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value, label_of
 from folding.shapes.dims import Atom, Expr
@@ -54,15 +54,15 @@ def split(run: Run) -> Split:
             run.interface.warnings.append(_why_nothing(run, sources, [value.name]))
 
     names = readable_names(module, proto, passed)
-    halving.rename_values(proto, names)
+    pairs.rename_values(proto, names)
     for value in passed:
         value.name = names.get(value.name, value.name)
     infos, once = declarations(module, proto, passed), model.copied()
-    halving.first_half(once.proto, run.options.precompute, infos)
+    pairs.first_half(once.proto, run.options.precompute, infos)
     results = {name for node in once.proto.graph.node for name in node.output}
     first = CALL + sum(ticks_of(node) for node in steady if any(v and v.name in results for v in node.outputs))
     done = Split(once, infos, shares_of(run, inputs, moved), first // sum(map(ticks_of, moved)) + 1)
-    halving.second_half(model.proto, run.options.precompute, infos, _remove(run, inputs, passed, moved, results))
+    pairs.second_half(model.proto, run.options.precompute, infos, _remove(run, inputs, passed, moved, results))
     return done
 
 
@@ -111,7 +111,7 @@ def _remove(run: Run, inputs: Collection[Value], passed: list[Value], moved: lis
         if node in leaving or is_unread:
             gone.update(value.name for value in values)
             run.editor.remove(node)
-            run.credit(node, "precompute")
+            run.log.credits[node] = "precompute"
     graph.inputs = [value for value in graph.inputs if value not in inputs]
     for value in passed:
         run.editor.make_input(value)

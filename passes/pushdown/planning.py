@@ -7,17 +7,17 @@ from typing import NamedTuple
 from folding.analysis.arguments import axis_of, operand, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.cost import ALIGNMENT, NODE, bytes_of, cost_of, cut_ticks
-from folding.analysis.modelled import is_open
 from folding.analysis.views import factor_in
-from folding.errors import NotChanged, Reason
+from folding.errors import NotChanged
 from folding.graph.ir import Node, Value
 from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES, STRETCHING, TAKES_EMPTY
 from folding.shapes.dims import Expr, product
+from passes.engine.regions import Refusals, is_data, obstacle, reads_shape
 from passes.linear.channels import Reading
 from passes.next_tools.idioms import fused_with, must_stay_adjacent
 from passes.pushdown.parts import PICKERS, Part, Window, blocks_of, is_merged, picks_of, share_of, union, within
-from passes.run import HELD, Run
+from passes.run import Run
 
 _MOST_KEPT = 7 / 8  # a picker that keeps more than this of its input is not worth moving
 _NEW_GATHER = 3  # times its estimate, for a cut that takes the place of no other, and picks single channels
@@ -32,44 +32,24 @@ class NodePlan(NamedTuple):
     reading: Reading | None = None  # of a layer that leaves input channels unread
 
 
-def obstacle(run: Run, node: Node) -> NotChanged | None:
-    """Say why no part may be asked of a node, whatever its axes."""
-    if node in run.held:
-        return HELD
-    if not node.operation.pure:
-        return NotChanged(Reason.RUNTIME_INPUT, "it is random, or not known")
-    if not is_open(node) and (node.frozen or not node.refusal or node.refusal.reason != Reason.QUANTIZED):
-        return node.frozen or node.refusal
-    return run.needs_shape(node)
-
-
-def is_data(value: Value | None) -> bool:
-    return value is not None and not value.fact.constant and not value.fact.symbols
-
-
-def reads_shape(reader: Node, value: Value) -> bool:
-    """Tell whether a reader needs only the sizes, which can be had without the whole value."""
-    return (
-        reader.kind == "Shape" and reader.graph is value.graph and bool(result(reader).fact.symbols) and is_open(reader)
-    )
-
-
-def plans_of(
-    run: Run, nodes: Sequence[Node], readings: dict[Node, Reading], stopped: set[Node]
-) -> dict[Node, NodePlan]:
+def plans_of(run: Run, nodes: Sequence[Node], readings: dict[Node, Reading], stopped: Refusals) -> dict[Node, NodePlan]:
     """Plan each node that could do less, in the graph's order. A value has to hold what all its readers read."""
     wanted: dict[Value, Window] = {}
     plans: dict[Node, NodePlan] = {}
 
     def read_of(value: Value) -> Window:
         others = (reader for reader in value.uses if reader not in plans)
-        complete = wanted.get(value) and not value.pinned and all(reads_shape(reader, value) for reader in others)
+        complete = (
+            wanted.get(value)
+            and not value.pinned
+            and all(reader not in stopped and reads_shape(reader, value) for reader in others)
+        )
         return wanted[value] if complete else {}
 
     for node in reversed(nodes):
         if node.kind not in PICKERS and node not in readings and not (node.outputs and node.outputs[0] in wanted):
             continue
-        if node in stopped or obstacle(run, node) or not is_data(node.outputs[0]):
+        if node in stopped or not is_data(node.outputs[0]) or obstacle(run, node):
             continue
         try:
             read = {value: read_of(value) for value in node.outputs if value and (value.uses or value.pinned)}
@@ -190,20 +170,17 @@ def unprofitable(plans: dict[Node, NodePlan]) -> set[Node]:
     work on parts of its inputs, which saves some of its time, but costs whatever it takes to have those parts.
     """
     ticks: dict[Value, float] = {}  # what it adds to a run to have only the planned part of a value; often negative
-    present: dict[Value, Window] = {}
+    present: dict[Value, Window] = {}  # the parts that earlier nodes make, and that need no cut
     dropped = set()
     for node, plan in plans.items():
-        if plan.picks is None:
-            windows = [(operand(node, position), window) for position, window in plan.needs.items()]
-            summed = plan.needs[0][plan.reading.axes[0]].share() if plan.reading else 1
-            saved = max(cost_of(node).total - NODE, 0) * (1 - share_of(plan.makes[result(node)]) * summed)
-        else:  # a picker goes, and the cuts of its input take its place
-            windows = [(operand(node), window) for window in plan.picks.values()]
-            own = picks_of(node).values()
-            saved = cost_of(node).total if node.kind == "Split" else sum(_copy_ticks(operand(node), w) for w in own)
-        upstream = sum(ticks.get(value, 0) / len(value.uses) for value in dict(windows))
-        cuts = sum(_cut_ticks(value, window, node) for value, window in windows if present.get(value) != window)
-        cutting_inputs = (upstream + cuts) * (_NEW_GATHER if plan.reading and upstream + cuts > 0 else 1) - saved
+        windows = _windows_read(node, plan)
+        having_parts = sum(ticks.get(value, 0) / len(value.uses) for value in dict(windows))
+        having_parts += sum(
+            _cut_ticks(value, window, node) for value, window in windows if present.get(value) != window
+        )
+        if plan.reading and having_parts > 0:
+            having_parts *= _NEW_GATHER
+        cutting_inputs = having_parts - _saved_ticks(node, plan)
         cutting_result = sum(_cut_ticks(value, window, None) for value, window in plan.makes.items())
         if cutting_inputs + 1 < cutting_result:  # by a whole tick, so that rounding decides no tie
             ticks.update(dict.fromkeys(plan.makes, cutting_inputs / len(plan.makes)))
@@ -211,6 +188,22 @@ def unprofitable(plans: dict[Node, NodePlan]) -> set[Node]:
         else:
             dropped.add(node)
     return dropped
+
+
+def _windows_read(node: Node, plan: NodePlan) -> list[tuple[Value, Window]]:
+    if plan.picks is None:
+        return [(operand(node, position), window) for position, window in plan.needs.items()]
+    return [(operand(node), window) for window in plan.picks.values()]
+
+
+def _saved_ticks(node: Node, plan: NodePlan) -> float:
+    """Estimate what a node saves by its plan. A picker is removed, since the cuts of its input take its place."""
+    if plan.picks is None:
+        summed = plan.needs[0][plan.reading.axes[0]].share() if plan.reading else 1
+        return max(cost_of(node).total - NODE, 0) * (1 - share_of(plan.makes[result(node)]) * summed)
+    if node.kind == "Split":
+        return cost_of(node).total
+    return sum(_copy_ticks(operand(node), window) for window in picks_of(node).values())
 
 
 def _cut_ticks(value: Value, window: Window, reader: Node | None) -> float:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from folding.analysis.arguments import operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import axis_map
 from folding.analysis.modelled import is_open
-from folding.errors import NotChanged, Reason, require, required
+from folding.errors import NotChanged, Reason, matched, require
 from folding.graph.ir import Node, Value
 from folding.graph.ordering import in_order
 from folding.ops.traits import ELEMENTWISE
@@ -16,7 +16,7 @@ from passes.engine.rule import rule
 from passes.layout.axes import ON_ANY_AXES, data_of, may_move_axes, on_axes
 from passes.next_tools.idioms import must_stay_adjacent
 
-Order = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
+Perm = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
 
 
 @rule("axes", "Transpose")
@@ -32,7 +32,7 @@ def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
     return _Web(proposal, operand(node), perm_of(node)).propose()
 
 
-def _inverse(order: Order) -> list[int]:
+def _inverse(order: Perm) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
@@ -43,10 +43,10 @@ def _rank(node: Node) -> int:
 class _Web:
     """All the nodes that are connected to one value through ops that can take another order of axes."""
 
-    def __init__(self, proposal: Proposal, start: Value, order: Order) -> None:
+    def __init__(self, proposal: Proposal, start: Value, order: Perm) -> None:
         self.proposal = proposal
-        self.nodes: dict[Node, Order] = {}
-        self.orders: dict[Value, Order] = {start: order}
+        self.nodes: dict[Node, Perm] = {}
+        self.orders: dict[Value, Perm] = {start: order}
         self.forms: dict[Value, Value] = {}  # for the results of its nodes, the new value
         pending = [start]
         while pending and proposal.visit(value := pending.pop()):
@@ -64,7 +64,7 @@ class _Web:
             node in self.nodes
             or node.kind not in ON_ANY_AXES
             or node.graph is not self.proposal.graph
-            or node in run.held
+            or node in run.round.held
         ):
             return False
         if not may_move_axes(node) or not all(node.outputs) or run.needs_shape(node):
@@ -81,7 +81,7 @@ class _Web:
     def _carries(self, node: Node, value: Value) -> bool:
         return node.kind in ELEMENTWISE or node.kind == "Concat" or value.uses[node] == [0]
 
-    def _add(self, node: Node, order: Order) -> list[Value]:
+    def _add(self, node: Node, order: Perm) -> list[Value]:
         self.nodes[node] = order
         found = {v: order for v in data_of(node) if len(shape_of(v)) == len(order) and not v.fact.constant}
         if len(shape_of(result(node))) < len(order):  # the axes that are left stay in that order
@@ -97,7 +97,7 @@ class _Web:
 
     def propose(self) -> bool:
         proposal = self.proposal
-        exits: dict[Value, tuple[Value, Order]] = {}  # what is read from outside, as a Transpose of a result
+        exits: dict[Value, tuple[Value, Perm]] = {}  # what is read from outside, as a Transpose of a result
         before = after = 0  # Transposes at the edge of the web
         for value, order in self.orders.items():
             readers = self._outside(value)
@@ -117,9 +117,9 @@ class _Web:
         after += sum(list(self.orders[value]) != list(order) for value, order in exits.values())
         if not self.nodes or after >= before:  # one that only moves would make a rarer form of the same work
             return False
-        for node in in_order(list(dict.fromkeys((*self.nodes, *(required(value.producer) for value in exits))))):
+        for node in in_order(list(dict.fromkeys((*self.nodes, *(matched(value.producer) for value in exits))))):
             if node in self.nodes:
-                self.forms.update(zip(map(required, node.outputs), self._permuted(node, self.nodes[node])))
+                self.forms.update(zip(map(matched, node.outputs), self._permuted(node, self.nodes[node])))
         for old, (value, order) in exits.items():
             if self._outside(old) or old.pinned:
                 new = self._form(value, order)
@@ -133,7 +133,7 @@ class _Web:
             is_bound = any(must_stay_adjacent(old, reader) for reader in readers)
             require(not is_bound, Reason.QUANTIZED, "it would part a node from its quantization nodes")
 
-    def _form(self, value: Value, order: Order) -> Value:
+    def _form(self, value: Value, order: Perm) -> Value:
         """Give the value with its axes in this order."""
         if value in self.forms:
             return transposed(self.proposal, self.forms[value], [self.orders[value].index(axis) for axis in order])
@@ -142,16 +142,16 @@ class _Web:
             return self._form(inner, perm) if inner in self.forms else transposed(self.proposal, inner, perm)
         return transposed(self.proposal, value, order)
 
-    def _input(self, value: Value, order: Order) -> Value:
+    def _input(self, value: Value, order: Perm) -> Value:
         shape = shape_of(value)
         if len(shape) == len(order):
             return self._form(value, order)
         if all(size == 1 for size in shape):
             return value
         padded = (1,) * (len(order) - len(shape)) + shape
-        return transposed(self.proposal, required(reshaped(self.proposal, value, padded)), order)
+        return transposed(self.proposal, matched(reshaped(self.proposal, value, padded)), order)
 
-    def _permuted(self, node: Node, order: Order) -> list[Value]:
+    def _permuted(self, node: Node, order: Perm) -> list[Value]:
         inputs = [self._input(value, order) for value in data_of(node)]
         for old, new in zip(data_of(node), inputs):
             self._check_adjacent(old, new, [node])

@@ -14,78 +14,66 @@
    one proposal. A Slice is emitted wherever a value holds more than is needed, as x does here.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from folding import limits
 from folding.analysis.arguments import axis_of, operand, optional, result, shape_of
 from folding.analysis.axis_maps import axis_map
-from folding.errors import NotChanged, Reason, Stopped, required
-from folding.graph.ir import Graph, Node, Value, label_of
-from folding.graph.ordering import restore_order
+from folding.errors import NotChanged, Reason, Stopped, matched, required
+from folding.graph.ir import Node, Value, label_of
 from folding.kernels.slicing import Cut
 from folding.ops.traits import RESHAPES
 from folding.shapes.calculus import exact_quotient
 from folding.shapes.dims import Shape
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, sliced
-from passes.engine.committing import commit, leave_remark
 from passes.engine.proposal import Proposal
+from passes.engine.regions import Planning, Refusals, is_data, obstacle, reads_shape, rewritable_graphs, rewrite_regions
 from passes.engine.sizes import Places, size_vector
 from passes.linear.channels import Reading, readings_of
 from passes.next_tools.idioms import fused_with
 from passes.pushdown.parts import PICKERS, Window, picks_of, taken
-from passes.pushdown.planning import NodePlan, is_data, obstacle, plans_of, reads_shape, unprofitable
+from passes.pushdown.planning import NodePlan, plans_of, unprofitable
 from passes.run import Run
 
-_MOST_TRIES = 6  # for one graph in one round; each gives up the nodes that the one before could not use
+_SLOWER = NotChanged(Reason.SLOWER, "that would not be faster")
 
 
 def drop_unread(run: Run) -> None:
-    for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= limits.OLDEST_OPSET]:
+    for graph in rewritable_graphs(run):
         pickers = [node for node in graph if node.kind in PICKERS and is_data(node.inputs[0])]
         readings = {} if run.options.exact or "channels" in run.skipped else readings_of(run, graph)
         if pickers or readings:
-            _narrow(run, graph, readings)
+            rewrite_regions(run, graph, "unread", partial(_Planning, run, readings))
         for node in pickers:
             if node.alive and not node.remark:
                 node.remark = _why_it_stops(run, node)
 
 
-def _narrow(run: Run, graph: Graph, readings: dict[Node, Reading]) -> None:
-    """Plan, and plan again without the nodes that do not pay or cannot be rebuilt, until all that are left can."""
-    stopped: set[Node] = set()
-    for _ in range(_MOST_TRIES):
-        nodes = list(graph)
-        plans = plans_of(run, nodes, readings, stopped)
-        failed = unprofitable(plans)
-        if len(failed) == len(plans):
-            return
-        if not failed:
-            for region in _regions(nodes, plans):
-                failed |= _Region(Proposal(run, region[-1]), plans).propose(region)
-            restore_order(graph)
-        if not failed:
-            return
-        stopped |= failed
+class _Planning(Planning):
+    def __init__(self, run: Run, readings: dict[Node, Reading], nodes: Sequence[Node], stopped: Refusals) -> None:
+        super().__init__(run, nodes, stopped)
+        self.plans = plans_of(run, nodes, readings, stopped)
+        self.slower = unprofitable(self.plans)
+        if len(self.slower) == len(self.plans):  # then another try would find nothing
+            self.plans, self.slower = {}, set()
 
+    def hopeless(self) -> Refusals:
+        return dict.fromkeys(self.slower, _SLOWER)
 
-def _regions(nodes: Sequence[Node], plans: dict[Node, NodePlan]) -> Iterator[list[Node]]:
-    """Group the planned nodes that hand parts to each other, with the nodes that read their shapes, in order."""
-    position = {node: i for i, node in enumerate(nodes)}
-    left = dict(plans)
-    while left:
-        region, pending = set(), [left.popitem()[0]]
-        while pending:
-            region.add(node := pending.pop())
-            plan = plans.get(node, NodePlan({}, {}))
-            sources = (operand(node, i) for i in plan.needs)
-            neighbours = [v.producer for v in sources if v.producer in plans and plans[v.producer].makes.get(v)]
-            neighbours += (reader for value, window in plan.makes.items() if window for reader in value.uses)
-            for neighbour in filter(None, neighbours):
-                if neighbour in left or neighbour not in plans:
-                    left.pop(neighbour, None)
-                    pending.append(neighbour)
-        yield sorted(region, key=position.__getitem__)
+    def planned(self) -> list[Node]:
+        return list(self.plans)
+
+    def neighbours(self, node: Node) -> Iterator[Node | None]:
+        """Yield the nodes that make the parts which this one needs, and all that read its parts or their shapes."""
+        plan = self.plans.get(node, NodePlan({}, {}))
+        for value in (operand(node, position) for position in plan.needs):
+            if value.producer in self.plans and self.plans[value.producer].makes.get(value):
+                yield value.producer
+        yield from (reader for value, window in plan.makes.items() if window for reader in value.uses)
+
+    def rebuilder(self, proposal: Proposal, region: Sequence[Node]) -> Callable[[Node], None]:
+        return _Region(proposal, self.plans).rebuild
 
 
 class _Region:
@@ -95,20 +83,7 @@ class _Region:
         self.parts: dict[Value, tuple[Value, Window]] = {}  # for an old value, the new one and what that holds of it
         self.places = Places()  # only in values that will stay
 
-    def propose(self, nodes: Sequence[Node]) -> set[Node]:
-        """Apply the region if it pays. The answer holds the node that could not be rebuilt, if any."""
-        proposal = self.proposal
-        for node in nodes:
-            try:
-                self._rebuild(node)
-            except NotChanged as refusal:
-                if refusal.reason == Reason.INTERNAL_ERROR:
-                    leave_remark(node, refusal)
-                return {node if node in self.plans else required(operand(node).producer)}
-        commit(proposal, "unread")
-        return set()
-
-    def _rebuild(self, node: Node) -> None:
+    def rebuild(self, node: Node) -> None:
         """Emit what takes a node's place. One without a plan is a Shape, whose sizes now come from elsewhere."""
         proposal, plan = self.proposal, self.plans.get(node)
         if plan is None:
@@ -146,11 +121,11 @@ class _Region:
 
     def _applied(self, node: Node, plan: NodePlan, inputs: list[Value | None]) -> Value:
         """Emit a node on parts of its inputs, with the arguments that depend on their sizes made to fit."""
-        proposal, data, made = self.proposal, required(inputs[0]), plan.makes[result(node)]
+        proposal, data, made = self.proposal, matched(inputs[0]), plan.makes[result(node)]
         if node.kind in RESHAPES:
             return proposal.inheriting(node, self._reshaped(node, plan, data))
         if node.kind in ("Conv", "ConvTranspose") and 1 in made and node.operation.attributes["group"] != 1:
-            return proposal.copy(node, *inputs, group=shape_of(required(inputs[1]))[0])
+            return proposal.copy(node, *inputs, group=shape_of(matched(inputs[1]))[0])
         if node.kind == "Resize" and (sizes := optional(node, 3)) and sizes.fact.shape != (0,):
             shape = shape_of(data)
             entries = [
@@ -176,8 +151,8 @@ class _Region:
     def _reshaped(self, node: Node, plan: NodePlan, data: Value) -> Value:
         proposal, before, sizes = self.proposal, shape_of(operand(node)), list(shape_of(result(node)))
         for (axis, part), own in zip(plan.makes[result(node)].items(), plan.needs[0]):
-            length = exact_quotient(shape_of(data)[own], required(exact_quotient(before[own], part.size)))
-            sizes[axis] = required(exact_quotient(sizes[axis], part.size)) * required(length)
+            length = exact_quotient(shape_of(data)[own], matched(exact_quotient(before[own], part.size)))
+            sizes[axis] = matched(exact_quotient(sizes[axis], part.size)) * matched(length)
         return in_shape(proposal, data, tuple(sizes), self.places.get)
 
     def _vector(self, sizes: Shape) -> Value:
@@ -208,5 +183,5 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
     elif other:
         why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
     else:
-        why = "that would not be faster"
+        why = _SLOWER.detail
     return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 from folding.analysis.arguments import operand, optional, result, shape_of
 from folding.analysis.axis_maps import AxisMap, axis_map
-from folding.analysis.repeats import SOURCES, Repeat, made_by, reshaped_repeat
-from folding.analysis.supposing import axes_that_empty, shapes_supposing
+from folding.analysis.nonempty import NonEmptyShapes, axes_that_empty
+from folding.analysis.repeats import SOURCES, Copies, Repeat, made_by, reshaped_repeat
 from folding.dtypes import FLOATS
-from folding.errors import NotChanged, Reason, require, required
+from folding.errors import NotChanged, Reason, matched, require
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value
 from folding.ops.traits import BROADCASTING, RESHAPES, STRETCHING
 from folding.shapes.calculus import broadcast
 from folding.shapes.dims import low
+from passes.engine.regions import Refusals, is_data, obstacle, reads_shape
 from passes.linear.decoding import layer_of
 from passes.next_tools.idioms import must_stay_adjacent
-from passes.pushdown.planning import is_data, obstacle, reads_shape
 from passes.run import HELD, Run
 
 _MOST_STEPS = 8  # from a Reshape down to the MatMul that reads it
 
 
-class Known(NamedTuple):
+class Repeating(NamedTuple):
     """What is known of a value that repeats."""
 
     repeat: Repeat
@@ -39,23 +39,32 @@ class Known(NamedTuple):
         )
 
 
-class Way(Enum):
+class Role(Enum):
     SOURCE = auto()  # The node makes copies, and goes.
     COPY = auto()  # It works on one copy, or broadcasts it.
     GROUPS = auto()  # It is a MatMul whose one side repeats, as a rule in blocks. The other is parted to fit.
 
 
+class _Fate(Enum):
+    """What becomes of the copies along one axis."""
+
+    NEEDED = auto()
+    REPEATED = auto()  # The result repeats in the same way.
+    BROADCAST = auto()  # The node broadcasts the one copy against another input.
+    GROUPED = auto()  # It does so once the other input is parted into groups.
+
+
 class Plan(NamedTuple):
-    way: Way
+    role: Role
     takes: dict[int, Repeat]  # by the position of an input: the copies that the node does without
-    known: Known  # of its results
+    known: Repeating  # of its results
 
 
 class Planner:
-    def __init__(self, run: Run, stopped: dict[Node, NotChanged]) -> None:
+    def __init__(self, run: Run, stopped: Refusals) -> None:
         self.run = run
         self.stopped = stopped  # nodes that must work on all copies, and why
-        self.known: dict[Value, Known] = {}
+        self.known: dict[Value, Repeating] = {}
         self.plans: dict[Node, Plan] = {}
         self.sources: list[Node] = []  # that make copies, whether or not they may be removed
 
@@ -80,7 +89,7 @@ class Planner:
             for value in filter(None, node.outputs):
                 if (
                     plan.known.repeat
-                    and plan.way is not Way.SOURCE
+                    and plan.role is not Role.SOURCE
                     and not all(map(plan.known.can_be_made, self.wanted(value, ends)))
                 ):
                     ends.add(node)
@@ -105,7 +114,7 @@ class Planner:
         else:
             self.sources.append(node)
         # A block that folds whole is faster than any kernel that a runtime could fuse it into.
-        may_fold = plan.known.is_constant and plan.way is Way.COPY and node.kind != "Gather"
+        may_fold = plan.known.is_constant and plan.role is Role.COPY and node.kind != "Gather"
         refusal = obstacle(self.run, node)
         if refusal is HELD and may_fold:
             refusal = self.run.needs_shape(node)
@@ -130,60 +139,51 @@ class Planner:
             repeat |= {axis + lead: copies for axis, copies in takes[0].items()}
             is_constant = earlier.is_constant
         enlarger = node if node.kind in ("Resize", "Upsample") else None
-        return Plan(Way.SOURCE, takes, Known(repeat, is_constant, enlarger)) if repeat else None
+        return Plan(Role.SOURCE, takes, Repeating(repeat, is_constant, enlarger)) if repeat else None
 
     def _reshape(self, node: Node) -> Plan:
         data, made = operand(node), result(node)
-        known = required(self.known.get(data))._replace(enlarger=None)
+        known = matched(self.known.get(data))._replace(enlarger=None)
         repeat = reshaped_repeat(known.repeat, shape_of(data), shape_of(made))
         if repeat is None and known.supposes is None and (product := _product_after(node)):
             known = known._replace(supposes=axes_that_empty(shape_of(result(product))))
             repeat = self._supposed(node, known)
         require(repeat, Reason.SHAPE_MISMATCH, "it may mix the copies with other axes")
-        return Plan(Way.COPY, {0: known.repeat}, known._replace(repeat=required(repeat)))
+        return Plan(Role.COPY, {0: known.repeat}, known._replace(repeat=matched(repeat)))
 
-    def _supposed(self, node: Node, known: Known) -> Repeat | None:
+    def _supposed(self, node: Node, known: Repeating) -> Repeat | None:
         """Follow copies of a fixed number through a Reshape, for the runs in which a product of them is not empty."""
         if not (known.supposes and _is_fixed(known.repeat) and node.graph is self.run.module.graph):
             return None
-        shapes = self.run.once_a_round(shapes_supposing, self.run.sweep, known.supposes)
-        before, after = (required(shapes.get(value)) for value in (operand(node), result(node)))
+        shapes = self.run.once(NonEmptyShapes, self.run.sweep, known.supposes)
+        before, after = shapes.of(operand(node), result(node))
         repeat, real = reshaped_repeat(known.repeat, before, after), shape_of(result(node))
         return repeat if repeat and _is_fixed(repeat) and all(real[axis] == after[axis] for axis in repeat) else None
 
     def _mapped(self, node: Node) -> Plan:
         """Plan a node by its axis map. An axis goes on repeating if all inputs that run along it repeat alike."""
-        axes, shape = _axes_of(node), shape_of(result(node))
         known = {position: self.known[value] for position, value in enumerate(node.inputs) if value in self.known}
-        broadcasts = node.kind in BROADCASTING or node.kind == "MatMul"
         repeat: Repeat = {}
         takes: dict[int, Repeat] = {position: {} for position in known}
-        way = Way.COPY
-        for axis, sources in axes.items():
-            sizes = {position: shape_of(operand(node, position))[own] for position, own in sources.items()}
+        role = Role.COPY
+        for axis, sources in _axes_of(node).items():
             copies = {i: known[i].repeat[own] for i, own in sources.items() if i in known and own in known[i].repeat}
-            others = [
-                size for i, size in sizes.items() if i not in copies and (size != 1 or node.kind not in STRETCHING)
-            ]
-            blocks = {each for each in copies.values() if each.own != 1}
-            if not copies:
+            fate = _fate_of(node, axis, sources, copies) if copies else _Fate.NEEDED
+            if fate is _Fate.NEEDED or (fate is _Fate.GROUPED and role is Role.GROUPS):
                 continue
-            if not others and all(sizes[i] == shape[axis] for i in copies) and len(set(copies.values())) == 1:
+            if fate is _Fate.REPEATED:
                 repeat[axis] = next(iter(copies.values()))
-            elif not (broadcasts and others):
-                continue
-            elif blocks or reduce(broadcast, others) != shape[axis]:  # the other side may be the one that is stretched
-                can_group = node.kind == "MatMul" and (blocks or (1 in copies and axis == len(shape) - 3))
-                if not can_group or way is Way.GROUPS or any(sizes[i] != shape[axis] for i in copies):
-                    continue
-                way = Way.GROUPS
+            elif fate is _Fate.GROUPED:
+                role = Role.GROUPS
             for position, each in copies.items():
                 takes[position][sources[position]] = each
         mixed = next(axis for each in known.values() for axis in each.repeat)
         require(any(takes.values()), Reason.RUNTIME_INPUT, "it needs all copies along axis {}", mixed)
-        return Plan(way, takes, self._result_of(node, known, takes, repeat))
+        return Plan(role, takes, self._result_of(node, known, takes, repeat))
 
-    def _result_of(self, node: Node, known: dict[int, Known], takes: dict[int, Repeat], repeat: Repeat) -> Known:
+    def _result_of(
+        self, node: Node, known: dict[int, Repeating], takes: dict[int, Repeat], repeat: Repeat
+    ) -> Repeating:
         whole = [each for position, each in known.items() if takes[position] == each.repeat]
         supposed = [each.supposes for each in known.values() if each.supposes is not None]
         if supposed and not repeat:
@@ -203,7 +203,24 @@ class Planner:
         enlarger = next((each.enlarger for each in whole if each.repeat == repeat), None)
         if enlarger and len(shape_of(result(enlarger))) != len(shape_of(result(node))):
             enlarger = None  # its scales are for another rank
-        return Known(repeat, is_constant, enlarger, frozenset().union(*supposed) if supposed and repeat else None)
+        return Repeating(repeat, is_constant, enlarger, frozenset().union(*supposed) if supposed and repeat else None)
+
+
+def _fate_of(node: Node, axis: int, sources: dict[int, int], copies: dict[int, Copies]) -> _Fate:
+    """Decide on one axis of a result. `sources` has the inputs' own axes along it, and `copies` those that repeat."""
+    size = shape_of(result(node))[axis]
+    sizes = {position: shape_of(operand(node, position))[own] for position, own in sources.items()}
+    others = [own for i, own in sizes.items() if i not in copies and (own != 1 or node.kind not in STRETCHING)]
+    fill_axis = all(sizes[position] == size for position in copies)
+    if not others:
+        return _Fate.REPEATED if fill_axis and len(set(copies.values())) == 1 else _Fate.NEEDED
+    if node.kind not in BROADCASTING and node.kind != "MatMul":
+        return _Fate.NEEDED
+    in_blocks = any(each.own != 1 for each in copies.values())
+    if not in_blocks and reduce(broadcast, others) == size:  # or else the other side is the one that is stretched
+        return _Fate.BROADCAST
+    are_heads = 1 in copies and axis == len(shape_of(result(node))) - 3
+    return _Fate.GROUPED if node.kind == "MatMul" and (in_blocks or are_heads) and fill_axis else _Fate.NEEDED
 
 
 def _is_fixed(repeat: Repeat) -> bool:

@@ -8,17 +8,17 @@ from folding.analysis.arguments import operand, result, shape_of
 from folding.analysis.cost import NODE, PACKED
 from folding.analysis.repeats import one_copy
 from folding.analysis.work import elements_of
-from folding.errors import Reason, require, required
+from folding.errors import Reason, matched, require
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, nominal
 from passes.engine.builder import in_shape, stretched
-from passes.engine.pricing import spare_ticks
+from passes.engine.price import Policy
+from passes.engine.pricing import NEW_SHAPES
 from passes.engine.proposal import Proposal
 from passes.engine.sizes import Locator, Places
-from passes.repeats.planning import Plan, Way
+from passes.repeats.planning import Plan, Role
 
-_TARGETS = 6 * NODE  # for the nodes that may compute new shapes
-_REGROUPING = 2 * NODE + _TARGETS
+_REGROUPING = 2 * NODE + NEW_SHAPES
 
 
 def grouped_product(
@@ -28,7 +28,7 @@ def grouped_product(
 
     A runtime packs the right operand once for each matrix of the product. Regrouped rows make fewer and larger ones.
     """
-    a, b = map(required, inputs)
+    a, b = map(matched, inputs)
     rank, shape = len(shape_of(result(node))), one_copy(shape_of(result(node)), plan.known.repeat)
     vanishing = [
         (side, own - len(shape_of(operand(node, side))), copies)
@@ -39,16 +39,14 @@ def grouped_product(
         and (copies.own != 1 or (side == 1 and own == len(shape_of(b)) - 3))
     ]
     if not vanishing:
-        require(plan.way is Way.COPY, Reason.RANK_MISMATCH, "an operand has no batch axis")
+        require(plan.role is Role.COPY, Reason.RANK_MISMATCH, "an operand has no batch axis")
         return None
     side, axis, copies = max(vanishing, key=lambda each: each[2].own != 1)  # beside blocks, whole copies broadcast
 
-    count, run = copies.outer * copies.inner, proposal.run
-    if plan.way is Way.GROUPS or isinstance(count, int):  # it loses only on a cache of a few tokens, which soon grows
-        proposal.spare_ticks = spare_ticks(run, frozenset({"Expand", "Tile"}), at=1)
-    if isinstance(count, int):  # all layers share the new shapes, so these count against the time of the whole model
-        proposal.spare_ticks += min(_TARGETS, spare_ticks(run, frozenset(), at=1))
-    if plan.way is Way.GROUPS:
+    count = copies.outer * copies.inner
+    if plan.role is Role.GROUPS or isinstance(count, int):
+        proposal.policy = Policy.LONG_CACHE
+    if plan.role is Role.GROUPS:
         # The other side may have been left to broadcast.
         own = list(shape_of(a if side else b))
         own[axis] = copies.outer * copies.own * copies.inner
@@ -63,7 +61,7 @@ def grouped_product(
 
     if side == 1 and axis == -3 and (copies.own == 1 or copies.outer == 1):
         saved = PACKED * elements_of(b.fact) * (nominal(count) - 1)
-        if plan.way is Way.COPY and (saved <= _REGROUPING or b.fact.constant or shape_of(a)[-3] != count):
+        if plan.role is Role.COPY and (saved <= _REGROUPING or b.fact.constant or shape_of(a)[-3] != count):
             return None
         product = proposal.copy(node, reshaped(a, (copies.own, count * shape_of(a)[-2]), 2), b)
     else:

@@ -11,28 +11,25 @@
    they are made right before it. `products.py` has the MatMul whose one side repeats in blocks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import inf
 
-from folding import limits
 from folding.analysis.arguments import operand, result, shape_of
 from folding.analysis.repeats import SOURCES, Repeat, one_copy
 from folding.dtypes import INT64
-from folding.errors import CopiesStopped, NotChanged, Reason, Stopped, require, required
-from folding.graph.ir import Graph, Node, Value, label_of
-from folding.graph.ordering import restore_order
+from folding.errors import CopiesStopped, NotChanged, Reason, Stopped, matched, require, required
+from folding.graph.ir import Node, Value, label_of
 from folding.ops.traits import RESHAPES
 from folding.shapes.dims import Dim, Shape
 from passes.engine.builder import in_shape, resized, stretched
-from passes.engine.committing import commit, leave_remark
 from passes.engine.proposal import Proposal
+from passes.engine.regions import Planning, Refusals, reads_shape, rewritable_graphs, rewrite_regions
 from passes.engine.sizes import Places, size_vector
-from passes.pushdown.planning import reads_shape
-from passes.repeats.planning import Plan, Planner, Way
+from passes.repeats.planning import Plan, Planner, Role
 from passes.repeats.products import grouped_product
 from passes.run import Run
 
-_MOST_TRIES = 8  # for one graph in one round; each gives up the nodes that the one before could not use
 _MOST_BELOW = 64  # nodes that are searched for the one to blame
 _NO_MAKER = NotChanged(
     Reason.RUNTIME_INPUT, "a node further down needs the copies, and no one node could make them there"
@@ -42,97 +39,68 @@ _FURTHER_DOWN = "further down,"
 
 
 def compute_once(run: Run) -> None:
-    for graph in [graph for root in run.module.roots() for graph in root.graphs() if root.opset >= limits.OLDEST_OPSET]:
+    for graph in rewritable_graphs(run):
         if any(node.kind in SOURCES for node in graph):
-            _move_down(run, graph)
+            planner = rewrite_regions(run, graph, "repeats", partial(_Planning, run)).planner
+            for node in planner.sources:
+                if node.alive and (not node.remark or isinstance(node.remark, Stopped)):
+                    node.remark = _why_it_stops(node, planner)
 
 
-def _move_down(run: Run, graph: Graph) -> None:
-    """Plan, and plan again without the nodes that cannot be rebuilt, until all that are left can."""
-    given_up: dict[Node, NotChanged] = {}
-    for _ in range(_MOST_TRIES):
-        planner, nodes, count = Planner(run, dict(given_up)), list(graph), len(given_up)
-        planner.plan(nodes)
-        given_up |= {node: _cause_below(node, planner) for node in planner.dead_ends()}
-        if len(given_up) == count:
-            order = _Order(nodes)
-            for region in _regions(order, planner):
-                given_up |= _Region(Proposal(run, region[-1]), planner, order).propose(region)
-            restore_order(graph)
-        if len(given_up) == count:
-            break
-    for node in planner.sources:
-        if node.alive and (not node.remark or isinstance(node.remark, Stopped)):
-            node.remark = _why_it_stops(node, planner)
-
-
-class _Order:
-    """The position of each node, and the first node that gives each size as a vector of one element."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.position = {node: i for i, node in enumerate(nodes)}
-        self.vectors: dict[Dim, Value] = {}
+class _Planning(Planning):
+    def __init__(self, run: Run, nodes: Sequence[Node], stopped: Refusals) -> None:
+        super().__init__(run, nodes, stopped)
+        self.planner = Planner(run, stopped)
+        self.planner.plan(nodes)
+        self._vectors: dict[Dim, Value] = {}  # the first value that gives each size as a vector of one element
         for value in (value for node in nodes for value in node.outputs[:1] if value):
             if value.fact.symbols and value.fact.shape == (1,) and value.fact.dtype == INT64:
-                self.vectors.setdefault(value.fact.symbols[0], value)
+                self._vectors.setdefault(value.fact.symbols[0], value)
 
-    def before(self, node: Node, size: Dim) -> Value | None:
+    def hopeless(self) -> Refusals:
+        return {node: _cause_below(node, self.planner) for node in self.planner.dead_ends()}
+
+    def planned(self) -> list[Node]:
+        """List the nodes that do without some copies. A source alone is no region."""
+        return [node for node, plan in self.planner.plans.items() if any(plan.takes.values())]
+
+    def neighbours(self, node: Node) -> Iterator[Node | None]:
+        plans = self.planner.plans
+        yield from (operand(node, position).producer for position, taken in plans[node].takes.items() if taken)
+        for value in (value for value in node.outputs if value and value in self.planner.known):
+            for reader, positions in value.uses.items():
+                if reader in plans and any(map(plans[reader].takes.get, positions)):
+                    yield reader
+
+    def rebuilder(self, proposal: Proposal, region: Sequence[Node]) -> Callable[[Node], None]:
+        proposal.made_constant = set(region)  # the planner lets a held node in only if it folds
+        return _Region(proposal, self, set(region)).rebuild
+
+    def vector_before(self, node: Node, size: Dim) -> Value | None:
         """Give the vector of a size if it is computed before this node, so that it cannot depend on it."""
-        vector = self.vectors.get(size)
+        vector = self._vectors.get(size)
         maker = vector and vector.producer
         return vector if maker and maker.alive and self.position.get(maker, inf) < self.position[node] else None
 
 
-def _regions(order: _Order, planner: Planner) -> Iterator[list[Node]]:
-    """Group the planned nodes that hand copies to each other, in order. A source alone is no region."""
-    left = dict(planner.plans)
-    while left:
-        region = [left.popitem()[0]]
-        for node in region:
-            neighbours = [operand(node, i).producer for i, taken in planner.plans[node].takes.items() if taken]
-            for value in filter(planner.known.__contains__, node.outputs):
-                for reader, places in required(value).uses.items():
-                    if reader in left and any(map(left[reader].takes.get, places)):
-                        neighbours.append(reader)
-            region += (each for each in neighbours if each and left.pop(each, None))
-        if len(region) > 1:
-            yield sorted(region, key=order.position.__getitem__)
-
-
 class _Region:
-    def __init__(self, proposal: Proposal, planner: Planner, order: _Order) -> None:
-        self.proposal = proposal
-        self.order = order
+    def __init__(self, proposal: Proposal, planning: _Planning, inside: set[Node]) -> None:
+        self.proposal, self.planning, self.planner, self.inside = proposal, planning, planning.planner, inside
         self.node = proposal.root  # that is being rebuilt
-        self.planner = planner
         self.small: dict[Value, Value] = {}  # for an old value, its one copy
         self.places = Places(*proposal.graph.root.inputs)
 
-    def propose(self, nodes: Sequence[Node]) -> dict[Node, NotChanged]:
-        """Apply the region if it pays. The answer holds the node that could not be rebuilt, if any."""
-        proposal, inside = self.proposal, set(nodes)
-        for node in nodes:
-            self.node = node
-            try:
-                for old, new in zip(node.outputs, self._rebuilt(node, self.planner.plans[node])):
-                    if old:
-                        self._serve(old, new, inside)
-            except NotChanged as refusal:
-                if refusal.reason == Reason.INTERNAL_ERROR:
-                    leave_remark(node, refusal)
-                return {node: refusal}
-        held = proposal.run.held & inside  # the planner has let in only those that fold
-        proposal.run.held -= held
-        if not proposal.replacements or commit(proposal, "repeats") is None:
-            proposal.run.held |= held
-            self.planner.stopped |= dict.fromkeys(nodes[1:], proposal.refusal or _UNPROFITABLE)
-        return {}
+    def rebuild(self, node: Node) -> None:
+        self.node = node
+        for old, new in zip(node.outputs, self._rebuilt(node, self.planner.plans[node])):
+            if old:
+                self._serve(old, new)
 
     def _locate(self, size: Dim) -> tuple[Value, int] | None:
-        vector = self.order.before(self.node, size)
+        vector = self.planning.vector_before(self.node, size)
         return (vector, 0) if vector else self.places.get(size)
 
-    def _serve(self, old: Value, new: Value, inside: set[Node]) -> None:
+    def _serve(self, old: Value, new: Value) -> None:
         """Keep the one copy of a value for the region, and give its other readers what they had."""
         proposal, known = self.proposal, self.planner.known.get(old)
         if known is None:
@@ -143,12 +111,12 @@ class _Region:
         )
         self.small[old] = new
         self.places.note(new)
-        others = [reader for reader in old.uses if reader not in inside]
+        others = [reader for reader in old.uses if reader not in self.inside]
         if not old.pinned and all(reads_shape(reader, old) for reader in others):
             for reader in others:
                 sizes = required(result(reader).fact.symbols)
                 proposal.replace(result(reader), size_vector(proposal, sizes, self._locate))
-        elif self.planner.plans[required(old.producer)].way is not Way.SOURCE:
+        elif self.planner.plans[matched(old.producer)].role is not Role.SOURCE:
             proposal.replace(old, self._taken(old, {}))
 
     def _taken(self, value: Value, without: Repeat) -> Value:
@@ -172,8 +140,8 @@ class _Region:
     def _rebuilt(self, node: Node, plan: Plan) -> list[Value]:
         proposal, shape = self.proposal, one_copy(shape_of(result(node)), plan.known.repeat)
         inputs = [value and self._taken(value, plan.takes.get(i, {})) for i, value in enumerate(node.inputs)]
-        data = required(inputs[0])
-        if plan.way is Way.SOURCE:
+        data = matched(inputs[0])
+        if plan.role is Role.SOURCE:
             return [self._original(node, data, shape)]
         if node.kind in RESHAPES:
             return [proposal.inheriting(node, in_shape(proposal, data, shape, self._locate))]

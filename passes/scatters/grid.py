@@ -16,7 +16,7 @@ from folding.analysis.ranges import fill_of
 from folding.analysis.views import axes_of
 from folding.analysis.windows import same, spans_of
 from folding.dtypes import INT32, INT32_MAX, INT64
-from folding.errors import NotChanged, required
+from folding.errors import NotChanged, matched, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import VIEWS
 from folding.shapes.dims import Dim, Shape, high, low
@@ -100,7 +100,7 @@ def _made_by(node: Node, reach: int) -> Grid | None:
     """Work out the grid of a node's result from the grids of its inputs."""
 
     def given(place: int = 0) -> Grid:
-        return required(grid_of(operand(node, place), reach) or None)
+        return matched(grid_of(operand(node, place), reach) or None)
 
     def broadcast(place: int) -> Grid:
         return _broadcast(given(place), shape_of(operand(node, place)), shape)
@@ -120,11 +120,11 @@ def _made_by(node: Node, reach: int) -> Grid | None:
         case "Add" | "Sub" | "Mul":
             left, right = broadcast(0), broadcast(1)
             if len(left) > 1 or len(right) > 1:
-                left, right = required(columns(left, shape)), required(columns(right, shape))
-            return tuple(required(_combined(kind, a, b)) for a, b in zip(left, right))
+                left, right = matched(columns(left, shape)), matched(columns(right, shape))
+            return tuple(matched(_combined(kind, a, b)) for a, b in zip(left, right))
         case "Concat" if axis_of(node) == len(shape) - 1:
             parts = [columns(given(place), shape_of(operand(node, place))) for place in range(len(node.inputs))]
-            return tuple(ramp for part in parts for ramp in required(part))
+            return tuple(ramp for part in parts for ramp in matched(part))
         case "Slice":
             spans, ramps = spans_of(node), []
             for start, step, axis in given():
@@ -148,7 +148,7 @@ def _broadcast(grid: Grid, source: Shape, shape: Shape) -> Grid:
     lead = len(shape) - len(source)
     ramps = tuple(ramp if ramp.axis is None else ramp._replace(axis=ramp.axis + lead) for ramp in grid)
     keeps_sizes = all(ramp.axis is None or same(source[ramp.axis - lead], shape[ramp.axis]) for ramp in ramps)
-    return required(ramps if keeps_sizes and (len(grid) == 1 or shape[-1] == len(grid)) else None)
+    return matched(ramps if keeps_sizes and (len(grid) == 1 or shape[-1] == len(grid)) else None)
 
 
 def _combined(kind: str, a: Ramp, b: Ramp) -> Ramp | None:

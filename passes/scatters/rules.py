@@ -5,23 +5,20 @@ from math import prod
 import numpy as np
 
 from folding.analysis.arguments import constant_of, operand, result, shape_of
-from folding.analysis.cost import NODE
 from folding.errors import Declined, Reason, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import GATHERS, INDEXED, RESHAPES, SCATTERS
 from folding.shapes.facts import static_shape
 from passes.engine.builder import reshaped, windowed
-from passes.engine.pricing import spare_ticks
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 from passes.engine.sizes import constant_cuts
 from passes.peephole.cuts import cut_from_concat, cut_from_slice
-from passes.run import Run
 from passes.scatters.selection import flat_positions, reduction_of, selection_of, updates_of
 from passes.scatters.writes import Writes
 
 _INDEXED_SCATTERS = SCATTERS & INDEXED
-_MOST_SPARE = 5 * NODE
 
 
 @rule("movement", *SCATTERS)
@@ -42,20 +39,14 @@ def scatter_of_everything(node: Node, proposal: Proposal) -> Value | None:
     return reshaped(proposal, updates, shape) if np.array_equal(flat_positions(node), np.arange(prod(places))) else None
 
 
-@rule("indices", *SCATTERS)
+@rule("indices", *SCATTERS, policy=Policy.PORTABLE)
 def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
     """Scatter(Scatter(x, a window, a), a window, b) ... -> Concat(Slice(x), a, b), or Pad where the rest is a fill"""
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
-    proposal.spare_ticks = _spare_ticks(proposal.run)
     proposal.if_slower = f"Slices and a Concat would take longer; --avoid-ops {node.kind} rewrites it all the same"
     return True
-
-
-def _spare_ticks(run: Run) -> int:
-    """Give the time that may be lost for each scatter, GatherND or GatherElements that goes: many tools lack them."""
-    return min(_MOST_SPARE, spare_ticks(run, frozenset(SCATTERS | INDEXED), at=1))
 
 
 @rule("indices", *_INDEXED_SCATTERS)
@@ -98,6 +89,6 @@ def gather_to_slice(node: Node, proposal: Proposal) -> bool:
         if old.fact.shape is not None and (new := reshaped(proposal, taken, old.fact.shape)):
             proposal.replace(old, new)
             if node.kind in INDEXED:
-                proposal.spare_ticks = _spare_ticks(proposal.run)
+                proposal.policy = Policy.PORTABLE
             return True
     return False

@@ -8,7 +8,7 @@ from folding.analysis.arguments import operand
 from folding.errors import Declined, NotChanged
 from onnxfold import Reason, Status
 from oracle import keeps_promises, op_types, optimized, parse, reasons, sketch
-from passes.engine.committing import Policy
+from passes.engine.price import Policy
 from passes.engine.rule import rule
 
 

@@ -26,22 +26,22 @@ _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # those of the check, by the bytes of
 _MOST_NODES = 256  # that are tried for one constant
 
 
-def withhold(run: Run) -> None:
+def leave_to_runtime(run: Run) -> None:
     """Decide which constants are left to the runtime, and sweep again if that has changed."""
     sweep = run.sweep
-    if not (sweep.approximate or sweep.withheld):
+    before = sweep.left_to_runtime
+    if not (sweep.approximate or before):
         return
     bits = run.find_last_bits()
-    readers = {node: _sensitive_reader(node, bits) for node in (*sweep.withheld, *sweep.approximate) if node.alive}
-    withheld: dict[Node, NotChanged] = {
+    readers = {node: _sensitive_reader(node, bits) for node in (*before, *sweep.approximate) if node.alive}
+    sweep.left_to_runtime = {
         node: run.refusal_before(reader)
         for node, reader in readers.items()
-        if reader and (node in sweep.withheld or _shows(run, node))
+        if reader and (node in before or _shows(run, node))
     }
-    is_new = withheld.keys() != {node for node in sweep.withheld if node.alive}
-    sweep.withheld = withheld
-    if is_new:
+    if sweep.left_to_runtime.keys() != {node for node in before if node.alive}:
         sweep.run()
+        run.round.last_bits = None
 
 
 def _sensitive_reader(node: Node, bits: LastBits) -> Node | None:

@@ -19,7 +19,7 @@ from onnx import TensorProto
 from folding.analysis.arguments import operand, result
 from folding.analysis.cost import layer_ticks
 from folding.dtypes import DOUBLE, FLOAT, FLOAT16
-from folding.errors import Declined, NotChanged, Reason, require, required
+from folding.errors import Declined, NotChanged, Reason, matched, require
 from folding.graph.ir import Node, Value
 from passes.engine.builder import cast
 from passes.engine.proposal import Proposal
@@ -58,10 +58,10 @@ def _terms(proposal: Proposal, root: Node) -> tuple[list[Node], list[_Term]]:
     """List the sums under the root, each before its operands, and their terms."""
     sums, terms = [(root, 1)], []
     for node, outer in sums:
-        for position, value in enumerate(map(required, node.inputs)):
+        for position, value in enumerate(map(matched, node.inputs)):
             sign = -outer if node.kind == "Sub" and position else outer
             if _is_inner_sum(proposal, value):
-                sums.append((required(value.producer), sign))
+                sums.append((matched(value.producer), sign))
             elif not value.fact.constant:
                 terms.append(_Term((node, position), sign, value))
     return [node for node, _ in sums], terms
@@ -114,13 +114,13 @@ class _Web:
         self.proposal, self.data = proposal, data
         self.steps: dict[Value, list[Node]] = {data: []}  # all nodes between the data and a value
         firsts = (node for term in terms for node in self._steps(term.value) if node.kind in LAYERS)
-        self.like = layer_of(required(next(firsts, None)))
+        self.like = layer_of(matched(next(firsts, None)))
         self.layers = {data: diagonal(1, None, self.like.inputs, self.like)}
         self.costs: dict[Node, int] = {}
 
     def _steps(self, value: Value) -> list[Node]:
         if value not in self.steps:
-            node = required(value.producer)
+            node = matched(value.producer)
             self.steps[value] = [*dict.fromkeys(each for x in _operands(node) for each in self._steps(x)), node]
         return self.steps[value]
 
@@ -243,7 +243,7 @@ def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
 
 def _placed_as(proposal: Proposal, layer: Layer, data: Value, total: Value) -> Value:
     """Emit a layer in the type of its node. That is refused if it could overflow where a wider sum does not."""
-    dtype, back = result(required(layer.node)).fact.dtype, proposal.sole_reader(total, "Cast")
+    dtype, back = result(matched(layer.node)).fact.dtype, proposal.sole_reader(total, "Cast")
     if total.fact.dtype != dtype and not (back and result(back).fact.dtype == dtype):
         raise Declined(Reason.PRECISION, "its linear branches stay apart: it has another type than their largest layer")
     return cast(proposal, placed(proposal, layer, cast(proposal, data, dtype)), total.fact.dtype)

@@ -20,16 +20,22 @@ def kept_from_inference(nodes: Sequence[Node]) -> set[Node]:
     for node in reversed(nodes):
         if not (node.refusal or node.graph.owner or node in unseen):
             continue
-        reason, reads = node.refusal and node.refusal.reason, list[Value | None]()
-        if node in unseen or (node.graph.owner and (reason in _INVALID or _divides_by_zero(node))):
-            reads = node.inputs
-        elif reason in DISPUTED and node.kind in _SIZED_BY_ARGUMENTS:
-            reads = node.inputs[node.kind != "Concat" :]
+        reads = node.inputs if node in unseen else _inputs_to_hide(node)
         for producer in filter(None, (value.producer for value in computed_constants(reads))):
             rejected = unseen[producer] = unseen.get(node, node)
             detail = f'with its result in sight, ONNX\'s shape inference may reject "{label_of(rejected)}"'
             producer.refusal = NotChanged(Reason.RUNTIMES_DISAGREE, detail)
     return set(unseen)
+
+
+def _inputs_to_hide(node: Node) -> Sequence[Value | None]:
+    """List the inputs that inference must not see as constants."""
+    reason = node.refusal and node.refusal.reason
+    if node.graph.owner and (reason in _INVALID or _divides_by_zero(node)):  # in a branch, it may never run
+        return node.inputs
+    if reason in DISPUTED and node.kind in _SIZED_BY_ARGUMENTS:
+        return node.inputs if node.kind == "Concat" else node.inputs[1:]
+    return []
 
 
 def _divides_by_zero(node: Node) -> bool:
