@@ -64,9 +64,11 @@ class NotChanged(Exception):
     """A normal answer of a kernel or a rule: this node stays, and here is why."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
         self.reason = reason
         self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.reason, self.detail), self.__dict__
@@ -82,9 +84,6 @@ class Declined(NotChanged):
 
 class NoMatch(NotChanged):
     """The answer of a rule whose pattern is not there. Nothing is wrong with the node, so it has no other reason."""
-
-    def __init__(self, reason: Reason = Reason.RUNTIME_INPUT, detail: str = "no rewrite fits it") -> None:
-        super().__init__(reason, detail)
 
 
 class Stopped(NotChanged):
@@ -104,7 +103,7 @@ def require(condition: object, reason: Reason, detail: str, *arguments: object) 
 def matched(something: Found | None) -> Found:
     """Give a part of a pattern back. If it is None, the pattern does not match."""
     if something is None:
-        raise NoMatch
+        raise NoMatch(Reason.RUNTIME_INPUT, "no rewrite fits it")
     return something
 
 

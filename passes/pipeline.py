@@ -68,6 +68,7 @@ PASSES = (
     Pass("rules", lambda run: apply_rules(run, RULES)),
     Pass("unread", drop_unread),
     Pass("repeats", _on_demand("repeats.rebuilding", "compute_once", _has(SOURCES))),
+    Pass("rules", lambda run: apply_rules(run, RULES, run.round.rebuilt)),  # this often saves a whole round
     Pass("sources", shape_sources.shorten),
     Pass("functions", pruning.drop_unused_functions),
     Pass("hoist", _on_demand("loops.invariants", "hoist", _has_loops)),

@@ -63,6 +63,7 @@ class Round(Memory):
     def __init__(self) -> None:
         super().__init__()
         self.held: set[Node] = set()  # part of a pattern that the next tool looks for
+        self.rebuilt: dict[Node, None] = {}  # the nodes in and around the regions that were rebuilt
         self.last_bits: LastBits | None = None  # None until a pass asks, and again after a pass that has edited
 
 

@@ -68,6 +68,9 @@ class Cost(NamedTuple):
         return self.common + self.own
 
 
+_NOTHING, _START = Cost(0), Cost(NODE)
+
+
 def bytes_of(value: Value | None, at: int = NOMINAL_SIZE) -> int:
     dtype = value.fact.dtype if value else 0
     return elements_of(value.fact, at) * (NUMPY[dtype].itemsize if dtype in NUMPY else 4) if value else 0
@@ -76,7 +79,7 @@ def bytes_of(value: Value | None, at: int = NOMINAL_SIZE) -> int:
 def cost_of(node: Node, at: int = NOMINAL_SIZE, lanes: int = LANES) -> Cost:
     """Estimate a node with every dynamic axis at one size. A runtime computes a constant once, when it loads."""
     if does_no_work(node):
-        return Cost(0 if all(value.fact.constant for value in node.outputs if value) else NODE)
+        return _START if [value for value in node.outputs if value and not value.fact.constant] else _NOTHING
     pieces = _SLICE_LISTS if node.kind == "Slice" else max(len(node.inputs) + len(node.outputs) - 3, 0)
     start, moved = NODE + _PIECE * pieces, _moved_bytes(node, at)
     try:

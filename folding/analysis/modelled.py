@@ -22,7 +22,8 @@ class Modelled:
         self._inputs = inputs
 
     def covers(self, node: Node) -> bool:
-        return node.operation.settings <= self._attributes and not any(node.inputs[self._inputs :])
+        fits = len(node.inputs) <= self._inputs or not any(node.inputs[self._inputs :])
+        return fits and node.operation.settings <= self._attributes
 
     def require(self, node: Node) -> None:
         if not self.covers(node):

@@ -107,7 +107,7 @@ class Numbering:
 
     def _apply(self, operation: Operation, inputs: Sequence[Fact | None]) -> Results:
         refusal = None
-        if operation.kind not in _BY_RULE and all(fact is None or fact.constant for fact in inputs):
+        if operation.kind not in _BY_RULE and not [fact for fact in inputs if fact and not fact.constant]:
             try:
                 allowed = operation.kind not in QUANTIZATION or operation.kind in self.settings.folded_quantizers
                 require(allowed, Reason.QUANTIZED, "runtimes pick their integer kernels by this node")

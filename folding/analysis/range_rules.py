@@ -5,7 +5,7 @@ the dtype says.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from math import inf, isinf, isnan, sqrt, trunc
 from operator import add, floordiv, mul, sub, truediv
 
@@ -74,7 +74,12 @@ def _stored(dtype: int, numbers: Iterable[float], nan: bool = False, minus_zero:
 
     A float counts both before and after its rounding, which a runtime that widens float16 skips.
     """
-    numbers = list(numbers)
+    return _stored_once(dtype, tuple(numbers), nan, minus_zero)
+
+
+@lru_cache(maxsize=1024)
+def _stored_once(dtype: int, given: tuple[float, ...], nan: bool, minus_zero: bool) -> ValueRange | None:
+    numbers = list(given)
     if dtype not in FLOATS:
         least, most = min(numbers), max(numbers)
         return ValueRange(least, most) if of_dtype(dtype).holds(least) and of_dtype(dtype).holds(most) else None

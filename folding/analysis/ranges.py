@@ -28,16 +28,15 @@ _SCANNED = 1024  # elements; a larger constant is read only as long as it looks 
 
 
 def range_of(value: Value) -> ValueRange:
-    pending = [value]  # a stack, since chains of nodes are longer than Python's recursion allows
+    if value.fact.range:
+        return value.fact.range
+    pending = [(value, _source(value))]  # a stack, since chains of nodes are longer than Python's recursion allows
     while pending:
-        current = pending[-1]
-        if current.fact.range is None and (node := _source(current)):
-            if missing := [each for each in node.inputs if each and each.fact.range is None]:
-                pending += missing
-                continue
-            current.fact.range = _through(node, current)
-        elif current.fact.range is None:
-            current.fact.range = _own_range(current)
+        current, node = pending[-1]
+        if node and (missing := [(v, _source(v)) for v in node.inputs if v and v.fact.range is None]):
+            pending += missing
+            continue
+        current.fact.range = current.fact.range or (_through(node, current) if node else _own_range(current))
         pending.pop()
     assert value.fact.range
     return value.fact.range
@@ -80,7 +79,7 @@ def _source(value: Value) -> Node | None:
 
 def _through(node: Node, value: Value) -> ValueRange:
     try:
-        found = RANGE_RULES[node.kind](node, value.fact.dtype, *(each and each.fact.range for each in node.inputs))
+        found = RANGE_RULES[node.kind](node, value.fact.dtype, *[each and each.fact.range for each in node.inputs])
     except NotChanged:
         found = None
     if found is None:

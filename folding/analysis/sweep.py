@@ -15,7 +15,7 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, refusal_from
 from folding.graph.annotations import believed, input_fact, sizes_by_name
 from folding.graph.functions import specialised, yields_to_runtime
 from folding.graph.indexing import Indexer
-from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts
+from folding.graph.ir import Graph, Module, Node, Value, callee_of, input_facts, note_depth
 from folding.shapes.dims import Algebra
 from folding.shapes.facts import Fact
 
@@ -91,13 +91,9 @@ class Sweep(Numbering):
                 if not node.operation.pure:
                     self.impure = random_refusal(node.operation)
             node.remark = None
-            depth = 1
-            for given in node.inputs:
-                if given and given.depth >= depth:
-                    depth = given.depth + 1
+            note_depth(node)
             for output, fact in zip(node.outputs, facts):
                 if output:
-                    output.depth = depth
                     output.fact = self._believed(node, output, fact) if self.settings.trust_shapes else fact
             self.visits += 1
             if stops_early and algebra.proved != proved:

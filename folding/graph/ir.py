@@ -120,6 +120,7 @@ class Graph:
     def __init__(self, proto: GraphProto | FunctionProto, operations: Operations, owner: Node | None) -> None:
         self.proto = proto
         self.operations = operations
+        self.opset = operations.opsets.get("", 0)
         self.owner = owner  # the node whose subgraph it is
         self.root: Graph = owner.graph.root if owner else self
         self.inputs: list[Value] = []
@@ -158,10 +159,6 @@ class Graph:
             graph = graph.owner.graph if graph.owner else None
         return graph is not None
 
-    @property
-    def opset(self) -> int:
-        return self.operations.opsets.get("", 0)
-
 
 class Module:
     """A whole model."""
@@ -196,6 +193,17 @@ class Module:
 
 def input_facts(node: Node) -> list[Fact | None]:
     return [value.fact if value else None for value in node.inputs]
+
+
+def note_depth(node: Node) -> None:
+    """Work out the depth of a node's results from that of its inputs."""
+    depth = 0
+    for given in node.inputs:
+        if given and given.depth > depth:
+            depth = given.depth
+    for value in node.outputs:
+        if value:
+            value.depth = depth + 1
 
 
 def computed_constants(values: Sequence[Value | None]) -> list[Value]:

@@ -221,8 +221,12 @@ def nominal(dim: Dim, at: int = NOMINAL_SIZE) -> int:
         return dim
     if dim.atom:
         return dim.atom.nominal[at]
-    atoms = dim.algebra.atoms
-    return sum(factor * prod(atoms[n].nominal[at] for n in monomial) for monomial, factor in dim.terms.items())
+    total = 0
+    for monomial, term in dim.terms.items():
+        for number in monomial:
+            term *= dim.algebra.atoms[number].nominal[at]
+        total += term
+    return total
 
 
 def evaluated(dim: Dim, size_of: Callable[[Atom], int]) -> int:

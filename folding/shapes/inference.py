@@ -51,10 +51,10 @@ def infer(
 
 def _fact(answer: ShapeOrFact, dtype: int) -> Fact:
     fact = answer if isinstance(answer, Fact) else Fact(dtype, answer)
-    shape = fact.shape or ()
-    if len(shape) > limits.RANK or any(type(size) is int and not 0 <= size <= INT64_MAX for size in shape):
-        return Fact(fact.dtype)
-    return fact
+    for size in fact.shape or ():
+        if type(size) is int and not 0 <= size <= INT64_MAX:
+            return Fact(fact.dtype)
+    return Fact(fact.dtype) if len(fact.shape or ()) > limits.RANK else fact
 
 
 def _has_symbols(operation: Operation, inputs: Sequence[Fact | None]) -> bool:

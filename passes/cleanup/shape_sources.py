@@ -15,7 +15,7 @@ from folding.analysis.modelled import is_open
 from folding.dtypes import INT64
 from folding.errors import NotChanged
 from folding.graph.editing import freed_by
-from folding.graph.ir import Graph, Node, Value
+from folding.graph.ir import Graph, Node, Value, note_depth
 from folding.shapes.dims import Dim, Expr, Shape
 from folding.shapes.facts import static_shape
 from passes.engine.committing import commit, leave_remark
@@ -92,6 +92,7 @@ def _shorten(run: Run, graph: Graph, outer: _Catalogue | None) -> None:
     for node in graph:
         for subgraph in node.subgraphs.values():
             _shorten(run, subgraph, catalogue)
+        note_depth(node)  # the edits of this round have shortened many chains
         made, value = [node], node.outputs[0] if len(node.outputs) == 1 else None
         is_sizes = value and value.fact.symbols and value.fact.dtype == INT64 and len(value.fact.shape or ()) <= 1
         if value and is_sizes and is_open(node) and node not in held:

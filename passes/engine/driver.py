@@ -1,7 +1,7 @@
 """The driver: it takes nodes from a worklist, asks each rule for a proposal, and commits the first that is accepted."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from folding import limits
 from folding.analysis.modelled import is_open
@@ -16,15 +16,15 @@ from passes.engine.rule import Rule
 from passes.run import Run
 
 
-def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
-    """Try the rules on every node, and again on the nodes around each edit."""
+def apply_rules(run: Run, rules: Sequence[Rule], nodes: Iterable[Node] | None = None) -> None:
+    """Try the rules on these nodes or else on all, and again on the nodes around each edit."""
     by_root: dict[str, list[Rule]] = defaultdict(list)
     for rule in rules:
         if rule.name not in run.skipped and (rule.exact or not run.options.exact):
             for root in rule.roots:
                 by_root[root].append(rule)
     visited: dict[str, set[Value]] = defaultdict(set)  # by rule
-    worklist = deque(node for node in run.module.nodes() if node.kind in by_root)
+    worklist = deque(node for node in (run.module.nodes() if nodes is None else nodes) if node.kind in by_root)
     listed = set(worklist)
     edited: dict[Graph, None] = {}  # a new node may have gone before what it reads, or after a reader
     while worklist:
@@ -33,7 +33,7 @@ def apply_rules(run: Run, rules: Sequence[Rule]) -> None:
             continue
         producers = {value.producer.kind for value in node.inputs if value and value.producer}
         for rule in by_root[node.kind]:
-            if rule.after and rule.after.isdisjoint(producers):
+            if (rule.after and rule.after.isdisjoint(producers)) or (rule.when and not rule.when(node)):
                 continue
             touched = _attempt(rule, Proposal(run, node, rule.policy, visited[rule.name]))
             if touched is not None:

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from folding.analysis.cost import LANES, NODE, WIDE_LANES, cost_of
+from folding.analysis.cost import LANES, NODE, WIDE_LANES, Cost, cost_of
 from folding.analysis.work import does_no_work
 from folding.graph.editing import freed_by, lengthening
 from folding.graph.ir import Module, Node, Value
@@ -41,20 +41,24 @@ def quote(proposal: Proposal) -> Quote:
         growth += run.budget.bytes_of(node) + _SUFFIX * fresh
     growth -= sum(map(run.budget.bytes_of, freed))
     counts = (new - old for new, old in zip(tie_breakers(nodes), tie_breakers(dying)))
-    return Quote(nodes, dying, Price(_added_ticks(nodes, dying, NOMINAL_SIZE), *counts), growth)
+    return Quote(
+        nodes, dying, Price(_added_ticks(list(map(cost_of, nodes)), list(map(cost_of, dying))), *counts), growth
+    )
 
 
 def may_lose(offer: Quote, spare: int) -> bool:
     """Tell whether an offer loses much more than the spare ticks on short or long dynamic axes, or on wide vectors."""
+    if len(offer.nodes) <= _TOLERATED_NODES and all(map(does_no_work, offer.nodes)):
+        return False
     values = (value for node in offer.nodes for value in (*node.inputs, *node.outputs) if value)
     is_dynamic = any(isinstance(size, Expr) for value in values for size in value.fact.shape or ())
     cases = [(size, LANES) for size in AXIS_SIZES[1:] if is_dynamic]
     if any(node.kind == "Conv" for node in offer.nodes):
         cases.append((NOMINAL_SIZE, WIDE_LANES))
     for size, lanes in cases:
-        before = sum(cost_of(node, size, lanes).total for node in offer.dying)
-        tolerated = spare + _TOLERATED_NODES * NODE + _TOLERATED * before // 100
-        if _added_ticks(offer.nodes, offer.dying, size, lanes) > tolerated:
+        new, old = ([cost_of(node, size, lanes) for node in some] for some in (offer.nodes, offer.dying))
+        tolerated = spare + _TOLERATED_NODES * NODE + _TOLERATED * sum(cost.total for cost in old) // 100
+        if _added_ticks(new, old) > tolerated:
             return True
     return False
 
@@ -83,13 +87,12 @@ def _census(module: Module, at: int) -> tuple[int, Counter[str]]:
     return sum(cost_of(node, at).total for node in nodes), Counter(n.kind for n in nodes if not does_no_work(n))
 
 
-def _added_ticks(nodes: Sequence[Node], dying: Sequence[Node], at: int, lanes: int = LANES) -> int:
+def _added_ticks(new: Sequence[Cost], old: Sequence[Cost]) -> int:
     """Estimate by how much the new nodes are slower than the dying ones.
 
     The same kernel with less work is surely faster. But where a kernel gets more work, in all or in its largest node,
     the estimates may be off, so a part of that work counts twice.
     """
-    new, old = ([cost_of(node, at, lanes) for node in some] for some in (nodes, dying))
     ticks = sum(cost.total for cost in new) - sum(cost.total for cost in old)
     for kernel in {cost.kernel for cost in new if cost.own}:
         after, before = ([cost.own for cost in costs if cost.kernel == kernel] for costs in (new, old))

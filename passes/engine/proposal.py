@@ -8,7 +8,7 @@ from folding.analysis.modelled import HARMLESS, is_open
 from folding.dtypes import INT64, NUMPY, STRING
 from folding.errors import Declined, NotChanged, Reason, require
 from folding.graph.editing import can_copy, can_rename
-from folding.graph.ir import Node, Value
+from folding.graph.ir import Node, Value, note_depth
 from folding.kernels.registry import OWN_DOMAINS
 from folding.ops.operations import Operation
 from folding.ops.traits import figures_of, runtime_takes
@@ -229,9 +229,9 @@ class Proposal:
         self.rounds_anew |= node in self.run.sweep.approximate
         if node.refusal and node.refusal.reason not in _HARMLESS_IF_NEW:
             raise node.refusal.with_traceback(None)
-        depth = 1 + max((value.depth for value in inputs if value), default=0)
+        note_depth(node)
         for value, fact in zip(outputs, facts):
-            value.fact, value.depth = fact, depth
+            value.fact = fact
         if self._folds(node):
             stem = next((value.name for value in inputs if value and value.fact.tensor), "constant")
             return [self._constant(fact, stem) for fact in facts]

@@ -93,7 +93,9 @@ def _rebuild(proposal: Proposal, planning: Planning, region: Sequence[Node], nam
             if refusal.reason == Reason.INTERNAL_ERROR:
                 leave_remark(node, refusal)
             return {node: refusal}
-    if proposal.replacements and commit(proposal, name) is None and proposal.refusal:
+    if proposal.replacements:
+        proposal.run.round.rebuilt |= dict.fromkeys(commit(proposal, name) or ())
+    if proposal.refusal:
         planning.stopped |= dict.fromkeys(region, proposal.refusal)
     return {}
 

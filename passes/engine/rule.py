@@ -29,21 +29,25 @@ class Rule(NamedTuple):
     policy: Policy
     function: RuleFunction
     after: frozenset[str]  # the ops of which one must give an input of the root; if there are none, any will do
+    when: Callable[[Node], object] | None  # a quick test that most nodes fail, before a proposal is made
 
 
 def rule(
     family: str,
     *roots: str,
     after: Iterable[str] = (),
+    when: Callable[[Node], object] | None = None,
     exact: bool = True,
     rounds: bool = True,
     policy: Policy = Policy.CHEAPER,
 ) -> Callable[[RuleFunction], Rule]:
     """Declare a rule of this family, which is tried on each node whose op is one of the roots.
 
-    With `after`, it is tried only on a node that reads a result of one of these ops.
+    With `after`, it is tried only on a node that reads a result of one of these ops, and with `when`, only on a
+    node that passes this test.
     """
-    return lambda fill: Rule(fill.__name__, family, roots, exact, rounds and not exact, policy, fill, frozenset(after))
+    rounds, producers = rounds and not exact, frozenset(after)
+    return lambda fill: Rule(fill.__name__, family, roots, exact, rounds, policy, fill, producers, when)
 
 
 def lowering(*roots: str, exact: bool = True, family: str = "avoid") -> Callable[[RuleFunction], Rule]:

@@ -74,13 +74,13 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("weights", "BatchNormalization", after=_LAYER_ENDS, exact=False)
+@rule("weights", "BatchNormalization", after=_LAYER_ENDS, when=data_of, exact=False)
 def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
     """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
     return _absorb(node, proposal)
 
 
-@rule("weights", "Mul", "Div", after=_LAYER_ENDS, exact=False)
+@rule("weights", "Mul", "Div", after=_LAYER_ENDS, when=data_of, exact=False)
 def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
 
@@ -89,13 +89,13 @@ def scale_into_weights(node: Node, proposal: Proposal) -> bool:
     return _absorb(node, proposal)
 
 
-@rule("weights", "Add", "Sub", after=_LAYER_ENDS, exact=False)
+@rule("weights", "Add", "Sub", after=_LAYER_ENDS, when=data_of, exact=False)
 def bias_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
     return _absorb(node, proposal)
 
 
-@rule("weights", *LAYERS, after=[*AFFINE, *PICKS, *VIEWS], exact=False)
+@rule("weights", *LAYERS, after=[*AFFINE, *PICKS, *VIEWS], when=data_of, exact=False)
 def input_into_weights(node: Node, proposal: Proposal) -> bool:
     """Conv(x * c + d, w, b) -> Conv(x, w', b'), and so for BatchNormalization, reordered channels and joined Slices
 
@@ -103,7 +103,7 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
     """
     value = proposal.sole_sources(matched(data_of(node)), *VIEWS)[0]
     first = proposal.sole_source(value, *AFFINE, *PICKS)
-    if first is None or (first.kind in AFFINE and data_of(first) is None):
+    if first is None or (first.kind in AFFINE and _starts_no_front(first)):
         return False
     layer, add = layer_at(proposal, node)
     front, data, moves = matched(_front(proposal, layer))
@@ -116,6 +116,12 @@ def input_into_weights(node: Node, proposal: Proposal) -> bool:
     proposal.conditions.append(lambda _: check_input(proposal, front, dtype))
     proposal.replace(result(add or node), placed(proposal, layer, data, add))
     return True
+
+
+def _starts_no_front(node: Node) -> bool:
+    """Tell quickly whether an op before a layer is no scale or shift, or is the gain of a normalisation."""
+    data = data_of(node)
+    return data is None or ends_fused_pattern(data)
 
 
 def _shifted_first(proposal: Proposal, front: Layer, data: Value, dtype: int) -> Value | None:
@@ -167,7 +173,7 @@ def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: boo
     return None
 
 
-@rule("weights", *LAYERS, after=_LAYER_ENDS, exact=False)
+@rule("weights", *LAYERS, after=_LAYER_ENDS, when=data_of, exact=False)
 def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
     """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv
 

@@ -52,15 +52,16 @@ def _scaled(proposal: Proposal, data: Value, first: Array, second: Array) -> Val
     return _applied(proposal, "Mul", data, first * second)
 
 
-@rule("weights", *_FACTORS, *_SHIFTS, after=[*_FACTORS, *_SHIFTS], exact=False)
+@rule("weights", *_FACTORS, *_SHIFTS, after=[*_FACTORS, *_SHIFTS], when=data_of, exact=False)
 def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
     """x * a * b -> x * (a * b); x + a + b -> x + (a + b); (x * a + b) * c -> x * (a * c) + b * c if that is exact"""
-    if not (value := data_of(node)) or not (inner := proposal.sole_source(value, *_FACTORS, *_SHIFTS)):
+    inner = proposal.sole_source(matched(data_of(node)), *_FACTORS, *_SHIFTS)
+    if inner is None or not data_of(inner) or (inner.kind in _FACTORS and node.kind in _SHIFTS):
         return None
     (data, first), second, dtype = _step(inner), _step(node)[1], result(node).fact.dtype
     _require_nested(first, second)
     if inner.kind in _FACTORS:
-        return None if node.kind in _SHIFTS or ends_fused_pattern(data) else _scaled(proposal, data, first, second)
+        return None if ends_fused_pattern(data) else _scaled(proposal, data, first, second)
     gain = proposal.source(data, *_FACTORS)
     if gain and (before := data_of(gain)) and ends_fused_pattern(before):
         return None

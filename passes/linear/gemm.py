@@ -37,7 +37,7 @@ def matmul_add_to_gemm(node: Node, proposal: Proposal) -> Value | None:
     return proposal.inheriting(inner, proposal.emit("Gemm", *factors, pair[1]))
 
 
-@rule("weights", "MatMul", exact=False)
+@rule("weights", "MatMul", when=data_of, exact=False)
 def gemm_between_reshapes(node: Node, proposal: Proposal) -> bool:
     """Reshape(MatMul(Reshape(x), w) + b) -> Reshape(Gemm(Reshape(x), w, b)), with x made a matrix on the way"""
     batched = operand(node)

@@ -215,7 +215,13 @@ def _merged(proposal: Proposal, data: Value, terms: list[_Term], refusals: list[
     return merged
 
 
-@rule("weights", *_SUMS, exact=False)
+def _may_join(node: Node) -> bool:
+    """Pass over the most common sum, which adds a bias to anything but another sum."""
+    values = _operands(node)
+    return len(values) > 1 or any(value.producer and value.producer.kind in _SUMS for value in values)
+
+
+@rule("weights", *_SUMS, after=_STEPS, when=_may_join, exact=False)
 def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
     """x @ w + (x @ a) @ b -> x @ (w + a @ b), and so for any web of Gemms, Convs, scales, shifts and sums"""
     if proposal.sole_reader(result(node), *_SUMS) and _is_inner_sum(proposal, result(node)):

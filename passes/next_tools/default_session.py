@@ -3,6 +3,7 @@
 Each form is a matter of which node reads which value, so a rewrite is judged by the edges that it adds and removes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from onnx import TensorProto
@@ -12,32 +13,44 @@ from folding.graph.ir import Node, Value, input_facts
 from folding.shapes.dims import Expr, Shape, low
 
 _OUTPUT_DTYPE_FROM = 21  # the opset in which QuantizeLinear got that attribute
-_CROSSED = (
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Slice",
-    "MaxPool",
-)  # onnxruntime moves Q/DQ pairs past these
-_SOURCES = {*_CROSSED, "DequantizeLinear", "Concat"}  # the ops that give the value of a harmful edge
+# onnxruntime moves Q/DQ pairs past these.
+_CROSSED = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool")
+_MOST_MOVES = 64  # in a row, that are looked through
 _PAIRED = (TensorProto.UINT8, TensorProto.UINT16, TensorProto.INT16)
 _FOLDED_AT_LOAD = (*_CROSSED, "QuantizeLinear", "DequantizeLinear")
 
 
 def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[Value, Value]) -> Declined | None:
     """Give the reason why a rewrite must not be made, if it leaves more of these forms than there were."""
-    after, before = _edges(new), _edges(())
-    for old, value in replacements.items():
-        for reader, positions in old.uses.items():
-            before += ((old, reader, position) for position in positions)
-            after += ((value, reader, position) for position in positions)
-    suspects = [edge for edge in after if edge[0].producer and edge[0].producer.operation.op_type in _SOURCES]
-    for is_harmful, detail in _FORMS if suspects else ():
-        count = sum(is_harmful(*edge) for edge in suspects)
-        if count and count > sum(is_harmful(*edge) for edge in (*before, *_edges(gone))):
+    moved = [(old, new_value, *use) for old, new_value in replacements.items() for use in old.uses.items()]
+    after = _edges(new) + [(value, reader, i) for _, value, reader, positions in moved for i in positions]
+    if not (suspects := [edge for edge in after if _may_be_harmful(*edge)]):
+        return None
+    before = _edges(gone) + [(value, reader, i) for value, _, reader, positions in moved for i in positions]
+    for is_harmful, detail in _FORMS:
+        # A harmful Transpose may have done no harm, since onnxruntime cancels those first. So the ops must agree too.
+        harmful = [Counter(_ops_of(*edge) for edge in edges if is_harmful(*edge)) for edges in (suspects, before)]
+        if harmful[0] - harmful[1]:
             return Declined(Reason.RUNTIMES_DISAGREE, detail)
     return None
+
+
+def _may_be_harmful(value: Value, reader: Node, position: int) -> bool:
+    if reader.kind == "Reshape" and position == 1:
+        return value.producer is not None and value.producer.kind == "Concat"
+    return _dequantized(_before_moves(value)) is not None
+
+
+def _ops_of(value: Value, reader: Node, position: int) -> tuple[bool, bool]:
+    return value.producer is not None and value.producer.kind == "Transpose", reader.kind == "Transpose"
+
+
+def _before_moves(value: Value) -> Value:
+    for _ in range(_MOST_MOVES):
+        if not ((move := value.producer) and move.kind in _CROSSED and move.inputs[0]):
+            break
+        value = move.inputs[0]
+    return value
 
 
 def _edges(nodes: Iterable[Node]) -> list[tuple[Value, Node, int]]:
@@ -103,9 +116,7 @@ def _joins_two_pairs(value: Value, reader: Node, position: int) -> bool:
     """Tell whether two Q/DQ pairs of different scales meet. onnxruntime makes them one, which rounds otherwise."""
     if reader.operation.op_type != "QuantizeLinear" or position != 0:
         return False
-    while (move := value.producer) and move.kind in _CROSSED and move.inputs[0]:
-        value = move.inputs[0]
-    integers = _dequantized(value)
+    integers = _dequantized(value := _before_moves(value))
     if integers is None or value.producer is None or _is_stored(integers):
         return False
     return input_facts(value.producer)[1:] != input_facts(reader)[1:]

@@ -27,6 +27,15 @@ _MOST_READERS = 32  # that are asked whether they can tell the sign of a zero
 _COUNTED_EXACTLY = 2**24  # ones, by a sum in float32
 
 
+def _reads_fill(node: Node) -> bool:
+    return range_of(operand(node)).number is not None or range_of(operand(node, 1)).number is not None
+
+
+def _is_fill(node: Node) -> bool:
+    made = result(node)
+    return not (made.fact.constant or made.fact.symbols) and range_of(made).number is not None
+
+
 def _alone(node: Node, proposal: Proposal, value: Value) -> Value | None:
     """Give this input in the place of a node whose other inputs only broadcast it."""
     others = [other for other in node.inputs if other and other is not value]
@@ -45,7 +54,7 @@ def _beside(node: Node, neutral: int) -> tuple[Value, Value] | None:
     return (b, a) if node.kind in ("Add", "Mul", "And", "Or") and is_all(a, neutral) else None
 
 
-@rule("algebra", "Mul", "Div", "Pow")
+@rule("algebra", "Mul", "Div", "Pow", when=_reads_fill)
 def times_one(node: Node, proposal: Proposal) -> Value | None:
     """x * 1, 1 * x, x / 1, Pow(x, 1) -> x"""
     pair = _beside(node, 1) if node.kind != "Pow" or result(node).fact.dtype in FLOATS else None
@@ -67,7 +76,7 @@ def _hides_sign_of_zero(value: Value) -> bool:
     return True
 
 
-@rule("algebra", "Add", "Sub")
+@rule("algebra", "Add", "Sub", when=_reads_fill)
 def plus_zero(node: Node, proposal: Proposal) -> Value | None:
     """x + 0, 0 + x, x - 0 -> x, unless a reader could tell that adding 0.0 has cleared the sign of -0.0"""
     if (pair := _beside(node, 0)) is None:
@@ -95,11 +104,11 @@ def constant_where(node: Node, proposal: Proposal) -> Value | None:
     return _alone(node, proposal, chosen)
 
 
-@rule("algebra", *sorted(RANGE_RULES.keys() - {"ConstantOfShape", "Identity", "Split"}))
+@rule("algebra", *sorted(RANGE_RULES.keys() - {"ConstantOfShape", "Identity", "Split"}), when=_is_fill)
 def known_fill(node: Node, proposal: Proposal) -> Value | None:
     """f(x) whose range is one number -> Expand(that number), as for IsNaN(Cast(integers)) or Range(0, n) >= 0"""
     made = result(node)
-    if made.fact.constant or made.fact.symbols or not isinstance(fill := fill_of(made), np.ndarray):
+    if not isinstance(fill := fill_of(made), np.ndarray):
         return None
     if node.kind == "Expand" and operand(node).fact.constant and static_size(operand(node).fact.shape) == 1:
         return None

@@ -122,7 +122,7 @@ def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
     return new if fits and not any(each.kind in RESHAPES for each in proposal.nodes) else None
 
 
-@rule("axes", "Transpose")
+@rule("axes", "Transpose", when=lambda node: any(reader.kind == "Split" for reader in result(node).uses))
 def transpose_after_split(node: Node, proposal: Proposal) -> bool:
     """Squeeze(Split(Transpose(x))) for each part -> Transpose(Squeeze(Split(x))), if it then moves one axis alone"""
     split = matched(proposal.sole_reader(result(node), "Split"))

@@ -19,12 +19,14 @@ from passes.engine.rule import rule
 _MOST_STEPS = 7  # from a size to the vector that a Resize reads
 
 
-@rule("shapes", "Reshape")
+def _has_computed_target(node: Node) -> bool:
+    return not operand(node, 1).fact.tensor
+
+
+@rule("shapes", "Reshape", when=_has_computed_target)
 def reshape_target(node: Node, proposal: Proposal) -> Value | None:
     """Reshape(x, computed) -> Reshape(x, constant with 0 and -1)"""
     data, given = operand(node), operand(node, 1)
-    if given.fact.tensor:
-        return None
     source, shape = data.fact.shape, shape_of(result(node))
     target = constant_target(source, shape)
     if target is None and given.fact.symbols and source is not None and not node.operation.attributes.get("allowzero"):
@@ -35,12 +37,10 @@ def reshape_target(node: Node, proposal: Proposal) -> Value | None:
     return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
 
 
-@rule("shapes", "Expand")
+@rule("shapes", "Expand", when=_has_computed_target)
 def expand_target(node: Node, proposal: Proposal) -> Value | None:
     """Expand(x, computed) -> Expand(x, constant with 1 where x has the size already)"""
     data = operand(node)
-    if operand(node, 1).fact.tensor:
-        return None
     source, shape = shape_of(data), shape_of(result(node))
     padded = (1,) * (len(shape) - len(source)) + source
     target = [1 if size == had else size for size, had in zip(shape, padded)]

@@ -19,11 +19,10 @@ from passes.next_tools.idioms import must_stay_adjacent
 Perm = Sequence[int]  # a value's axes as they lie in its new form, which is its Transpose by this
 
 
-@rule("axes", "Transpose")
+@rule("axes", "Transpose", when=lambda node: any(reader.kind in ON_ANY_AXES for reader in result(node).uses))
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
     """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
-    is_read = any(reader.kind in ON_ANY_AXES for reader in result(node).uses)
-    return is_read and _Web(proposal, result(node), _inverse(perm_of(node))).propose()
+    return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
 @rule("axes", "Transpose", after=ON_ANY_AXES)
