@@ -100,7 +100,7 @@ def _share_threads() -> None:
 
 def figures_of(name: str, member: Member) -> Iterator[Figures]:
     original, rng = member.model(), np.random.default_rng(0)
-    result = onnxfold.optimize(original, trust_dim_names=True)
+    result = onnxfold.optimize(original)
     changes = {remark.rule for remark in result.report.remarks} - {None, "fold", "repeat"}
     for size in member.sizes if changes else ():
         shapes = member.shapes(size)

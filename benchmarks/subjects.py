@@ -102,10 +102,40 @@ def _heavy(path: Path, blocks: int, external: bool) -> None:
     onnx.save(model, path)
 
 
+def _residual(path: Path) -> None:
+    """Nine blocks of h + h @ a @ b @ c @ d, which all merge into one matrix of 2,048 by 2,048."""
+    block = "a# = MatMul(h#, p#)  b# = MatMul(a#, q#)  c# = MatMul(b#, r#)  d# = MatMul(c#, s#)  h#+ = Add(h#, d#)"
+    model, rng = _stack(2048, 9), np.random.default_rng(0)
+    for index in range(9):
+        for name in "pqrs":
+            weight = rng.standard_normal((2048, 2048), np.float32) / np.float32(2048**0.5)
+            model.graph.initializer.append(numpy_helper.from_array(weight, f"{name}{index}"))
+        _add(model.graph, block, index)
+    onnx.save(model, path)
+
+
+def _sparse(path: Path) -> None:
+    """One weight of 1.5 GB, of which every second column is zero, and the layer that reads those channels."""
+    rows, columns = 8192, 46_080
+    model, rng = _stack(rows, 1), np.random.default_rng(0)
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 64
+    with (data := path.with_name(f"{path.name}.data")).open("wb") as file:
+        for _ in range(rows):
+            file.write((rng.standard_normal(columns, np.float32) * (np.arange(columns) % 2 / 64).astype("f")).data)
+    wide = model.graph.initializer.add(name="wide", data_type=TensorProto.FLOAT, dims=[rows, columns])
+    wide.data_location = TensorProto.EXTERNAL
+    wide.external_data.add(key="location", value=data.name)
+    model.graph.initializer.append(numpy_helper.from_array(rng.standard_normal((columns, 64), np.float32), "narrow"))
+    _add(model.graph, "a = MatMul(h0, wide)  b = Relu(a)  h1 = MatMul(b, narrow)", 0)
+    onnx.save(model, path)
+
+
 GENERATED: dict[str, Callable[[Path], None]] = {
     "long_20k": lambda path: _long(path, 20_000),
     "copies_5k": lambda path: _copies(path, 5_000),
     "heavy_270mb": lambda path: _heavy(path, 4, external=False),
+    "residual_600mb": _residual,
+    "sparse_1500mb": _sparse,
     "heavy_3gb": lambda path: _heavy(path, 45, external=True),
 }
 

@@ -23,6 +23,15 @@ class Ran(NamedTuple):
     err: str
 
 
+@pytest.fixture(autouse=True)
+def bugs():
+    """Any crash of a kernel or a rule fails the test. A test that provokes one takes it out of this list."""
+    from oracle import without_bugs
+
+    with without_bugs() as found:
+        yield found
+
+
 @pytest.fixture
 def root():
     return ROOT

@@ -1,7 +1,10 @@
 """What the tests compare with: onnxruntime, with its optimizations off and in a default session."""
 
 import contextlib
+import logging
 import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -9,8 +12,9 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import onnxfold
-from onnxfold import Reason, Status
+from onnxfold import Status
 
+REST = "rest_of_model"
 RUNTIME_ERRORS = (
     RuntimeError,
     *(
@@ -28,8 +32,9 @@ def parse(graph, opset=18, ir_version=10, imports=""):
     )
 
 
-def session(model, optimized=False, arena=True):
+def session(model, optimized=False, arena=True, saved=""):
     options = ort.SessionOptions()
+    options.optimized_model_filepath = str(saved)
     if not optimized:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = arena
@@ -62,12 +67,36 @@ def assert_same_by_default(model, after, runs, tolerance, names=None):
             new = new or (after if hasattr(after, "run") else _ByName(session(after, optimized=True)))
             got = new.run(feeds) if names is None else new.run(feeds, names)
         except RUNTIME_ERRORS as error:
+            if runs_by_luck(model, feeds, error, optimized=True):
+                continue
             raise AssertionError(f"the result does not run in a default session: {str(error)[-150:]}") from error
         for index, (a, b, c) in enumerate(zip(own, want, got)):
             limit = max(tolerance, 1e-2 if getattr(b, "dtype", None) == np.float16 else 1e-5)
             assert not _is_same(a, b, limit) or _is_same(c, b, 2 * limit), (
                 f"output {index} differs in a default session"
             )
+
+
+def runs_by_luck(model, feeds, error, optimized=False):
+    """Tell whether a failure to reuse a buffer is one that the original escapes only by the order of its nodes.
+
+    onnxruntime puts nodes of its own on some inputs, such as a Cast on float16. Their results inherit the names of the
+    input's axes, and no annotation can reach them. So they clash if two axes of one name differ in size.
+    """
+    if "dim_param" not in str(error):
+        return False
+    with TemporaryDirectory() as folder:
+        session(model, optimized, saved=Path(folder, "m.onnx"))
+        loaded = onnx.load(Path(folder, "m.onnx"))
+    edges = [{(node.op_type, name) for node in each.graph.node for name in node.input} for each in (loaded, model)]
+    touched, sizes = {name for _, name in edges[0] - edges[1]}, {}
+    for info in model.graph.input:
+        for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feeds.get(info.name))):
+            sizes.setdefault(dim.dim_param, set()).add((size, info.name in touched))
+    return any(
+        name and len({size for size, _ in own}) > 1 and any(is_touched for _, is_touched in own)
+        for name, own in sizes.items()
+    )
 
 
 class _ByName:
@@ -165,11 +194,52 @@ def one_node(op_type, inputs, opset=18, outputs=1, domain="", **attributes):
     return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
+class _Bugs(logging.Handler):
+    """Collects what onnxfold logs when a kernel or a rule crashes, in whichever round."""
+
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.found = []
+
+    def emit(self, record):
+        self.found.append(self.format(record))
+
+
+@contextlib.contextmanager
+def without_bugs():
+    logger, bugs = logging.getLogger("onnxfold"), _Bugs()
+    logger.addHandler(bugs)
+    try:
+        yield bugs.found
+    finally:
+        logger.removeHandler(bugs)
+    assert not bugs.found, bugs.found[0]
+
+
 def optimized(model, **options):
-    """`onnxfold.optimize`, where a bug that users would only see as a remark fails the test."""
-    result = onnxfold.optimize(model, **options)
-    assert not [remark for remark in result.report.remarks if remark.reason == Reason.INTERNAL_ERROR]
-    return result
+    """`onnxfold.optimize`, where a bug that users would at most see as a remark fails the test."""
+    with without_bugs():
+        return onnxfold.optimize(model, **options)
+
+
+def in_large_model(model):
+    """Give a copy with one more node, which stands for the rest of a real model.
+
+    Some rewrites may cost a small share of the whole model's time, so they never fire in a tiny graph. This node is
+    estimated to take long, but it runs in no time: its input has an empty default.
+    """
+    if model.ir_version < 4 or _opset_of(model) < 9:
+        return model
+    large, shape = onnx.ModelProto.FromString(model.SerializeToString()), ["rest", 2**26]
+    large.graph.input.append(helper.make_tensor_value_info(REST, onnx.TensorProto.FLOAT, shape))
+    large.graph.initializer.append(numpy_helper.from_array(np.zeros((0, shape[1]), "f"), REST))
+    large.graph.node.append(helper.make_node("Asinh", [REST], [f"{REST}_result"], name=REST))
+    large.graph.output.append(helper.make_tensor_value_info(f"{REST}_result", onnx.TensorProto.FLOAT, shape))
+    return large
+
+
+def _opset_of(model):
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
 
 def folded(model, **options):
@@ -214,7 +284,7 @@ def op_types(model):
 
     def walk(nodes):
         for node in nodes:
-            yield node.op_type
+            yield from [node.op_type] if node.name != REST else []
             for attribute in node.attribute:
                 yield from walk(attribute.g.node)
 

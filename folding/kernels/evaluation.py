@@ -104,7 +104,7 @@ class Evaluator:
         except Undefined:
             return None
         # No part can tell that all of a 16-bit result has vanished, so zeros are left to the whole kernel.
-        vanished = operation.kind != "Concat" and is_half(NUMPY[result.dtype]) and _is_zero(settled)
+        vanished = operation.kind not in ("Concat", "Gather") and is_half(NUMPY[result.dtype]) and _is_zero(settled)
         return None if vanished else settled
 
     def _settled(self, tensor: Tensor, lazy_from: int) -> Tensor:

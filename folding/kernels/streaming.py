@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from folding.dtypes import CODES, DOUBLE, FLOAT, NUMPY, STRING, Array, is_lossless
-from folding.kernels.checks import Poisoned, broadcast_shape, checked_axis, integers
+from folding.kernels.checks import Poisoned, broadcast_shape, checked_axis, checked_indices, integers
 from folding.kernels.linear import einsum_labels
 from folding.kernels.movement import permutation
 from folding.kernels.reductions import reduced_axes
@@ -17,7 +17,7 @@ from folding.kernels.registry import Kernel
 from folding.kernels.slicing import Ranges, slice_window, take
 from folding.ops.operations import Operation
 from folding.ops.traits import RESHAPES
-from folding.storage.rearranged import JoinedTensor, ReshapedTensor, SlicedTensor
+from folding.storage.rearranged import GatheredTensor, JoinedTensor, ReshapedTensor, SlicedTensor
 from folding.storage.tensors import ComputedTensor, Labels, StreamedTensor, Tensor
 
 Call = Callable[..., list[Any]]  # from the arrays of the inputs that are given, to the outputs
@@ -90,6 +90,10 @@ def streamed(
         axis = checked_axis(operation.attributes["axis"], len(operands[0].shape))
         others = {(len(t.shape), t.shape[:axis], t.shape[axis + 1 :]) for t in operands}
         return JoinedTensor(operands, axis) if len(others) == 1 else None
+    if operation.kind == "Gather" and len(operands[1].shape) == 1 and operands[0].nbytes and operands[1].nbytes:
+        axis = checked_axis(operation.attributes["axis"], len(operands[0].shape))
+        positions = np.array(checked_indices(operands[1].array(), operands[0].shape[axis])) % operands[0].shape[axis]
+        return GatheredTensor(operands[0], axis, positions) if (np.diff(positions) >= 0).all() else None
     labels = _labels(operation, kernel, operands)
     if labels is None or not all(prod(tensor.shape) for tensor in operands):
         return None
@@ -125,7 +129,7 @@ def _defined(call: Call) -> Callable[..., Array]:
 
 def may_refuse(operation: Operation, source: int, result: int) -> bool:
     """Tell whether it takes all the values to know that the kernel accepts them."""
-    if operation.kind == "Concat":
+    if operation.kind in ("Concat", "Gather"):
         return False
     plain = operation.kind in ("Add", "Sub", "Mul", "Div", "MatMul")
     return not (result in (FLOAT, DOUBLE) and (plain or (operation.kind == "Cast" and is_lossless(source, result))))

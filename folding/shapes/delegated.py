@@ -22,6 +22,8 @@ def by_onnx(site: Site, *inputs: Fact | None) -> list[ShapeOrFact]:
     operation = site.operation
     if operation.kind == "Attention" and any(len(fact.shape or ()) > 4 for fact in inputs if fact):
         raise NotChanged(Reason.RANK_MISMATCH, "its mask has more axes than its scores")
+    if operation.kind == "Attention" and any(len(fact.shape or ()) > 1 for fact in inputs[6:] if fact):
+        raise NotChanged(Reason.RANK_MISMATCH, "the lengths of its keys are no vector")
     names = [f"in{i}" if fact else "" for i, fact in enumerate(inputs)]
     outputs = [f"out{i}" if named else "" for i, named in enumerate(operation.outputs)]
     node = NodeProto(op_type=operation.op_type, input=names, output=outputs, attribute=operation.protos)

@@ -23,6 +23,25 @@ class SlicedTensor(PiecewiseTensor):
         return np.flip(forward, tuple(axis for axis, each in enumerate(window) if each.step < 0))
 
 
+class GatheredTensor(PiecewiseTensor):
+    """Some positions of one axis, in rising order, such as the channels that pruning has left."""
+
+    def __init__(self, data: Tensor, axis: int, positions: Array) -> None:
+        super().__init__(data.dtype, (*data.shape[:axis], len(positions), *data.shape[axis + 1 :]), [data])
+        self._axis, self._positions = axis, positions
+
+    def piece(self, window: list[range]) -> Array:
+        cover, positions = self._cover(window), self._positions[index_of(window)[self._axis]]
+        return np.asarray(self.operands[0].part(index_of(cover)).take(positions - positions[0], self._axis))
+
+    def axis_to_halve(self, window: list[range]) -> int | None:
+        return _axis_to_halve(window, self._cover(window))
+
+    def _cover(self, window: list[range]) -> list[range]:
+        first, last = (int(self._positions[window[self._axis][end]]) for end in (0, -1))
+        return [range(first, last + 1) if axis == self._axis else own for axis, own in enumerate(window)]
+
+
 class JoinedTensor(PiecewiseTensor):
     def __init__(self, operands: Sequence[Tensor], axis: int) -> None:
         self._axis = axis
@@ -59,8 +78,7 @@ class ReshapedTensor(PiecewiseTensor):
         return values.reshape(list(map(len, window)))
 
     def axis_to_halve(self, window: list[range]) -> int | None:
-        cuttable = [axis for axis, positions in enumerate(window) if len(positions) > 1]
-        return cuttable[0] if cuttable and exceeds_block(map(len, self._cover(window))) else None
+        return _axis_to_halve(window, self._cover(window))
 
     def _cover(self, window: list[range]) -> list[range]:
         """Give a window of the operand that holds this one, and has no gaps within a group of axes."""
@@ -73,6 +91,12 @@ class ReshapedTensor(PiecewiseTensor):
                 own.append(range(size) if any(len(each) > 1 for each in own) else range(low, high + 1))
             cover[old] = own
         return cover
+
+
+def _axis_to_halve(window: list[range], cover: list[range]) -> int | None:
+    """Give the first axis of a window that can be cut, if the part of the operand that covers it is too large."""
+    cuttable = [axis for axis, positions in enumerate(window) if len(positions) > 1]
+    return cuttable[0] if cuttable and exceeds_block(map(len, cover)) else None
 
 
 def _flat_positions(window: Sequence[range], shape: Sequence[int]) -> Array:

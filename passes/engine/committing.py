@@ -34,6 +34,8 @@ def commit(proposal: Proposal, name: str) -> list[Node] | None:
             condition(offer)
         if proposal.policy is Policy.AVOIDING:
             proposal.run.budget.grant(offer.growth)
+        for work in proposal.on_success:
+            work()
     except Exception as error:
         leave_remark(proposal.root, error)
         return None

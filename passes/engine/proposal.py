@@ -38,6 +38,7 @@ class Proposal:
         self.constants: dict[Fact, Value] = {}  # the constants that the new nodes may read
         self.replacements: dict[Value, Value] = {}  # for a value of the graph, the one that replaces it
         self.conditions: list[Callable[[Quote], None]] = []  # costly or remarking checks, run only if it pays
+        self.on_success: list[Callable[[], None]] = []  # work that is worth doing only once it is accepted
         self.credits: dict[Node, str] = {}  # for a node that it removes on behalf of another rule, that rule's name
         self.policy = policy
         self.made_constant: Collection[Node] = ()  # the nodes whose work it leaves to folding

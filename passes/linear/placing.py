@@ -39,6 +39,7 @@ def placed(proposal: Proposal, layer: Layer, data: Value, add: Node | None = Non
     if not layer.is_stored:
         tensor = RoundedWeights(swapped(layer.weights, layer.groups) if is_transposed(node) else layer.weights, dtype)
         proposal.conditions.append(lambda _: _check_weights(tensor, layer.groups, old))
+        proposal.on_success.append(tensor.shorten_chain)
         weights = proposal.constant(tensor, f"{weights.name}_scaled")
         changes |= {"alpha": None}
     inputs = [data, weights] if position else [weights, data]

@@ -8,13 +8,14 @@ are never held: a block of a product is a block of its last factor, taken throug
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import reduce
+from itertools import pairwise, permutations
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from folding.dtypes import DOUBLE, NUMPY, Array
+from folding.dtypes import CODES, DOUBLE, NUMPY, Array
 from folding.errors import Declined, Reason
 from folding.storage.files import BLOCK_BYTES
 from folding.storage.tensors import (
@@ -23,6 +24,7 @@ from folding.storage.tensors import (
     PiecewiseTensor,
     Tensor,
     block_indices,
+    exceeds_block,
     index_of,
 )
 from passes.linear.multiplying import Precision, multiplied
@@ -32,6 +34,7 @@ Times = Callable[[Array, bool], Array]  # gives x @ matrix, or if the flag is se
 
 ALL = slice(None)
 _MOST_STEPS = 64  # operations behind weights that are computed again, rather than held
+_MOST_HELD = 64 << 20  # bytes of a large matrix that is held after so many operations
 _REREAD_WORK = 8  # for each element of a factor, which is computed again for each block of a product
 _MOST_VIEWED = 64 << 20  # bytes of a matrix that is read in place; a strided view may touch all its pages
 _LARGE = 2**20  # elements of a matrix
@@ -45,6 +48,8 @@ class Weights(NamedTuple):
     work: int = 0
     precision: Precision = np.float64  # that holds all stored numbers behind them
     shortcut: Times | None = None  # multiplies by a matrix without computing it
+    factors: tuple["Weights", ...] = ()  # of a large product, in the order in which they are applied
+    by_columns: bool = False  # whether the file has one column after the other, so that those are quicker to read
 
     @property
     def is_large(self) -> bool:
@@ -82,14 +87,23 @@ class RoundedWeights(PiecewiseTensor):
         super().__init__(dtype, exact.shape, exact.operands)
         self.exact, self.work, self.is_weight = exact, exact.work, self.nbytes >= WEIGHT_BYTES
 
+    def shorten_chain(self) -> None:
+        """Compute a large matrix now and hold it, if the chain of operations behind it has grown long.
+
+        Call this only for a rewrite that is applied. Each later check would otherwise go through the whole chain.
+        """
+        exact = self.exact
+        if exact.steps > _MOST_STEPS and prod(self.shape) * np.dtype(exact.precision).itemsize <= _MOST_HELD:
+            values = RoundedWeights(exact, CODES[np.dtype(exact.precision)]).array()
+            if np.isfinite(values).all():
+                self.exact = held(values, exact.precision)
+
     def piece(self, window: list[range]) -> Array:
         rows, columns, *taps = index_of(window)
         return self.exact.block(rows, columns)[ALL, ALL, *taps]
 
     def axis_to_halve(self, window: list[range]) -> int | None:
-        # Each piece of a product reads all its other factors, so it is larger than other pieces.
-        most = BLOCK_BYTES // (2 if self.work > _REREAD_WORK * prod(self.shape) and self.exact.is_large else 8)
-        return 0 if len(window[0]) > 1 and prod(map(len, window)) > most else None
+        return 0 if len(window[0]) > 1 and exceeds_block(map(len, window)) else None
 
 
 class RoundedBias(ArrayTensor):
@@ -136,8 +150,10 @@ def _derived(
     steps = 1 + sum(source.steps for source in sources)
     precision = np.float32 if all(source.precision is np.float32 for source in sources) else np.float64
     work = max(work, *(source.work for source in sources))
-    weights = Weights(tuple(shape), block, operands, steps, work, precision, shortcut)
-    return held(weights.values(), precision) if steps > _MOST_STEPS else weights
+    weights = Weights(tuple(shape), block, operands, steps, work, precision, shortcut, (), sources[0].by_columns)
+    if steps > 4 * _MOST_STEPS and weights.is_large:
+        raise Declined(Reason.TOO_MUCH_WORK, "merging so many large layers is over the limit; another run will go on")
+    return held(weights.values(), precision) if steps > _MOST_STEPS and not weights.is_large else weights
 
 
 def swapped(weights: Weights, groups: int) -> Weights:
@@ -150,7 +166,8 @@ def swapped(weights: Weights, groups: int) -> Weights:
             return weights.block(columns, rows).swapaxes(0, 1)
         return weights.block(ALL, ALL).reshape(groups, -1, width, *taps).swapaxes(1, 2).reshape(shape)[rows, columns]
 
-    return _derived(shape, block, weights, shortcut=lambda vectors, transposed: weights.times(vectors, not transposed))
+    turned = _derived(shape, block, weights, shortcut=lambda vectors, flag: weights.times(vectors, not flag))
+    return turned._replace(by_columns=not weights.by_columns)
 
 
 def _by_row(vector: Array, shape: Sequence[int], rows: slice, columns: slice) -> Array:
@@ -192,15 +209,26 @@ def regrouped(weights: Weights, ratio: int, groups: int) -> Weights:
     def block(rows: slice, columns: slice) -> Array:
         group = np.arange(height)[rows] // (height // groups) % ratio
         own = (np.arange(width * ratio)[columns] - width * group[:, None]).reshape(len(group), -1, *[1] * len(taps))
+        if width == 1:
+            return np.where(own == 0, weights.block(rows, ALL), 0)
         values = np.take_along_axis(weights.block(rows, ALL), own % width, 1)
         return np.where((own >= 0) & (own < width), values, 0)
 
-    return weights if ratio == 1 else _derived((height, width * ratio, *taps), block, weights)
+    def times_diagonal(vectors: Array, transposed: bool) -> Array:
+        scale = weights.block(ALL, ALL).ravel()
+        return vectors if (scale == 1).all() else vectors * scale
+
+    shortcut = times_diagonal if height == groups == ratio and width == 1 and not taps else None
+    return weights if ratio == 1 else _derived((height, width * ratio, *taps), block, weights, shortcut=shortcut)
 
 
 def summed(taps: Sequence[int], *terms: tuple[Weights, Sequence[slice]]) -> Weights:
     """Add weights. Each term goes to some of the taps of a kernel that holds them all."""
     sources = [weights for weights, _ in terms]
+    for start, whole in permutations(sources, 2) if len(sources) == 2 else ():
+        if rest := _after(start, whole):  # a + a @ b is a @ (1 + b), which computes a only once
+            identity = regrouped(held(np.ones((start.shape[0], 1)), rest.precision), start.shape[0], start.shape[0])
+            return product(start, summed((), (identity, ()), (rest, ())), 1)
 
     def block(rows: slice, columns: slice) -> Array:
         parts = [weights.block(rows, columns) for weights in sources]
@@ -210,7 +238,7 @@ def summed(taps: Sequence[int], *terms: tuple[Weights, Sequence[slice]]) -> Weig
         return total
 
     def times(vectors: Array, transposed: bool) -> Array:
-        return sum((weights.times(vectors, transposed) for weights in sources), np.zeros(1))
+        return reduce(np.add, (weights.times(vectors, transposed) for weights in sources))
 
     return _derived((*sources[0].shape[:2], *taps), block, *sources, shortcut=times)
 
@@ -252,7 +280,17 @@ def _large_product(first: Weights, second: Weights) -> Weights:
         near, far = (first, second) if transposed else (second, first)
         return far.times(near.times(vectors, transposed), transposed)
 
-    return _derived((height, width), block, first, second, work=height * width * second.shape[1] // 8, shortcut=times)
+    whole = _derived((height, width), block, first, second, work=height * width * second.shape[1] // 8, shortcut=times)
+    return whole._replace(factors=(first, second))
+
+
+def _after(start: Weights, whole: Weights) -> Weights | None:
+    """Give the rest of a large product whose first factor is `start`, or None."""
+    if not whole.factors:
+        return None
+    first, second = whole.factors
+    rest = None if first is start else _after(start, first)
+    return second if first is start else rest and product(rest, second, 1)
 
 
 def _contracted(first: Array, second: Array) -> Array:
@@ -265,7 +303,9 @@ def _contracted(first: Array, second: Array) -> Array:
 
 
 def _cuts(weights: Weights) -> list[tuple[slice, ...]]:
-    return list(block_indices(weights.shape[:2], min(8 * prod(weights.shape[2:]), BLOCK_BYTES)))
+    order = -1 if weights.by_columns and weights.is_large else 1
+    cuts = block_indices(weights.shape[:2][::order], min(8 * prod(weights.shape[2:]), BLOCK_BYTES))
+    return [cut[::order] for cut in cuts]
 
 
 def applied(weights: Weights, vector: Array) -> Array:

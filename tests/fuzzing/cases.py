@@ -6,7 +6,6 @@ Every fifth model is made of the patterns in `patterns`. The others are made aro
 
 from contextlib import suppress
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -98,9 +97,9 @@ def prepare(seed):
         model = with_careless_names(model, rng)
 
     feed_sets = [*feed_sets, *varied(rng, model, feed_sets[0])]
-    # onnxruntime casts float16 inputs to float32 in nodes of its own, and these reuse each other's buffers by the names
-    # of the inputs' axes. No annotation reaches them, so with unequal axes of one name any model runs only by luck.
-    if options.get("trust_dim_names") or any(array.dtype == np.float16 for array in feed_sets[0].values()):
+    if seed % 3 and seed % 20 != 4:  # the last are those that `check_specialised` cuts
+        model = oracle.in_large_model(model)
+    if options.get("trust_dim_names"):
         feed_sets = [feeds for feeds in feed_sets if names_agree(model, feeds)]
     trials = run_original(rng, model, feed_sets)
     if _has_float16(model):
@@ -119,7 +118,6 @@ def _has_float16(model):
     return "float16" in text or "to: int = 10" in text
 
 
-@patch("passes.engine.pricing._SPARE", 10_000)  # the graphs are tiny, and stand for parts of real models
 def check(case):
     """Hold the case to the promises, and give the rules that fired."""
     model, clean = case.model, [trial.feeds for trial in case.trials if trial.spoiled is None]
@@ -129,7 +127,7 @@ def check(case):
         result = oracle.optimized(model, **case.options)
         if oracle.is_valid(model):
             onnx.checker.check_model(result.model, full_check=True)
-    assert_same_answers(result.model, case.trials, case.tolerance)
+    assert_same_answers(case, result.model)
     if result.status == "SUCCESS":
         assert_same_by_default(case, result.model)
     agreeing = [feeds for feeds in clean if names_agree(model, feeds)]

@@ -21,7 +21,7 @@ class PairRunner:
 def check_split(case, rng):
     """Hold the pair to the original's answers, and tell whether there was anything to split off."""
     names = [info.name for info in case.model.graph.input]
-    chosen = [name for name in names if rng.random() < 0.5] or names[:1]
+    chosen = [name for name in names if rng.random() < 0.5 and name != oracle.REST] or names[:1]
     try:
         result = oracle.optimized(case.model, **case.options, precompute=chosen)
     except OnnxFoldError as error:
@@ -33,9 +33,9 @@ def check_split(case, rng):
     assert [info.name for info in once.input] == chosen
     assert [info.name for info in graph.input] == [n for n in names if n not in chosen] + [o.name for o in once.output]
     assert [info.name for info in graph.output] == [info.name for info in case.model.graph.output]
-    assert result.report.nodes_after == len(oracle.op_types(result.model))
+    assert result.report.nodes_after == len(oracle.op_types(result.model)) + (oracle.REST in names)
     for half in (result.once, result.model) if oracle.is_valid(case.model) else ():
         onnx.checker.check_model(half, full_check=True)
-    assert_same_answers(result.model, case.trials, case.tolerance, PairRunner(result))
+    assert_same_answers(case, result.model, PairRunner(result))
     assert_same_by_default(case, PairRunner(result, optimized=True))
     return True

@@ -80,13 +80,15 @@ def _changed(got, want):
     return np.asarray((got != want) & ((got == got) | (want == want)))
 
 
-def assert_same_answers(model, trials, tolerance, runner=None):
+def assert_same_answers(case, model, runner=None):
     """With a tolerance of 0 no bit may change, not even in a spoiled element or in the sign of a zero."""
-    runner = runner or Runner(model)
-    for trial in trials:
+    runner, tolerance = runner or Runner(model), case.tolerance
+    for trial in case.trials:
         try:
             outputs = runner.run(trial.feeds)
         except oracle.RUNTIME_ERRORS as error:
+            if oracle.runs_by_luck(case.model, trial.feeds, error):
+                continue
             why = re.sub(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)", "", str(error).split("Status Message:")[-1])
             raise AssertionError(f"{trial.label}: the result does not run: {why}") from error
         for index, (got, want) in enumerate(zip(outputs, trial.outputs)):

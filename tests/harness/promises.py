@@ -35,7 +35,9 @@ def expectations(case):
     types = [list(map(_type_of, outputs.values())) for _, outputs in runs]
     for info, own in zip(model.graph.output, types[-1]):
         info.type.CopyFrom(_declaration(*own))
-    return model, [run for run, own in zip(runs, types) if own == types[-1]]  # an output has to declare one rank
+    return oracle.in_large_model(model), [
+        run for run, own in zip(runs, types) if own == types[-1]
+    ]  # an output has to declare one rank
 
 
 def _type_of(value):
@@ -69,7 +71,7 @@ def _hold_result(model, after, runs, options):
     if not oracle.is_valid(after) and oracle.is_valid(model):
         onnx.checker.check_model(after, full_check=True)
     session = oracle.session(after)
-    inputs = [info.name for info in after.graph.input]
+    inputs = [info.name for info in session.get_inputs()]
     names = list(options.get("outputs") or runs[0][1])
     for feeds, outputs in runs:
         try:

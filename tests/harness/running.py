@@ -5,7 +5,6 @@ import random
 import traceback
 from collections import Counter
 from contextlib import suppress
-from unittest.mock import patch
 
 from harness.members import families
 from harness.promises import Rejected, expectations, hold
@@ -18,7 +17,6 @@ def rule_names():
     return sorted({rule.name for rule in RULES} | {"no_op", "repeat", "sources"} | families().keys())
 
 
-@patch("passes.engine.pricing._SPARE", 10_000)  # members are tiny, and stand for parts of real models
 def _work(cases, pipe):
     for case in cases:
         try:

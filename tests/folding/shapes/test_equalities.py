@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from fuzzing.soundness import assert_sound
-from oracle import keeps_promises, op_types, optimized, parse, run, sketch
+from oracle import in_large_model, keeps_promises, op_types, optimized, parse, run, sketch
 
 SIZES = "a = Shape<end=1>(x); b = Shape<end=1>(z); y = Equal(a, b)"
 CONSTANTS = "int64[1] first = {0}, int64[2] rest = {0, -1}"
@@ -114,15 +114,14 @@ def test_onnxruntime_gets_no_chance_to_reuse_a_buffer_by_a_name_that_folding_has
     assert "Reshape" not in op_types(keeps_promises(parse(text), [given]).model)
 
 
-def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data(monkeypatch):
-    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)  # as in a real model, which can spare some starts
+def test_a_scatter_proves_that_its_indices_are_no_longer_than_its_data():
     model = sketch(
         "float[n,6] x, float[m,2] z",
         "int64[2] c = {4, 5}",
         "s = Shape(z); i = Expand(c, s); y = ScatterElements<axis=1>(x, i, z)",
     )
     sets = [{"x": np.zeros((n, 6), "f"), "z": np.ones((m, 2), "f")} for n, m in ((3, 3), (3, 1), (3, 0), (1, 3))]
-    assert "ScatterElements" not in op_types(keeps_promises(model, sets).model)
+    assert "ScatterElements" not in op_types(keeps_promises(in_large_model(model), sets).model)
 
 
 def test_a_slice_of_opset_10_does_not_pass_on_the_name_of_the_axis_that_it_cuts():

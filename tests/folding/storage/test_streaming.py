@@ -176,3 +176,13 @@ def test_work_in_proportion_to_the_weights_is_always_done_and_only_once(monkeypa
     first, left = evaluator.evaluate(operation, [data]), evaluator.budget.left
     assert (evaluator.evaluate(operation, [data]), evaluator.budget.left) == (first, left)
     assert left < evaluator.budget.total
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_gather_of_kept_channels_is_read_a_part_at_a_time(axis, monkeypatch, tmp_path):
+    monkeypatch.setattr(tensors, "BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr(evaluation, "_LARGE", 1 << 15)
+    weight, kept = np.random.default_rng(0).random((1024, 1024), "f"), np.arange(1, 1024, 2)
+    onnx.save(one_node("Gather", [weight, kept], axis=axis), tmp_path / "in.onnx")
+    assert peak_of(lambda: optimized(tmp_path / "in.onnx").save(tmp_path / "out.onnx")) < weight.nbytes / 4
+    assert_same(run(tmp_path / "out.onnx"), [weight.take(kept, axis)])

@@ -185,3 +185,11 @@ def test_a_rule_is_tried_only_after_the_producers_that_it_names(with_rules):
     with_rules(watching)
     onnxfold.optimize(sketch("float[n] x", "", "a = Abs(x); b = Add(x, a); c = Neg(b); y = Add(c, x)"))
     assert tried == ["b"]
+
+
+def test_a_crash_in_an_early_round_is_logged_although_a_later_round_wipes_its_remark(monkeypatch, bugs):
+    calls = iter([0])
+    crashing = rule("algebra", "Abs")(lambda node, proposal: 1 / next(calls, 1) and None)
+    monkeypatch.setattr("passes.pipeline.RULES", [crashing])
+    result = onnxfold.optimize(sketch("float[n] x", "", "i = Identity(x); y = Abs(i)"))
+    assert (reasons(result), "ZeroDivisionError" in bugs.pop()) == ({}, True)

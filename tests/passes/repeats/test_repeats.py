@@ -5,7 +5,7 @@ import pytest
 
 from harness import case
 from harness.models import model_of
-from oracle import assert_same, keeps_promises, op_types, optimized, random_feeds, run
+from oracle import assert_same, in_large_model, keeps_promises, op_types, optimized, random_feeds, run
 
 BATCH = "s = Shape<end=1>(x); b = Concat<axis=0>(s, [1,1])"
 GROUPED = "u = Unsqueeze(k, [2]); e = Expand(u, [1,1,4,1,1]); r = Reshape(e, [0,8,-1,16])"
@@ -14,17 +14,12 @@ NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="flo
 GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Mul"}
 
 
-@pytest.fixture(autouse=True)
-def part_of_a_real_model(monkeypatch):
-    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)
-
-
 def model_for(inputs, body):
     model = model_of(case(inputs, body), body)
     for info, array in zip(model.graph.output, run(model, random_feeds(model, 2))):
         info.type.tensor_type.elem_type = 1
         info.type.tensor_type.shape.dim.extend([info.type.tensor_type.shape.Dimension()] * array.ndim)
-    return model
+    return in_large_model(model)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxfold
-from oracle import keeps_promises, op_types, optimized, reasons, run, sketch
+from oracle import in_large_model, keeps_promises, op_types, optimized, reasons, run, sketch
 from passes.scatters import pieces
 
 INTS = "int64 n0 = {0}, int64 n1 = {1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] m1 = {-1}, int64[1] end = {9223372036854775807}"  # fmt: skip
@@ -62,19 +62,12 @@ CASES = {
 }  # fmt: skip
 
 
-@pytest.fixture
-def as_part_of_a_real_model(monkeypatch):
-    """Alone, a tiny scatter is faster than the nodes that replace it. A real model can spare their starts."""
-    monkeypatch.setattr("passes.engine.pricing._SPARE", 10_000)
-
-
-@pytest.mark.usefixtures("as_part_of_a_real_model")
 @pytest.mark.parametrize(
     ("rule", "case"), [pytest.param(r, case, id=f"{r}-{i}") for r in CASES for i, case in enumerate(CASES[r])]
 )
 def test_rule(rule, case):
     *parts, left = case
-    result = keeps_promises(sketch(*parts), sizes=SIZES, exact=True, trust_dim_names=True)
+    result = keeps_promises(in_large_model(sketch(*parts)), sizes=SIZES, exact=True, trust_dim_names=True)
     assert (rule in {remark.rule for remark in result.report.remarks}) == (left is not None)
     if left is not None:
         assert op_types(result.model) == left.split()
@@ -101,10 +94,10 @@ def test_a_scatter_that_stays_says_why(data, indices, how, reason):
 
 
 @pytest.mark.parametrize(("start", "left"), [(1, {}), (5, {}), (3, {"TensorScatter": "irregular_indices"})])
-@pytest.mark.usefixtures("as_part_of_a_real_model")
 def test_a_circular_cache_stays_only_where_the_write_wraps(start, left):
     body = 'y = TensorScatter<mode="circular">(x, u, i)'
-    result = keeps_promises(sketch("float[1,4,3] x, float[1,2,3] u", f"int64[1] i = {{{start}}}", body, opset=24))
+    model = sketch("float[1,4,3] x, float[1,2,3] u", f"int64[1] i = {{{start}}}", body, opset=24)
+    result = keeps_promises(in_large_model(model))
     assert {op: reason for op, reason in reasons(result).items() if op != "Slice"} == left
 
 
