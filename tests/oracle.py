@@ -368,4 +368,4 @@ def sketch(inputs, constants, body, opset=18):
 
 def reasons(result):
     """For each op type that was refused, why."""
-    return {remark.op_type: remark.reason for remark in result.report.remarks if remark.reason}
+    return {remark.op_type: remark.reason for remark in result.report.remarks if remark.reason and remark.node != REST}

@@ -45,6 +45,7 @@ _INDEX_ROW = 320  # and for each row of them
 _TILED = 8  # for each element of a Transpose that moves one axis to or from the end, which is done in tiles
 _TRANSPOSED_ROW = 700  # for each row of a Transpose that keeps its last axes; it calls a function to copy one
 _SPREAD = 280  # for each row of a block of a DepthToSpace
+_SHARED_IMAGE = 4096  # elements of an image, from which the Transposes of a batch use all cores
 _COLLECTED = 16  # for each element of a SpaceToDepth
 
 # A fast convolution keeps blocks of channels together, one block to a vector, and pads the last block with zeros.
@@ -155,7 +156,8 @@ def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
     if kind == "Transpose":
         return kind, _transposing(perm_of(node), after, bytes_of(result(node), at))
     if kind == "DepthToSpace":
-        return "Transpose", _SPREAD * prod(after) // max(node.operation.attributes["blocksize"], 1)
+        kernel = kind if prod(after[1:]) >= _SHARED_IMAGE else "Transpose"  # it uses one core, so it counts as doubtful
+        return kernel, _SPREAD * prod(after) // max(node.operation.attributes["blocksize"], 1)
     if kind == "SpaceToDepth":
         return "Transpose", _COLLECTED * prod(after)
     if kind == "Gather" and elements_of(operand(node, 1).fact, at) == 1:
@@ -207,7 +209,8 @@ def _runs(node: Node, at: int) -> int:
         return prod(before[:last])
     steps = optional(node, 4) if kind == "Slice" else None
     if steps and set(steps.fact.integers() or ()) != {1}:
-        return prod(after[: last + 1]) // (2 if last == len(after) - 1 else 1)  # a plain loop takes single elements
+        # A plain loop takes single elements. A step along any other axis costs as much as two runs.
+        return prod(after) // 2 if last == len(after) - 1 else 2 * prod(after[: last + 1])
     return prod(after[:last])
 
 

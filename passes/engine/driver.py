@@ -33,7 +33,7 @@ def apply_rules(run: Run, rules: Sequence[Rule], nodes: Iterable[Node] | None = 
             continue
         producers = {value.producer.kind for value in node.inputs if value and value.producer}
         for rule in by_root[node.kind]:
-            if (rule.after and rule.after.isdisjoint(producers)) or (rule.when and not rule.when(node)):
+            if (rule.after and rule.after.isdisjoint(producers)) or not _passes_test(rule, node):
                 continue
             touched = _attempt(rule, Proposal(run, node, rule.policy, visited[rule.name]))
             if touched is not None:
@@ -50,6 +50,14 @@ def _is_candidate(node: Node) -> bool:
     has_result = node.outputs[0] is not None or node.kind in RECURRENT
     is_modern = node.graph.opset >= limits.OLDEST_OPSET or node.operation.domain in OWN_DOMAINS
     return node.alive and has_result and is_modern and is_open(node)
+
+
+def _passes_test(rule: Rule, node: Node) -> bool:
+    try:
+        return rule.when is None or bool(rule.when(node))
+    except Exception as error:
+        leave_remark(node, error)
+        return False
 
 
 def _attempt(rule: Rule, proposal: Proposal) -> list[Node] | None:

@@ -19,7 +19,7 @@ from passes.next_tools.idioms import fused_with, must_stay_adjacent
 from passes.pushdown.parts import PICKERS, Part, Window, blocks_of, is_merged, picks_of, share_of, union, within
 from passes.run import Run
 
-_MOST_KEPT = 7 / 8  # a picker that keeps more than this of its input is not worth moving
+_MOST_KEPT = 7 / 8  # a picker that keeps this much of its input is not worth moving
 _NEW_GATHER = 3  # times its estimate, for a cut that takes the place of no other, and picks single channels
 
 
@@ -87,7 +87,7 @@ def _picking(node: Node, read: dict[Value, Window]) -> NodePlan | None:
             elif own := within(window[axis], part) if node.kind != "Gather" or axis == axis_of(node) else None:
                 window[axis], makes[value][axis] = own, part
         need = window if need is None else union(need, window)
-    return NodePlan(makes, {0: need}, picks) if need and share_of(need) <= _MOST_KEPT else None
+    return NodePlan(makes, {0: need}, picks) if need and share_of(need) < _MOST_KEPT else None
 
 
 def _passing(node: Node, read: dict[Value, Window]) -> NodePlan | None:

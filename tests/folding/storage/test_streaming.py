@@ -126,10 +126,13 @@ def test_typed_fields_are_not_decoded_unless_they_are_read(monkeypatch, tmp_path
     model = parse("g (int64[1] x) => (int8[1] y) { i = Identity(x) y = Gather(w, i) }")
     weight = model.graph.initializer.add(name="w", data_type=3, dims=[12_000], int32_data=[-1, 0, 100] * 4000)
     onnx.save(model, tmp_path / "in.onnx")
-    monkeypatch.delattr(varints, "array_of")
+    decoded, array_of = [], varints.array_of
+    monkeypatch.setattr(varints, "array_of", lambda proto: decoded.append(proto.dims[0]) or array_of(proto))
+    monkeypatch.setattr(varints, "_PAGE_BYTES", 1024)
     for given in (model, tmp_path / "in.onnx"):
         result = onnxfold.optimize(given).model
         assert (op_types(result), result.graph.initializer[0]) == (["Gather"], weight)
+    assert max(decoded, default=0) < 1000  # a corner shows that it is no fill
     weight.dims[0] += 1
     with pytest.raises(OnnxFoldError, match="has 12000 values, which do not fill"):
         onnxfold.optimize(model)

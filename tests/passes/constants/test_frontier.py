@@ -128,10 +128,11 @@ def test_random_and_unknown_ops_stay():
     }
 
 
-def test_a_kernel_that_crashes_becomes_a_remark(monkeypatch):
+def test_a_kernel_that_crashes_becomes_a_remark(monkeypatch, bugs):
     monkeypatch.setattr("folding.kernels.slicing.take", lambda *_: 1 / 0)
     result = onnxfold.optimize(one_node("Slice", [np.ones(3), np.int64([0]), np.int64([1])]))
     assert (result.status, reasons(result)) == (Status.NOT_CHANGED, {"Slice": "internal_error"})
+    assert "ZeroDivisionError" in bugs.pop()
 
 
 @pytest.mark.parametrize(

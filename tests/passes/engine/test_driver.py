@@ -26,7 +26,7 @@ def with_rules(monkeypatch):
         (ZeroDivisionError(), Reason.INTERNAL_ERROR),
     ],
 )
-def test_a_rule_that_emits_and_declines_leaves_nothing(answer, remark, with_rules):
+def test_a_rule_that_emits_and_declines_leaves_nothing(answer, remark, with_rules, bugs):
     seen = []
 
     @rule("algebra", "Neg")
@@ -41,6 +41,8 @@ def test_a_rule_that_emits_and_declines_leaves_nothing(answer, remark, with_rule
     with_rules(hesitant)
     model = sketch("float[n,2] x", "", "y = Neg(x)")
     result = onnxfold.optimize(model)
+    assert bool(bugs) == (remark == Reason.INTERNAL_ERROR)
+    bugs.clear()
     assert (result.status, result.model, seen) == (Status.NOT_CHANGED, model, [(4, [3], None)])
     assert reasons(result).get("Neg") == remark
 
@@ -116,7 +118,7 @@ def test_a_model_whose_buffers_are_planned_for_wrong_shapes_is_left_alone():
     assert op_types(result.model) == ["LpPool", "Add", "Add"]
 
 
-def test_only_the_edits_that_inference_rejects_are_given_up():
+def test_a_model_that_breaks_the_spec_is_left_alone():
     """An If of opset 10 whose branches differ in shape loads only as long as onnxruntime cannot see that."""
     model = parse(
         """g (float[4] x, bool c) => (float[?] y, float[4] z) <int64[1] a = {1}, int64[1] b = {0}, float k = {2}> {
@@ -129,8 +131,17 @@ def test_only_the_edits_that_inference_rejects_are_given_up():
         opset=10,
     )
     result = keeps_promises(model)
-    assert op_types(result.model) == ["Add", "If", "Slice", "Neg", "Mul"]
-    assert reasons(result)["Add"] == Reason.RUNTIMES_DISAGREE
+    assert op_types(result.model) == ["Add", "If", "Slice", "Neg", "Mul", "Mul"]
+    assert "allows only from opset 11" in result.explain("kk")
+
+
+def test_only_the_edits_that_inference_rejects_are_given_up():
+    """Inference gives this ConvTranspose two axes where it has four, so it takes an axis of -1 but not one of 3."""
+    constants = "float[1,1,4,1] w = ?, float k = {2}, int64[1] i0 = {0}, int64[1] i2 = {2}, int64[1] last = {-1}"
+    body = """c = ConvTranspose<dilations=[2,3], output_shape=[8,6], pads=[0,0,1,0]>(x, w); e = Exp(c);
+        y1 = Slice(e, i0, i2, last); kk = Mul(k, k); y2 = Mul(x, kk)"""
+    result = keeps_promises(sketch("float[4,1,9,7] x", constants, body))
+    assert op_types(result.model) == ["ConvTranspose", "Exp", "Slice", "Mul"]
 
 
 def test_equal_outputs_of_one_call_get_no_identity():
@@ -150,10 +161,11 @@ def test_equal_outputs_of_one_call_get_no_identity():
         (lambda p, x: p.emit("Cast", x, to=11), "the type double for float"),
     ],
 )
-def test_a_proposal_that_contradicts_what_it_replaces_is_refused(wrong, problem, with_rules):
+def test_a_proposal_that_contradicts_what_it_replaces_is_refused(wrong, problem, with_rules, bugs):
     with_rules(rule("algebra", "Neg", policy=Policy.ANY_PRICE)(lambda node, proposal: wrong(proposal, operand(node))))
     result = onnxfold.optimize(sketch("float[n,2] x", "", "y = Neg(x)"))
     [remark] = result.report.remarks
+    assert problem in bugs.pop()
     assert (result.status, remark.reason, problem in remark.detail) == (Status.NOT_CHANGED, Reason.INTERNAL_ERROR, True)
 
 

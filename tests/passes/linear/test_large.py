@@ -93,17 +93,19 @@ def test_a_product_that_leaves_float32_on_the_way_is_finished_in_float64():
     assert multiplying.multiplied(small, small.T * 1e30, np.float32).dtype == np.float32
 
 
-def test_a_long_chain_of_residual_blocks_is_multiplied_out_about_once(monkeypatch):
+def test_a_long_chain_of_residual_blocks_is_multiplied_out_once(monkeypatch):
+    monkeypatch.setattr(weights, "_MOST_STEPS", 1000)  # so that all is left to the save
     work, multiplied = [], weights.multiplied
 
     def counted(left, right, precision):
-        work.append(left.size * right.shape[1] if len(left) != 16 else 0)  # probes are few rows beside a real matrix
+        work.append(left.size * right.shape[1])
         return multiplied(left, right, precision)
 
     blocks = (f"p{i} = MatMul(h{i}, a{i}) q{i} = MatMul(p{i}, b{i}) h{i + 1} = Add(h{i}, q{i})" for i in range(12))
     arrays = {f"{name}{i}": matrix(64, 64, 2 * i + (name == "a")) / 2 for name in "ab" for i in range(12)}
     model = model_of(" ".join(blocks).replace("h0", "x").replace("h12", "y"), **arrays)
     assert op_types(keeps_promises(model).model) == ["MatMul"]
+    result = optimized(model)
     monkeypatch.setattr(weights, "multiplied", counted)
-    assert optimized(model).model.graph.initializer
-    assert sum(work) <= 24 * 64**3
+    assert result.model.graph.initializer
+    assert 0 < sum(work) <= 23 * 64**3

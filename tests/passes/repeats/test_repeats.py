@@ -11,7 +11,7 @@ BATCH = "s = Shape<end=1>(x); b = Concat<axis=0>(s, [1,1])"
 GROUPED = "u = Unsqueeze(k, [2]); e = Expand(u, [1,1,4,1,1]); r = Reshape(e, [0,8,-1,16])"
 CACHE = "float[n,8,l,16] q, float[n,2,t,16] k"
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", float[4]{1,1,2,3})'
-GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Mul"}
+GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Mul", "Where"}
 
 
 def model_for(inputs, body):
