@@ -100,10 +100,14 @@ def is_lossless(source: int, target: int) -> bool:
         return False
     if source in FLOATS:
         return target in (FLOAT, DOUBLE) and NUMPY[target].itemsize > NUMPY[source].itemsize
-    low, high = integer_range(NUMPY[source])
-    if target in FLOATS:
-        return bool(max(-low, high) <= 2 ** (ml_dtypes.finfo(NUMPY[target]).nmant + 1))
-    lowest, highest = integer_range(NUMPY[target])
+    return holds_range(target, *integer_range(NUMPY[source]))
+
+
+def holds_range(dtype: int, low: float, high: float) -> bool:
+    """Tell whether a type has every integer between these bounds."""
+    if dtype in FLOATS:
+        return bool(max(-low, high) <= 2 ** (ml_dtypes.finfo(NUMPY[dtype]).nmant + 1))
+    lowest, highest = integer_range(NUMPY[dtype])
     return lowest <= low and high <= highest
 
 

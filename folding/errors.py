@@ -11,10 +11,16 @@ Found = TypeVar("Found")
 
 
 class OnnxFoldError(Exception):
-    """A model, file or option that cannot be used. The message is one line that names the cause."""
+    """A model, file or option that cannot be used. The message is one line that names the cause.
 
-    def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+    Where there are several causes, further lines list them.
+    """
+
+    def __init__(self, message: str, *details: str) -> None:
+        super().__init__(*map(printable, (message, *details)))
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
 
 
 class Reason(StrEnum):

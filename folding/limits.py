@@ -1,6 +1,7 @@
 """Every limit on what a model may ask for. `docs/safety.md` states those that users meet."""
 
 OLDEST_OPSET = 7  # that is rewritten; before it, broadcasting and several ops worked in other ways
+OLDEST_TARGET = 9  # that a model can be converted to; before it, there is no Where and no integer Constant
 NEWEST_OPSET = 29  # the newest standard opset whose schemas the kernels and rules were written against
 GRAPH_DEPTH = 30  # nested subgraphs; protobuf itself parses little more
 CALL_DEPTH = 16  # nested calls of local functions that are looked into

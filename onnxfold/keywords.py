@@ -11,6 +11,7 @@ class Keywords(TypedDict, total=False):
     only_ops: Collection[str] | None
     skip_ops: Collection[str]
     avoid_ops: Collection[str]
+    opset: int | None
     max_rank: int | None
     keep: Collection[str]
     skip_passes: Collection[str]

@@ -23,12 +23,13 @@ from folding.storage.wire import size_of
 from folding.storage.writing import FilePlan, Progress, plan_files
 from onnxfold.checking.verdict import Verdict
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
+from onnxfold.reporting.causes import named
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
 from onnxfold.reporting.tracing import Causes
 from passes.options import Options
-from passes.stages import run_passes
+from passes.stages import Blocked, run_passes
 
 if TYPE_CHECKING:
     from onnxfold.reporting.precomputing import Precomputed
@@ -54,7 +55,12 @@ class Optimization:
         self.original = model.copied()  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.verdict: Verdict | None = None  # of the last check
-        self.run, changed = run_passes(model, options, folding_only, progress)
+        try:
+            self.run, changed = run_passes(model, options, folding_only, progress)
+        except Blocked as blocked:
+            from onnxfold.reporting.blockers import error_for
+
+            raise error_for(blocked) from None
         self.split = None
         if options.precompute:
             from passes.precompute.splitting import split
@@ -141,7 +147,20 @@ class Optimization:
         nodes = self.run.module.nodes() if self.run.options.avoid_ops else ()
         if left := Counter(node.operation.op_type for node in nodes if self.run.avoids(node)):
             warnings += [f"avoided ops are left: {listing(f'{op} {count:,}' for op, count in left.most_common())}"]
-        return warnings + self._rank_warnings()
+        return warnings + self._rank_warnings() + self._conversion_warnings()
+
+    def _conversion_warnings(self) -> list[str]:
+        log, warnings = self.run.log, []
+        if log.magnified:
+            kinds = listing(dict.fromkeys(node.operation.op_type for node in log.magnified), 4)
+            reader = named(next(iter(log.magnified.values())))
+            warnings += [f"the ops that replace {kinds} round differently, and {reader} could magnify that"]
+        if log.lost_metadata:
+            version, keys = self.model.proto.ir_version, listing(log.lost_metadata, 6)
+            warnings += [
+                f"IR version {version} has no metadata on nodes and values, so these keys were removed: {keys}"
+            ]
+        return warnings
 
     def _rank_warnings(self) -> list[str]:
         most, module = self.options.max_rank, self.run.module

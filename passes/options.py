@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from folding import limits
 from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
-from folding.ops.schemas import standard_op_types
+from folding.ops.schemas import newest_opset, standard_op_types
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class Options:
     only_ops: Collection[str] | None = None
     skip_ops: Collection[str] = ()
     avoid_ops: Collection[str] = ()
+    opset: int | None = None
     max_rank: int | None = None
     keep: Collection[str] = ()
     skip_passes: Collection[str] = ()
@@ -56,6 +58,7 @@ class Options:
             clean[name] = None if is_unset else _names(name, given or ())
         for name, least in (("max_growth", 0), ("max_rank", 1), ("rank", 0)):
             clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name), least)
+        clean["opset"] = None if self.opset is None else _opset(self.opset)
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
         clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
         clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
@@ -109,6 +112,13 @@ def _names(option: str, given: object) -> tuple[str, ...]:
 def _count(what: str, given: object, least: int = 0) -> int:
     if not isinstance(given, Integral) or isinstance(given, bool) or not least <= int(given) < 2**63:
         raise OnnxFoldError(f"{what} must be a whole number from {least} up, not {given!r}")
+    return int(given)
+
+
+def _opset(given: object) -> int:
+    oldest, newest = limits.OLDEST_TARGET, newest_opset()
+    if not isinstance(given, Integral) or not oldest <= int(given) <= newest:
+        raise OnnxFoldError(f"the opset must be a whole number from {oldest} to {newest}, not {given!r}")
     return int(given)
 
 

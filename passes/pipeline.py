@@ -119,6 +119,16 @@ def simplify(run: Run) -> None:
             node.refusal = run.log.limit
 
 
+def survey(run: Run) -> None:
+    """Give every value its fact and offer the lowerings, without any rewrite."""
+    from passes.lowering.removal import offer_lowerings
+
+    offer_lowerings(run)
+    _sweep(run)
+    if "last_bits" not in run.skipped:
+        inexact.leave_to_runtime(run)
+
+
 def skipped_names(options: Options, folding_only: bool) -> frozenset[str]:
     """Give the names of the passes and rules that must not run. An unknown name is an error."""
     if not (options.skip_passes or folding_only):

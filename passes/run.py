@@ -1,5 +1,7 @@
 """What the passes share. `Run` lasts for the whole run, `Round` until the next sweep, and `Log` ends in the report."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -35,7 +37,18 @@ class Log:
     seconds: dict[str, float] = field(default_factory=dict)  # by pass
     is_rewritten: bool = False  # whether the model's proto was written anew
     is_exact: bool = True  # whether no rewrite so far can have changed a bit
+    # The nodes that had to go although that rounds differently, each with the op that could magnify the difference.
+    magnified: dict[Node, Node] = field(default_factory=dict)
+    lost_metadata: list[str] = field(default_factory=list)  # the keys that the new IR version has no place for
     limit: NotChanged | None = None  # what ended the run before its work was done
+
+    def follow(self, earlier: Log) -> None:
+        """Take in what an earlier run has done to the model."""
+        self.changes[:0] = earlier.changes
+        self.magnified |= earlier.magnified
+        self.is_exact, self.is_rewritten = self.is_exact and earlier.is_exact, True
+        for name, seconds in earlier.seconds.items():
+            self.seconds[name] = self.seconds.get(name, 0) + seconds
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -80,7 +93,10 @@ class Run(Memory):
         self.budget = SizeBudget(self.editor, size, options.max_growth)
         self.pool = Pool(self.editor, self.budget)
         self.skipped = skipped  # passes and rules
-        self.lowerings: dict[str, tuple[Callable[..., object], bool]] = {}  # of avoided ops, and whether each is exact
+        # `offer_lowerings` sets these two. Each function takes a node and a proposal, and gives the node's results.
+        self.lowerings: dict[str, Callable[..., object]] = {}  # by op
+        self.convert: Callable[..., list[Value]] | None = None  # for a node of another opset
+        self.first = self  # the run on the model as it was read; `--opset` takes several
         self.round = Round()
         self.log = Log()
 

@@ -1,6 +1,12 @@
 """The stages of a run, from a model as it was read to one that is ready to be saved."""
 
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ModelProto
@@ -8,9 +14,10 @@ from onnx import ModelProto
 from folding import limits
 from folding.analysis.numbering import SweepSettings
 from folding.analysis.sweep import Sweep
-from folding.errors import OnnxFoldError, nearest
+from folding.errors import NotChanged, OnnxFoldError, Reason, nearest
+from folding.graph import versions
 from folding.graph.functions import inlined
-from folding.graph.indexing import Indexer
+from folding.graph.indexing import Guard, Indexer
 from folding.graph.writing_back import Style, write_back
 from folding.kernels.checks import SETTINGS, KernelSettings
 from folding.ops import contrib
@@ -22,8 +29,19 @@ from folding.storage.writing import Progress, plan_files
 from passes import interface
 from passes.next_tools import inference_guard, quirks
 from passes.options import Options
-from passes.pipeline import remark_unremoved, simplify, skipped_names
+from passes.pipeline import remark_unremoved, simplify, skipped_names, survey
 from passes.run import Run
+
+if TYPE_CHECKING:
+    from passes.opsets.converting import Blocker
+
+
+class Blocked(Exception):
+    """A model that cannot be converted to the opset that was asked for."""
+
+    def __init__(self, run: Run, blockers: list[Blocker], nearest: int) -> None:
+        self.run, self.blockers = run, blockers
+        self.nearest = nearest  # the opset closest to the target that the model can be converted to
 
 
 def run_passes(
@@ -34,7 +52,7 @@ def run_passes(
     is_binary_file = model.path and not text_format_of(model.path)
     size = model.size if is_binary_file else plan_files(model, Path("model.onnx")).size
     model.size = model.size or size
-    edits_nodes = options.inline_functions or options.input_value or options.inputs is not None
+    edits_nodes = options.inline_functions or options.input_value or options.inputs is not None or options.opset
     counts = Indexer(model).index().node_counts if edits_nodes else {}
     applied = interface.apply_interface(model, options)
     reshaped = applied.changed
@@ -42,63 +60,119 @@ def run_passes(
         before = model.proto.SerializeToString()
         model.proto = inlined(model.proto)
         reshaped |= model.proto.SerializeToString() != before
-    original = model.proto.SerializeToString()
-    filtered = options.keep or options.skip_ops or options.only_ops is not None
+    stages = _Stages(model, applied, size, progress, counts)
+    if options.opset in (None, versions.opset_of(model.proto)):
+        run = stages.optimize(options, skipped)
+    else:
+        run = stages.optimize_and_convert(options, skipped)
+    changed = run.log.is_rewritten
+    run.module.node_counts = counts or run.module.node_counts
+    if not (changed or options.write_shapes) and (reshaped or (options.opset and model.proto.ir_version < 4)):
+        _write_back(run)
+        changed = True
+    changed = interface.settle_inputs(model, options, applied) or changed or reshaped
+    if options.opset:
+        before = model.proto.SerializeToString()
+        run.log.lost_metadata = versions.lower_ir_version(model.proto)
+        changed = changed or model.proto.SerializeToString() != before
+    return run, changed
 
-    def index(proto: ModelProto) -> Indexer:
-        model.proto = proto
-        indexer = Indexer(model, options.guard if filtered else None)
+
+@dataclass
+class _Stages:
+    """Each stage starts from the model's proto, and writes its result back into it."""
+
+    model: StoredModel
+    applied: interface.Interface
+    size: int
+    progress: Progress | None
+    op_types: Collection[str]  # of the model as it was read, if it has been edited since
+
+    def optimize(self, options: Options, skipped: frozenset[str]) -> Run:
+        original = self.model.proto.SerializeToString()
+        filtered = options.keep or options.skip_ops or options.only_ops is not None
+
+        def index(proto: ModelProto) -> Indexer:
+            return self._index(proto, options.guard if filtered else None)
+
+        def attempt(indexer: Indexer) -> Run:
+            _check_op_types(options, {*indexer.module.node_counts, *self.op_types})
+            with self._running(indexer, options, skipped) as run:
+                simplify(run)
+                remark_unremoved(run)
+            run.log.is_rewritten = bool(run.editor.edits) or run.module.reordered
+            if run.log.is_rewritten or options.write_shapes or options.precompute or "Constant" in options.avoid_ops:
+                before = b"" if run.log.is_rewritten else self.model.proto.SerializeToString()
+                _write_back(run)
+                run.log.is_rewritten = run.log.is_rewritten or self.model.proto.SerializeToString() != before
+            return run
+
+        return inference_guard.guarded(attempt(index(self.model.proto)), original, index, attempt)
+
+    def optimize_and_convert(self, options: Options, skipped: frozenset[str]) -> Run:
+        """Optimize at the model's own opset, so that inputs become constants. Then convert, and optimize again."""
+        from passes.opsets import preparing
+
+        assert options.opset
+        self.model.proto = preparing.prepared(self.model, options.opset)
+        source, original = versions.opset_of(self.model.proto), self.model.proto.SerializeToString()
+        first = self.optimize(preparing.options_before(options, source), skipped)
+        folded = self.model.proto.SerializeToString()
+        middle, blockers = self._convert(folded, options, options.opset)
+        if any(node and node.graph.root is not middle.module.graph for node, _ in blockers):
+            self.model.proto = inlined(ModelProto.FromString(original))  # a call tells the types and the constants
+            first = self.optimize(preparing.options_before(options, source), skipped)
+            folded = self.model.proto.SerializeToString()
+            middle, blockers = self._convert(folded, options, options.opset)
+        if blockers:
+            others = range(options.opset, source, 1 if options.opset < source else -1)[1:]
+            nearest = next((opset for opset in others if not self._convert(folded, options, opset)[1]), source)
+            raise Blocked(middle, blockers, nearest)
+        last = self.optimize(options, skipped)
+        last.first = first
+        last.log.follow(middle.log)
+        last.log.follow(first.log)
+        return last
+
+    def _convert(self, serialized: bytes, options: Options, opset: int) -> tuple[Run, list[Blocker]]:
+        from passes.opsets.converting import Blocker, convert_nodes
+
+        options, indexer = replace(options, avoid_ops=()), self._index(ModelProto.FromString(serialized))
+        with self._running(indexer, options, skipped_names(options, False) | {"branches"}) as run:
+            survey(run)
+            with run.log.timed("opset"):
+                blockers = convert_nodes(run, opset)
+        if not blockers:
+            versions.set_opset(self.model.proto, opset)
+            _write_back(run)
+            if objection := inference_guard.objection_after_conversion(run, serialized):
+                detail = f"ONNX's shape inference would reject it: {objection}"
+                blockers = [Blocker(None, NotChanged(Reason.UNSUPPORTED_OPSET, detail))]
+        return run, blockers
+
+    def _index(self, proto: ModelProto, guard: Guard | None = None) -> Indexer:
+        self.model.proto = proto
+        indexer = Indexer(self.model, guard)
         indexer.index()
         return indexer
 
-    def attempt(indexer: Indexer) -> Run:
-        return _attempt(indexer, options, applied, skipped, size, progress)
-
-    run = inference_guard.guarded(attempt(index(model.proto)), original, index, attempt)
-    changed = run.log.is_rewritten
-    run.module.node_counts = counts or run.module.node_counts
-    if reshaped and not (changed or options.write_shapes):
-        _write_back(run)
-    return run, interface.settle_inputs(model, options, applied) or changed or reshaped
-
-
-def _attempt(
-    indexer: Indexer,
-    options: Options,
-    applied: interface.Interface,
-    skipped: frozenset[str],
-    size: int,
-    progress: Progress | None,
-) -> Run:
-    module = indexer.module
-    _check_op_types(options, set(module.node_counts))
-    settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
-    quantizers = QUANTIZATION if options.fold_quantized else QUANTIZATION.intersection(options.avoid_ops)
-    sweep_settings = SweepSettings(
-        settings,
-        quantizers,
-        "branches" not in skipped,
-        options.trust_shapes,
-        options.trust_dim_names,
-        applied.same_axes,
-    )
-    total = sum(module.node_counts.values())
-    sweep = Sweep(indexer, sweep_settings, progress and (lambda visits: progress("folding", min(visits, total), total)))
-    run = Run(options, applied, sweep, size, skipped)
-    token = SETTINGS.set(settings)
-    try:
-        with np.errstate(all="ignore"):
-            simplify(run)
-            remark_unremoved(run)
-    finally:
-        SETTINGS.reset(token)
-
-    run.log.is_rewritten = bool(run.editor.edits) or module.reordered
-    if run.log.is_rewritten or options.write_shapes or options.precompute or "Constant" in options.avoid_ops:
-        before = b"" if run.log.is_rewritten else module.model.proto.SerializeToString()
-        _write_back(run)
-        run.log.is_rewritten = run.log.is_rewritten or module.model.proto.SerializeToString() != before
-    return run
+    @contextmanager
+    def _running(self, indexer: Indexer, options: Options, skipped: frozenset[str]) -> Iterator[Run]:
+        settings = KernelSettings(options.exact, max(limits.RESULT_BYTES, options.max_growth or 0), options.rank)
+        quantizers = QUANTIZATION if options.fold_quantized else QUANTIZATION.intersection(options.avoid_ops)
+        trusted = options.trust_shapes, options.trust_dim_names, self.applied.same_axes
+        total, progress = sum(indexer.module.node_counts.values()), self.progress
+        sweep = Sweep(
+            indexer,
+            SweepSettings(settings, quantizers, "branches" not in skipped, *trusted),
+            progress and (lambda visits: progress("folding", min(visits, total), total)),
+        )
+        token = SETTINGS.set(settings)
+        try:
+            with np.errstate(all="ignore"):
+                yield Run(options, self.applied, sweep, self.size, skipped)
+        finally:
+            SETTINGS.reset(token)
 
 
 def _write_back(run: Run) -> None:

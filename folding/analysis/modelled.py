@@ -73,6 +73,8 @@ READ_BY_RULES = {
         ("GlobalAveragePool GlobalMaxPool", "", 1),
         ("LpNormalization", "axis p", 1),
         ("OneHot", "axis", 3),
+        ("GridSample", "align_corners mode padding_mode", 2),
+        ("DynamicQuantizeLinear", "", 1),
         ("Resize Upsample", f"{INTERPOLATION} axes scales extrapolation_value keep_aspect_ratio_policy", 4),
         ("AveragePool", f"{WINDOW} ceil_mode count_include_pad", 1),
         ("BatchNormalization", "epsilon momentum spatial", 5),

@@ -11,7 +11,7 @@ from folding.analysis.ranges import range_of
 from folding.dtypes import BOOL, FLOATS, NUMPY
 from folding.graph.ir import Node, Value
 from folding.kernels.registry import OWN_DOMAINS
-from folding.ops.traits import FILLS, MOVING, PICKING, RECURRENT, REDUCTIONS, SCATTERS, SELECTING
+from folding.ops.traits import COMPARISONS, FILLS, MOVING, PICKING, RECURRENT, REDUCTIONS, SCATTERS, SELECTING
 
 
 class Sensitivity(Enum):
@@ -54,7 +54,6 @@ STABLE |= _kinds(
 )
 
 PERIODIC = _kinds("Sin Cos Tan")
-_COMPARISONS = _kinds("Equal Less LessOrEqual Greater GreaterOrEqual")
 _THRESHOLDS = PERIODIC | _kinds("""
     ArgMax ArgMin Hardmax TopK NonMaxSuppression NonZero Range Shrink Sign ThresholdedRelu Bernoulli Multinomial""")
 _THRESHOLDS |= _kinds(
@@ -110,7 +109,7 @@ def _of_input(node: Node, position: int, value: Value) -> Sensitivity | None:
             return Sensitivity.JUMPS if attributes.get("accuracy_level") == _INT8_ACCURACY else None
     if kind in DOMAINS:
         return _near_edge(value, *DOMAINS[kind])
-    if kind in _COMPARISONS:
+    if kind in COMPARISONS:
         return Sensitivity.TIES if _looks_for_ties(node) else Sensitivity.THRESHOLD
     if kind in _THRESHOLDS:
         return Sensitivity.THRESHOLD

@@ -1,5 +1,7 @@
 """An op with its attributes, checked once against its schema and shared by all nodes that apply it."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -78,6 +80,14 @@ class Operations:
         self._as_written: dict[tuple[object, ...], Operation] = {}
         self._emitted: dict[tuple[object, ...], Operation] = {}
         self._by_meaning: dict[tuple[object, ...], Operation] = {}
+        self._others = {self.opsets.get("", 0): self}
+
+    def at(self, opset: int) -> Operations:
+        """Give the table for another standard opset, with the same other imports."""
+        if opset not in self._others:
+            other = self._others[opset] = Operations(self.opsets | {"": opset}, self._functions)
+            other._others = self._others
+        return self._others[opset]
 
     def get(self, domain: str, op_type: str, protos: Sequence[AttributeProto], outputs: tuple[bool, ...]) -> Operation:
         key = (domain, op_type, outputs, *[proto.SerializeToString() for proto in protos])

@@ -124,7 +124,8 @@ def _signature(domain: str, op_type: str, opset: int) -> Signature:
         schema: Any = defs.get_schema(op_type, max(opset, 0), domain)
     except (defs.SchemaError, TypeError, UnicodeDecodeError):  # the last two for a name that is not UTF-8
         raise NotChanged(Reason.UNKNOWN_OP, f"opset {opset} has no op {op_type}") from None
-    require(not schema.deprecated, Reason.UNSUPPORTED_OPSET, "{} is deprecated at opset {}", op_type, opset)
+    is_run = op_type == "GroupNormalization"  # it was withdrawn only after runtimes and exporters had taken it up
+    require(is_run or not schema.deprecated, Reason.UNSUPPORTED_OPSET, "{} is deprecated at opset {}", op_type, opset)
     attributes = {
         name: Attribute(int(a.type), a.required, attribute_value(a.default_value) if a.default_value.type else None)
         for name, a in schema.attributes.items()
@@ -179,3 +180,28 @@ def _spelled(counts: range) -> str:
 @cache
 def standard_op_types() -> set[str]:
     return {schema.name for schema in defs.get_all_schemas()}
+
+
+def versions_of(op_type: str) -> list[int]:
+    """List the opsets in which a standard op was added or changed."""
+    return _history().get(op_type, [])
+
+
+@cache
+def _history() -> dict[str, list[int]]:
+    versions: dict[str, list[int]] = {}
+    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
+        if not schema.domain:
+            versions.setdefault(schema.name, []).append(schema.since_version)
+    return versions
+
+
+@cache
+def has_op(op_type: str, opset: int) -> bool:
+    """Tell whether a valid model of this opset may have this standard op."""
+    return min(versions_of(op_type), default=opset + 1) <= opset and not defs.get_schema(op_type, opset).deprecated
+
+
+def newest_opset() -> int:
+    """Give the newest opset that both onnxfold and the installed onnx know."""
+    return min(limits.NEWEST_OPSET, _INSTALLED)

@@ -27,6 +27,7 @@ BROADCASTING: set[str] = set()  # Each is a function of those of several inputs,
 ELEMENTWISE: set[str] = set()  # Those two kinds, and ops that are elementwise in their first input.
 STRETCHING: set[str] = set()  # An input axis of size 1 is stretched. Any other op needs the result's size there.
 VARIADIC: set[str] = set()  # Any number of inputs broadcast, but only from opset 8.
+COMPARISONS: set[str] = set()  # They give a bool for each pair of elements.
 REDUCTIONS: set[str] = set()  # They have `axes` and `keepdims`.
 ALONG_AXIS: set[str] = set()  # They work along the one axis that `axis` names, wherever that lies.
 PRODUCTS: set[str] = set()  # They multiply matrices.
@@ -133,9 +134,9 @@ _row("Min Max", *_BINARY, VARIADIC, SELECTING, dtypes={1: _SINGLE, 8: _FLOATS, 1
 _row("Where", *_BINARY, SELECTING, dtypes=_NUMBERS | {TensorProto.UINT8, STRING})
 _row("Pow", *_BINARY, ALGEBRAIC)
 _row("Mod", *_BINARY, SATURATING)
-_row("Equal", *_BINARY, ROUNDED_ONCE, dtypes=_NUMBERS | {BOOL})
-_row("Less Greater", *_BINARY, ROUNDED_ONCE, dtypes=_COMPARED)
-_row("LessOrEqual GreaterOrEqual", *_BINARY)
+_row("Equal", *_BINARY, COMPARISONS, ROUNDED_ONCE, dtypes=_NUMBERS | {BOOL})
+_row("Less Greater", *_BINARY, COMPARISONS, ROUNDED_ONCE, dtypes=_COMPARED)
+_row("LessOrEqual GreaterOrEqual", *_BINARY, COMPARISONS)
 _row("And Or Xor", *_BINARY, dtypes=frozenset({BOOL}))
 _row("BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat", *_BINARY)
 _row("Cast", *_EACH, ROUNDED_ONCE, dtypes=_ANY)

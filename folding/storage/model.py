@@ -171,6 +171,11 @@ def bodies_of(model: ModelProto) -> list[Iterable[NodeProto]]:
     return [model.graph.node, *(function.node for function in model.functions)]
 
 
+def graphs_of(model: ModelProto) -> list[GraphProto]:
+    """List every graph of a model, wherever it sits."""
+    return _holders(model)[0]
+
+
 def _holders(model: ModelProto) -> tuple[list[GraphProto], list[AttributeProto]]:
     """List every graph and every attribute of a model."""
     graphs = [model.graph, *(g for info in model.training_info for g in (info.initialization, info.algorithm))]

@@ -81,6 +81,7 @@ def make_parser() -> argparse.ArgumentParser:
     listed("--only-ops", "OP", "only nodes of these op types")
     listed("--skip-ops", "OP", "no nodes of these op types")
     listed("--avoid-ops", "OP", "remove these ops, which the next tool lacks")
+    group.add_argument("--opset", type=int, metavar="N", help="convert the model to this opset, from 9 up")
     group.add_argument("--max-rank", type=int, metavar="N", help="remove inner values of more than N axes")
     listed("--keep", "GLOB", "no nodes whose name matches")
     listed("--skip-passes", "NAME", "leave out these passes or rules")

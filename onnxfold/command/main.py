@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         verdict = work(args)
         return DONE if verdict is None or verdict.ok else DIFFERENT if verdict.differs else UNVERIFIED
     except OnnxFoldError as error:
-        say(str(error))
+        say(*error.args)
     except MemoryError:
         say("there is not enough memory for this model")
     except Exception as error:  # left to Python it would exit with 1, which here means that the models differ

@@ -27,6 +27,6 @@ def standard_output() -> Iterator[None]:
         raise OnnxFoldError(f"cannot write to standard output: {error.strerror}") from None
 
 
-def say(message: str) -> None:
+def say(message: str, *details: str) -> None:
     with suppress(OSError):  # the exit code still tells
-        print(f"onnxfold: {printable(message)}", file=sys.stderr, flush=True)
+        print(f"onnxfold: {printable(message)}", *map(printable, details), sep="\n", file=sys.stderr, flush=True)

@@ -15,7 +15,6 @@ _ADVICE = {
     r"emit_(mlir|coreml|tflite)|mlir_target|onnx_mlir|(coreml|tflite)_\w+": (
         "onnxfold writes only ONNX, so give its result to the converter"
     ),
-    "target_opset(_version)?": "onnxfold keeps the opset, so run onnx.version_converter first",
     "custom_lib": "onnxfold does not fold with onnxruntime, so give your op a kernel with onnxfold.register_kernel",
     "providers|cuda": "leave it out, as onnxfold folds with NumPy and checks on the CPU",
     "enable_onnxruntime_optimization": "let onnxruntime save the result, by its optimized_model_filepath",

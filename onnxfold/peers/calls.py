@@ -48,6 +48,8 @@ def simplify(
     check_rtol: float | None = None,
     check_atol: float | None = None,
     output_path: PathLike | None = None,
+    target_opset: int | None = None,
+    target_opset_version: int | None = None,
     **options: Unpack[Keywords],
 ) -> tuple[ModelProto, bool]:
     """Optimize a model, and give it with whether all is well. Further keywords are those of `optimize`.
@@ -58,6 +60,8 @@ def simplify(
     keywords = _own({**options, "custom_lib": custom_lib})
     if tensor_size_threshold is not None:
         keywords["max_growth"] = parse_size(str(tensor_size_threshold))
+    if target_opset or target_opset_version:
+        keywords["opset"] = target_opset or target_opset_version
     if not mutable_initializer:
         keywords["freeze_initializers"] = True
     skips = {

@@ -26,6 +26,7 @@ def add_peer_flags(parser: argparse.ArgumentParser) -> None:
 
     alias("-v", dest="version", action="store_true")
     alias("--no-large-tensor", dest="max_growth", nargs="?", const="1KB")
+    alias("--target-opset", "--target-opset-version", dest="opset", type=int)
     alias("--size-threshold", dest="max_growth")
     alias("--save-as-external-data", dest="external_data", action="store_true")
     alias("--model-check", dest="check", action="store_true")

@@ -24,14 +24,13 @@ class Arithmetic:
 
 def estimate_arithmetic(run: Run) -> Arithmetic:
     """Nodes that are gone still have their facts, so nothing has to be counted before a report is asked for."""
-    graph = run.module.graph
-    left = {node: _arithmetic(node) for node in graph.walk()}
-    gone = {node: None for node, _ in run.log.changes if node.proto and not node.alive and node.graph.root is graph}
-    before = sum(own for node, own in left.items() if node.proto) + sum(map(_arithmetic, gone))
+    graph, first = run.module.graph, run.first.module.graph
+    gone = {node: None for node, _ in run.log.changes if not node.alive and node.graph.root is first}
+    before = sum(_arithmetic(node) for node in (*first.walk(), *gone) if node.proto)
     atoms = (size.atom for value in graph.inputs for size in value.fact.shape or () if isinstance(size, Expr))
     axes = (atom.origin for atom in atoms if atom and isinstance(atom.origin, InputAxis))
     sizes = {axis.name or f"{axis.input}[{axis.axis}]": NOMINAL_SIZE for axis in axes}
-    return Arithmetic(before, sum(left.values()), sizes)
+    return Arithmetic(before, sum(map(_arithmetic, graph.walk())), sizes)
 
 
 def _arithmetic(node: Node) -> int:

@@ -189,6 +189,7 @@ _CHANGES = {
     "no_op": "its result is its input",
     "unread": "only a part of its result is read, and only that is computed",
     "precompute": "the model that runs once computes it",
+    "opset": "it has another form at the new opset",
     "ranks": "it works on fewer axes",
     "sources": "its shape value is taken from a cheaper source",
 }

@@ -80,6 +80,9 @@ class Causes:
     def of_values(self, values: Iterable[Value | None]) -> int:
         return reduce(or_, (self.of_value.get(value, 0) for value in values if value), 0)
 
+    def of_shapes(self, values: Iterable[Value]) -> int:
+        return reduce(or_, (self._of_shape.get(value, 0) for value in values), 0)
+
     def _graph(self, graph: Graph) -> None:
         for value in (*graph.inputs, *(value for value in graph.stored if value.tensor is None)):
             cause = decider_cause(value) if value in self._deciding else variable_cause(value, graph)

@@ -21,7 +21,7 @@ from folding.shapes.calculus import unless_zero
 from folding.shapes.dims import Expr, Shape, low
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
-from passes.engine.sizes import Locator, constant_cuts, locator, size_vector, slice_bounds_of
+from passes.engine.sizes import Locator, Places, constant_cuts, locator, size_vector, slice_bounds_of
 from passes.next_tools import default_session, quirks
 
 
@@ -96,20 +96,31 @@ def in_shape(proposal: Proposal, data: Value, shape: Shape, locate: Locator | No
     pairs = list(zip(shape, data.fact.shape or ()))
     if len(pairs) == len(shape) and all(unless_zero(size, own) == size for size, own in pairs):
         target = tuple(0 if size == own and isinstance(size, Expr) else size for size, own in pairs)
-        return proposal.emit("Reshape", data, _target_vector(proposal, target, shape, locate))
+        return proposal.emit(
+            "Reshape", data, safe_target(proposal, size_vector(proposal, target, locate), target, shape)
+        )
     zeros = {} if all(low(size) > 0 for size in shape) else {"allowzero": 1}  # or a size of 0 would ask for a copy
     require(proposal.opset >= 14 or not zeros, Reason.DYNAMIC_AXIS, "a size may be 0, which needs opset 14")
     return proposal.emit("Reshape", data, size_vector(proposal, shape, locate), **zeros)
 
 
-def _target_vector(proposal: Proposal, target: Shape, shape: Shape, locate: Locator) -> Value:
-    """Emit the target of a Reshape that gives this shape. Where a Concat would not be safe, a Where builds it."""
+def safe_target(proposal: Proposal, vector: Value, target: Shape, shape: Shape) -> Value:
+    """Give a vector with these entries as the target of a Reshape that gives this shape.
+
+    Where a Concat would not be safe in a default session, a Where builds it from its one computed entry.
+    """
     if not default_session.fails_as_minus_one(target, shape):
-        return size_vector(proposal, target, locate)
+        return vector
     is_computed = proposal.constant(ArrayTensor(np.array([isinstance(entry, Expr) for entry in target])))
-    computed = size_vector(proposal, tuple(entry for entry in target if isinstance(entry, Expr)), locate)
+    computed = size_vector(proposal, tuple(entry for entry in target if isinstance(entry, Expr)), _within(vector))
     others = proposal.integers([entry if isinstance(entry, int) else 0 for entry in target])
     return proposal.emit("Where", is_computed, computed, others)
+
+
+def _within(vector: Value) -> Locator:
+    """Find sizes in the parts that a Concat joins, so that it is no longer needed, or else in the vector itself."""
+    parts = vector.producer.inputs if vector.producer and vector.producer.kind == "Concat" else []
+    return Places(*(part for part in parts if part), vector).get
 
 
 def windowed(proposal: Proposal, data: Value, shape: Shape, spans: Spans) -> Value:

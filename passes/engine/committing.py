@@ -104,7 +104,11 @@ def _shown_rounding(proposal: Proposal, offer: Quote) -> Declined | None:
     if not (proposal.rounds_anew and any(map(may_round, changed))) or "last_bits" in run.skipped:
         return None
     readers = (run.find_last_bits().reader_of_formula(*pair, changed) for pair in proposal.replacements.items())
-    return next((run.refusal_before(reader) for reader in readers if reader), None)
+    reader = next(filter(None, readers), None)
+    if reader and proposal.policy is Policy.AVOIDING:  # there is no other way, so the summary only tells of it
+        proposal.on_success.append(lambda: run.log.magnified.update({proposal.root: reader}))
+        return None
+    return run.refusal_before(reader) if reader else None
 
 
 def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:

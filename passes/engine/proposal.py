@@ -1,6 +1,7 @@
 """A replacement that is built beside the graph. Nothing in the graph knows of it until the driver applies it."""
 
-from collections.abc import Callable, Collection, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import Any
 
 from folding.analysis.arguments import axis_of, constant_of, operand, shape_of
@@ -33,7 +34,7 @@ class Proposal:
         self.run = run
         self.root = root
         self.graph = root.graph
-        self.opset = root.graph.opset
+        self.opset = root.graph.opset  # in which new nodes are spelled
         self.nodes: dict[Node, None] = {}  # the new ones, in order
         self.constants: dict[Fact, Value] = {}  # the constants that the new nodes may read
         self.replacements: dict[Value, Value] = {}  # for a value of the graph, the one that replaces it
@@ -96,6 +97,15 @@ class Proposal:
             return []
         return [node for node in value.uses if node.kind in kinds and node.graph is self.graph and is_open(node)]
 
+    @contextmanager
+    def at(self, opset: int) -> Iterator[None]:
+        """Spell new nodes as in this opset for a while. Each is converted to the graph's opset when it is emitted."""
+        before, self.opset = self.opset, opset
+        try:
+            yield
+        finally:
+            self.opset = before
+
     def emit(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
         """Emit a standard op and give its result, with its fact. That is a constant if one can replace the node."""
         return self.emit_all(op_type, inputs, 1, **attributes)[0]
@@ -109,7 +119,7 @@ class Proposal:
             )
             is_last_resort = self.root.operation.domain in OWN_DOMAINS  # no runtime knows the root either
             require(is_proven or is_last_resort, Reason.DTYPE_MISMATCH, "runtimes lack {} for this dtype", op_type)
-        return self._add(self.graph.operations.standard(op_type, attributes, count), inputs)
+        return self.add(self.graph.operations.at(self.opset).standard(op_type, attributes, count), inputs)
 
     def emit_with_lists(self, op_type: str, data: Value, **lists: Sequence[int]) -> Value:
         """Emit an op whose integer lists, such as `axes`, are attributes in old opsets and inputs in new ones."""
@@ -130,8 +140,9 @@ class Proposal:
         return self.copy_all(node, inputs, **changes)[0]
 
     def copy_all(self, node: Node, inputs: Sequence[Value | None], **changes: Any) -> list[Value]:
-        operation = self.graph.operations.changed(node.operation, changes) if changes else node.operation
-        return self._add(operation, inputs, node)
+        operations = self.graph.operations.at(self.opset)
+        operation = operations.changed(node.operation, changes) if changes else node.operation
+        return self.add(operation, inputs, node)
 
     def inheriting(self, original: Node, value: Value) -> Value:
         """Make the new node that produces a value take the name and notes of `original`, and give the value.
@@ -208,7 +219,7 @@ class Proposal:
             value.fact, value.tensor = fact, fact.tensor
         return self.constants[fact]
 
-    def _add(self, operation: Operation, inputs: Sequence[Value | None], original: Node | None = None) -> list[Value]:
+    def add(self, operation: Operation, inputs: Sequence[Value | None], original: Node | None = None) -> list[Value]:
         """Check a new node, infer its facts and give its results.
 
         A node that folds gives constants, and one of an avoided op is lowered. A result that equals an input or an
@@ -228,7 +239,8 @@ class Proposal:
         require_allowed(node, original)
         facts, node.refusal = self.run.sweep.results(node)
         self.rounds_anew |= node in self.run.sweep.approximate
-        if node.refusal and node.refusal.reason not in _HARMLESS_IF_NEW:
+        inherited = original.refusal.reason if original and original.refusal else None
+        if node.refusal and node.refusal.reason not in (*_HARMLESS_IF_NEW, inherited):
             raise node.refusal.with_traceback(None)
         note_depth(node)
         for value, fact in zip(outputs, facts):
@@ -237,22 +249,39 @@ class Proposal:
             stem = next((value.name for value in inputs if value and value.fact.tensor), "constant")
             return [self._constant(fact, stem) for fact in facts]
         given = {value.fact: value for value in inputs if value}
-        if self.run.avoids(node) and not all(value.fact in given for value in outputs):
-            return self._lowered(node)
+        is_foreign = not operation.domain and operation.opset != self.graph.opset
+        if is_foreign or self.run.avoids(node):
+            if all(value.fact in given for value in outputs):
+                return [given[value.fact] for value in outputs]
+            return self._converted(node) if is_foreign else self._without_avoided(node)
         self.nodes[node] = None
         return [given.get(value.fact) or self._results.setdefault(value.fact, value) for value in outputs]
 
-    def _lowered(self, node: Node) -> list[Value]:
-        """Emit the lowering of an avoided node in its place, and give the results. Refuse one that leads back here."""
+    def _converted(self, node: Node) -> list[Value]:
+        """Emit a node of another opset. Its results keep the facts of that form, which often tell more."""
+        assert self.run.convert
+        values = self.run.convert(node, self)
+        for own, value in zip(node.outputs, values):
+            if own and value.producer in self.nodes and not (value.fact.constant or value.fact.symbols):
+                value.fact = own.fact
+        return values
+
+    def _without_avoided(self, node: Node) -> list[Value]:
         detail = f"rewriting it needs {node.operation.op_type}, which is in --avoid-ops too"
         require(node.kind in self.run.lowerings and node.kind not in self._lowering, Reason.NO_LOWERING, "{}", detail)
-        self._lowering.append(node.kind)
         try:
-            lowering, is_exact = self.run.lowerings[node.kind]
-            values = lowering(node, self)
-            self.rounds_anew |= not is_exact
+            return self.lowered(node)
         except Declined as refusal:  # a remark is up to the rule that asked
             raise NotChanged(refusal.reason, f"{detail} and would stay: {refusal.detail}") from None
+
+    def lowered(self, node: Node) -> list[Value]:
+        """Emit the lowering of a node in its place, and give the results. Refuse one that leads back here."""
+        require(node.kind not in self._lowering, Reason.NO_LOWERING, "its lowering needs {} again", node.kind)
+        lowering = self.run.lowerings[node.kind]
+        self._lowering.append(node.kind)
+        try:
+            with self.at(self.opset if node.operation.domain else node.operation.opset):
+                values = lowering(node, self)
         finally:
             self._lowering.pop()
         assert isinstance(values, list)

@@ -14,7 +14,7 @@ _NEGATIVE_AXES_FROM = 11
 
 def require_allowed(node: Node, original: Node | None) -> None:
     """Refuse what the opset forbids only in prose. The schema's own rules are checked when the node gets its facts."""
-    opset = node.graph.opset
+    opset = node.operation.opset if not node.operation.domain else node.graph.opset
     if opset < _VARIADIC_BROADCASTS_FROM and node.kind in VARIADIC:
         shapes = {shape_of(value) for value in node.inputs if value}
         require(len(shapes) == 1, Reason.UNSUPPORTED_OPSET, "{} does not broadcast before opset 8", node.kind)

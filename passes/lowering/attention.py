@@ -41,7 +41,6 @@ def _joined_heads(proposal: Proposal, x: Value) -> Value:
 def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
     """Attention(q, k, v, mask) -> MatMul(Softmax(MatMul(q * scale, Transpose(k)) + mask), v)"""
     emit, attributes = proposal.emit, node.operation.attributes
-    require(not any(node.outputs[3:]), Reason.NO_LOWERING, "it gives out its scores too")
     q, k, v = (operand(node, position) for position in range(3))
     dtype, is_flat = dtype_of(q), len(known_shape(q)) == 3
     if is_flat:
@@ -67,15 +66,25 @@ def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
     bias = _bias(node, proposal, scores, k)
     for condition in _visible(node, proposal, q, k):
         bias = emit("Where", condition, bias or number(proposal, 0, scores), number(proposal, -np.inf, scores))
-    y = emit("MatMul", emit("Softmax", emit("Add", scores, bias) if bias else scores, axis=-1), values)
+    masked = emit("Add", scores, bias) if bias else scores
+    weights = emit("Softmax", masked, axis=-1)
+    y, gives_scores = emit("MatMul", weights, values), any(node.outputs[3:])
     if bias and (optional(node, 3) or optional(node, 6) or attributes.get("left_window_size", -1) >= 0):
         # A query that sees no key gives zeros. Where onnxruntime has a kernel, the lowest number hides a key too.
         has_kernel = node.operation.version < 25 and dtype in (FLOAT, FLOAT16)
         hidden = number(proposal, float(np.finfo(NUMPY[dtype]).min) if has_kernel else -np.inf, bias)
         sees = emit("Greater", reduced(proposal, "ReduceMax", bias, [-1]), hidden)
-        y = y if is_all(sees, 1) else emit("Where", sees, y, number(proposal, 0, y))
+        if not is_all(sees, 1):
+            y, weights = (emit("Where", sees, each, number(proposal, 0, each)) for each in (y, weights))
     y = cast(proposal, y, dtype)
-    return [_joined_heads(proposal, transposed(proposal, y, _HEADS_FIRST)) if is_flat else y, k, v]
+    results = [_joined_heads(proposal, transposed(proposal, y, _HEADS_FIRST)) if is_flat else y, k, v]
+    if not gives_scores:
+        return results
+    stage = attributes["qk_matmul_output_mode"]
+    _agreed(stage in (1, 2, 3) or (stage == 0 and not cap), "whether the scores that it gives out are capped")
+    is_hiding = _visible(node, proposal, q, k) or ((mask := optional(node, 3)) and mask.fact.dtype == BOOL)
+    _agreed(stage != 2 or not is_hiding, "the scores of hidden keys")
+    return [*results, cast(proposal, {2: masked, 3: weights}.get(stage, scores), dtype)]
 
 
 def _length(proposal: Proposal, x: Value, axis: int) -> Value:

@@ -75,6 +75,17 @@ def constant_as_expand(node: Node, proposal: Proposal) -> list[Value]:
     return [proposal.emit("Expand", proposal.constant(ArrayTensor(fill)), operand(node))]
 
 
+@formula("Range")
+def range_as_nonzero(start: Term, limit: Term, delta: Term) -> Term:
+    """Range(start, limit, delta) of integers -> NonZero(ones) * delta + start, as exporters wrote it before opset 11"""
+    step = range_of(delta.value).number
+    require(step and start.dtype not in FLOATS, Reason.NO_LOWERING, "its step is no constant integer")
+    assert step
+    count = ((limit - start + (step - 1 if step > 0 else step + 1)) / step).to(INT64).reshaped([1])
+    ones = count.where(count < 0, 0).apply("ConstantOfShape", value=proto_of(np.ones(1, np.float32)))
+    return ones.apply("NonZero").reshaped([-1]).to(start.dtype) * delta + start
+
+
 @lowering("Trilu")
 def trilu_as_where(node: Node, proposal: Proposal) -> list[Value]:
     """Trilu(x, k) -> Where(columns - rows < k, 0, x), and so for the lower triangle"""

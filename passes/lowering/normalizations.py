@@ -46,15 +46,21 @@ def group_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
     """GroupNormalization(x, scale, bias) -> the same formula over each group, and so for InstanceNormalization"""
     emit, x, rank = proposal.emit, widened(proposal, operand(node)), len(known_shape(operand(node)))
     if groups := node.operation.attributes.get("num_groups"):
-        require(node.operation.version >= 21, Reason.UNSUPPORTED_OPSET, "before opset 21 its scale is by group")
         y = _standardized(node, proposal, emit("Reshape", x, proposal.integers([0, groups, -1])), [2])[0]
+        if node.operation.version < 21:  # it has a scale and a bias for each group
+            return [emit("Reshape", _scaled(node, proposal, y, 3), emit("Shape", x))]
         y = emit("Reshape", y, emit("Shape", x))
     else:
         require(rank > 2, Reason.RANK_MISMATCH, "its input has no axis beside batch and channels")
         y = _standardized(node, proposal, x, list(range(2, rank)))[0]
-    by_channel = proposal.integers([-1] + [1] * (rank - 2))
+    return [_scaled(node, proposal, y, rank)]
+
+
+def _scaled(node: Node, proposal: Proposal, y: Value, rank: int) -> Value:
+    """Apply the scale and the bias of a normalization along axis 1."""
+    emit, by_channel = proposal.emit, proposal.integers([-1] + [1] * (rank - 2))
     scale, bias = (emit("Reshape", operand(node, position), by_channel) for position in (1, 2))
-    return [emit("Add", emit("Mul", cast(proposal, y, dtype_of(scale)), scale), bias)]
+    return emit("Add", emit("Mul", cast(proposal, y, dtype_of(scale)), scale), bias)
 
 
 @formula("BatchNormalization", exact=False, wide=True)

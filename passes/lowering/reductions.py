@@ -64,7 +64,7 @@ def mean_as_sum(x: Term, *_: Term | None, node: Node) -> Term:
 @formula("Softmax", "LogSoftmax", exact=False, wide=True)
 def softmax_formula(x: Term, *, node: Node, axis: int) -> Term:
     """Softmax(x) -> Exp(x - ReduceMax(x)) / its ReduceSum, and so for LogSoftmax"""
-    axes = [axis] if x.opset >= 13 else list(range(len(known_shape(x.value))))[axis:]
+    axes = [axis] if node.operation.version >= 13 else list(range(len(known_shape(x.value))))[axis:]
     shifted = x - _along("ReduceMax", x, axes)
     powers = shifted.apply("Exp")
     total = _along("ReduceSum", powers, axes)

@@ -1,35 +1,66 @@
 """The pass that removes avoided ops, and leaves a remark on each that stays."""
 
+from functools import partial
+
 from folding import limits
-from folding.errors import NotChanged, Reason
+from folding.analysis.modelled import READ_BY_RULES
+from folding.errors import Declined, NotChanged, Reason
 from folding.graph.ir import Node, callee_of
 from passes.engine.driver import apply_rules
 from passes.engine.price import Policy
-from passes.engine.rule import Rule, rules_in
+from passes.engine.proposal import Proposal
+from passes.engine.rule import Answer, Rule, rules_in
 from passes.lowering import (
     activations,
     arithmetic,
     attention,
+    bodies,
     fills,
     logic,
     masks,
     movement,
     normalizations,
     products,
+    quantization,
     reductions,
+    sampling,
 )
+from passes.opsets.converting import converted
 from passes.rules import RULES
 from passes.run import Run
 
 LOWERINGS = rules_in(
-    movement, fills, masks, logic, arithmetic, activations, reductions, normalizations, products, attention
+    movement,
+    fills,
+    masks,
+    logic,
+    arithmetic,
+    activations,
+    reductions,
+    normalizations,
+    products,
+    attention,
+    quantization,
+    sampling,
+    bodies,
 )
 _BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}  # of two for one op, the later takes more
 
 
 def offer_lowerings(run: Run) -> None:
-    """Let proposals spell out an avoided op that a rule asks for."""
-    run.lowerings = {kind: (rule.function, rule.exact) for kind, rule in _BY_KIND.items() if not _obstacle(run, rule)}
+    """Let proposals spell out an op that is avoided or that the opset lacks, when a rule asks for it."""
+    run.lowerings = {kind: partial(_checked, rule) for kind, rule in _BY_KIND.items()}
+    run.convert = converted
+
+
+def _checked(rule: Rule, node: Node, proposal: Proposal) -> Answer:
+    if obstacle := _obstacle(proposal.run, rule):
+        raise Declined(obstacle.reason, obstacle.detail)
+    if node.kind in READ_BY_RULES:
+        READ_BY_RULES[node.kind].require(node)
+    answer = rule.function(node, proposal)
+    proposal.rounds_anew |= not rule.exact
+    return answer
 
 
 def remark_unremoved(run: Run) -> None:

@@ -1,6 +1,6 @@
 """Python's operators on the values of a proposal, so that a lowering reads like its formula."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import signature
 from math import inf
@@ -61,6 +61,17 @@ class Term:
 
     def to(self, dtype: int) -> "Term":
         return self.like(cast(self.proposal, self.value, dtype))
+
+    def reshaped(self, target: Sequence[int]) -> "Term":
+        return self.apply("Reshape", self.like(self.proposal.integers(target)))
+
+    def size(self, axis: int) -> "Term":
+        """Give the size of an axis, as an int64 scalar."""
+        return self.apply("Shape").apply("Gather", self.like(self.proposal.integers(axis)), axis=0)
+
+    def counted(self) -> "Term":
+        """Give 0, 1, 2 and so on, up to this scalar."""
+        return self.like(0).apply("Range", self, 1)
 
     def clamped(self, low: float, high: float) -> "Term":
         if self.opset < 8:  # Max and Min do not broadcast yet

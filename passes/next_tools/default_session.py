@@ -4,7 +4,7 @@ Each form is a matter of which node reads which value, so a rewrite is judged by
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from onnx import TensorProto
 
@@ -33,6 +33,16 @@ def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[V
         if harmful[0] - harmful[1]:
             return Declined(Reason.RUNTIMES_DISAGREE, detail)
     return None
+
+
+def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
+    """Yield each node with which the model would load before opset 21, but does not at its own."""
+    detail = f"from opset {_OUTPUT_DTYPE_FROM}, onnxruntime cannot load it right after a DequantizeLinear of int8"
+    for node in nodes:
+        data = node.inputs[0] if node.kind in _CROSSED else None
+        integers = _dequantized(data)
+        if data and integers and integers.fact.dtype == TensorProto.INT8 and _adds_broken_pair(data, node, 0):
+            yield node, Declined(Reason.RUNTIMES_DISAGREE, detail)
 
 
 def _may_be_harmful(value: Value, reader: Node, position: int) -> bool:

@@ -47,11 +47,15 @@ def _breach(node: Node) -> str:
         scores, labels, weights = (*shapes, None)[:3]
         if _may_differ(scores and scores[:1] + scores[2:], labels) or len(weights or ()) > 1:
             return "has labels or weights that do not fit its scores"
-    if node.kind == "If" and node.operation.version < 11:
-        results = zip(*([v and v.fact.shape for v in branch.sink.inputs] for branch in node.subgraphs.values()))
-        if any(_may_differ(*pair) for pair in results):
-            return "has branches of different shapes, which If allows only from opset 11"
+    if node.kind == "If" and node.operation.version < 11 and have_different_shapes(node):
+        return "has branches of different shapes, which If allows only from opset 11"
     return ""
+
+
+def have_different_shapes(node: Node) -> bool:
+    """Tell whether inference may find that the branches of an If give different shapes."""
+    results = zip(*([v and v.fact.shape for v in branch.sink.inputs] for branch in node.subgraphs.values()))
+    return any(_may_differ(*pair) for pair in results)
 
 
 def _may_differ(a: Shape | None, b: Shape | None) -> bool:
@@ -107,6 +111,15 @@ def _new_objection(run: Run, original: bytes) -> str:
     if _objection(model, original):  # a runtime may load it all the same, as its own inference sees less
         is_new = any(map(_miscounts_windows, run.module.nodes())) or not _objection(model, original, annotated=False)
         return _objection(model, result, annotated=False) if is_new else ""
+    _forget_sizes(run.module)
+    return _objection(model, model.proto.SerializeToString())
+
+
+def objection_after_conversion(run: Run, original: bytes) -> str:
+    """Give what inference says against a model at its new opset, but did not say at the old one."""
+    model = run.module.model
+    if not _objection(model, model.proto.SerializeToString()) or _objection(model, original):
+        return ""
     _forget_sizes(run.module)
     return _objection(model, model.proto.SerializeToString())
 

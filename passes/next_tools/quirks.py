@@ -6,11 +6,31 @@ needs of its optimizer and of shape inference.
 
 from collections.abc import Collection, Sequence
 
+from onnx import TensorProto
+
+from folding.dtypes import DOUBLE
 from folding.errors import Declined, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, is_static
 
 _SPLIT_WITH_COUNT = 18  # the opset
+_NO_KERNEL_FROM_22 = {
+    "Bernoulli",
+    "GlobalLpPool",
+    "MaxRoiPool",
+    "Multinomial",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "RoiAlign",
+}
+_KERNEL_FROM = {
+    ("Clip", DOUBLE): 12,
+    ("DepthToSpace", TensorProto.INT8): 11,
+    ("DepthToSpace", TensorProto.UINT8): 11,
+    ("GridSample", DOUBLE): 20,
+    ("IsNaN", TensorProto.BFLOAT16): 20,
+    ("Pad", TensorProto.BFLOAT16): 21,
+}
 
 
 def wants_node_behind_outputs(avoided: Collection[str]) -> bool:
@@ -67,3 +87,10 @@ def needs_dynamic_state(recurrent: Node) -> bool:
     tract runs a bidirectional LSTM on such a state only for a batch of 1, where the axis can be fixed instead.
     """
     return recurrent.kind != "LSTM" or recurrent.operation.attributes["direction"] != "bidirectional"
+
+
+def lacks_kernel(op_type: str, opset: int, dtype: int) -> bool:
+    """Tell whether onnxruntime cannot run an op on this type at this opset, although it can at another."""
+    if op_type in _NO_KERNEL_FROM_22:
+        return opset >= 22
+    return opset < _KERNEL_FROM.get((op_type, dtype), 0)

@@ -1,0 +1,1 @@
+"""Conversion of a model to another opset, for `--opset`."""
