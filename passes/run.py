@@ -42,14 +42,6 @@ class Log:
     lost_metadata: list[str] = field(default_factory=list)  # the keys that the new IR version has no place for
     limit: NotChanged | None = None  # what ended the run before its work was done
 
-    def follow(self, earlier: Log) -> None:
-        """Take in what an earlier run has done to the model."""
-        self.changes[:0] = earlier.changes
-        self.magnified |= earlier.magnified
-        self.is_exact, self.is_rewritten = self.is_exact and earlier.is_exact, True
-        for name, seconds in earlier.seconds.items():
-            self.seconds[name] = self.seconds.get(name, 0) + seconds
-
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         start = perf_counter()
@@ -96,9 +88,19 @@ class Run(Memory):
         # `offer_lowerings` sets these two. Each function takes a node and a proposal, and gives the node's results.
         self.lowerings: dict[str, Callable[..., object]] = {}  # by op
         self.convert: Callable[..., list[Value]] | None = None  # for a node of another opset
-        self.first = self  # the run on the model as it was read; `--opset` takes several
+        self.first = self  # the run on the model as it was read, if there were several
         self.round = Round()
         self.log = Log()
+
+    def follow(self, earlier: Run) -> None:
+        """Take in what an earlier run has done to the model, so that the report covers both."""
+        self.first, log = earlier.first, self.log
+        self.module.node_counts = earlier.module.node_counts
+        log.changes[:0] = earlier.log.changes
+        log.magnified |= earlier.log.magnified
+        log.is_exact, log.is_rewritten = log.is_exact and earlier.log.is_exact, True
+        for name, seconds in earlier.log.seconds.items():
+            log.seconds[name] = log.seconds.get(name, 0) + seconds
 
     def avoids(self, node: Node) -> bool:
         return node.operation.op_type in self.options.avoid_ops

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +35,8 @@ from passes.run import Run
 if TYPE_CHECKING:
     from passes.opsets.converting import Blocker
 
+_MOST_RESTARTS = 2
+
 
 class Blocked(Exception):
     """A model that cannot be converted to the opset that was asked for."""
@@ -60,7 +62,7 @@ def run_passes(
         before = model.proto.SerializeToString()
         model.proto = inlined(model.proto)
         reshaped |= model.proto.SerializeToString() != before
-    stages = _Stages(model, applied, size, progress, counts)
+    stages = _Stages(model, applied, size, progress, set(counts))
     if options.opset in (None, versions.opset_of(model.proto)):
         run = stages.optimize(options, skipped)
     else:
@@ -86,9 +88,18 @@ class _Stages:
     applied: interface.Interface
     size: int
     progress: Progress | None
-    op_types: Collection[str]  # of the model as it was read, if it has been edited since
+    op_types: set[str]  # that the model has had at any stage
 
     def optimize(self, options: Options, skipped: frozenset[str]) -> Run:
+        run = self._optimize_once(options, skipped, None)
+        for _ in range(_MOST_RESTARTS):
+            if not (run.editor.edits and _knows_more_than_result(run)):
+                break
+            earlier, run = run, self._optimize_once(options, skipped, run.budget.left())
+            run.follow(earlier)
+        return run
+
+    def _optimize_once(self, options: Options, skipped: frozenset[str], allowance: int | None) -> Run:
         original = self.model.proto.SerializeToString()
         filtered = options.keep or options.skip_ops or options.only_ops is not None
 
@@ -96,8 +107,10 @@ class _Stages:
             return self._index(proto, options.guard if filtered else None)
 
         def attempt(indexer: Indexer) -> Run:
-            _check_op_types(options, {*indexer.module.node_counts, *self.op_types})
+            self.op_types.update(indexer.module.node_counts)
+            _check_op_types(options, self.op_types)
             with self._running(indexer, options, skipped) as run:
+                run.budget.allowance = run.budget.allowance if allowance is None else allowance
                 simplify(run)
                 remark_unremoved(run)
             run.log.is_rewritten = bool(run.editor.edits) or run.module.reordered
@@ -129,9 +142,8 @@ class _Stages:
             nearest = next((opset for opset in others if not self._convert(folded, options, opset)[1]), source)
             raise Blocked(middle, blockers, nearest)
         last = self.optimize(options, skipped)
-        last.first = first
-        last.log.follow(middle.log)
-        last.log.follow(first.log)
+        middle.follow(first)
+        last.follow(middle)
         return last
 
     def _convert(self, serialized: bytes, options: Options, opset: int) -> tuple[Run, list[Blocker]]:
@@ -173,6 +185,16 @@ class _Stages:
                 yield Run(options, self.applied, sweep, self.size, skipped)
         finally:
             SETTINGS.reset(token)
+
+
+def _knows_more_than_result(run: Run) -> bool:
+    """Tell whether a second run might see the result otherwise, and so change it again.
+
+    A run remembers that a dynamic axis must have a certain size, even after the node that proved it has been removed.
+    And `--write-shapes` writes sizes that only the nodes of the original could tell.
+    """
+    solutions = run.sweep.facts.algebra.solved.values()
+    return run.options.write_shapes or any(isinstance(solution, int) for solution in solutions)
 
 
 def _write_back(run: Run) -> None:

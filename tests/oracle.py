@@ -90,6 +90,13 @@ def runs_by_luck(model, feeds, error, optimized=False):
         loaded = onnx.load(Path(folder, "m.onnx"))
     edges = [{(node.op_type, name) for node in each.graph.node for name in node.input} for each in (loaded, model)]
     touched, sizes = {name for _, name in edges[0] - edges[1]}, {}
+    if any(
+        node.attribute and node.attribute[0].HasField("g")
+        for body in (model.graph, *model.functions)
+        for node in body.node
+    ):
+        halves = (info for info in model.graph.input if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16)
+        touched |= {info.name for info in halves}  # in the original their Casts are inside the subgraph
     for info in model.graph.input:
         for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feeds.get(info.name))):
             sizes.setdefault(dim.dim_param, set()).add((size, info.name in touched))
@@ -369,3 +376,8 @@ def sketch(inputs, constants, body, opset=18):
 def reasons(result):
     """For each op type that was refused, why."""
     return {remark.op_type: remark.reason for remark in result.report.remarks if remark.reason and remark.node != REST}
+
+
+def may_magnify(result):
+    """Tell whether the summary warns that an op which had to be replaced now rounds otherwise before a sensitive one."""
+    return any("could magnify" in warning for warning in result._optimization.warnings)

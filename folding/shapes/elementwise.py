@@ -46,7 +46,9 @@ def prelu(site: Site, data: Fact, slope: Fact) -> ShapeOrFact:
 
 
 @shape_rule("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
-def loss(site: Site, scores: Fact, labels: Fact, *_: Fact | None) -> list[ShapeOrFact]:
+def loss(site: Site, scores: Fact, labels: Fact, weights: Fact | None = None) -> list[ShapeOrFact]:
+    is_vector = weights is None or weights.shape is None or len(weights.shape) == 1
+    require(is_vector, Reason.RANK_MISMATCH, "its weights are no vector")
     shapes: list[ShapeOrFact] = [labels.shape if site.attributes["reduction"] == "none" else (), scores.shape]
     return shapes[: len(site.operation.outputs)]
 

@@ -16,6 +16,7 @@ from folding.shapes.facts import Fact
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.loops.candidates import is_repeatable, open_loops
+from passes.next_tools.default_session import cannot_be_paired
 from passes.run import Run
 
 _BYTES_PER_VALUE = 96  # at most, for the node or constant that gives a step an input or takes a row, names apart
@@ -83,6 +84,8 @@ def _check_possible(loop: Loop, steps: int) -> None:
             _no_rows(loop, position)
         joins = row is None or runtime_takes("Concat", opset, row.fact.dtype)
         require(joins, Reason.DTYPE_MISMATCH, "runtimes lack Concat for the dtype of its rows")
+    is_loadable = not any(map(cannot_be_paired, loop.body.sink.inputs[loop.skipped + len(loop.state) :]))
+    require(is_loadable, Reason.RUNTIMES_DISAGREE, "onnxruntime could not load an Unsqueeze of its dequantized rows")
 
 
 def _check_avoided(run: Run, loop: Loop, steps: int) -> None:

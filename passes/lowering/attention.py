@@ -14,6 +14,7 @@ from folding.kernels.slicing import Cut
 from passes.engine.builder import cast, dtype_of, known_shape, number, reduced, sliced, transposed, widened
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
+from passes.lowering.terms import Term
 
 _HEADS_FIRST = (0, 2, 1, 3)  # its own inverse
 
@@ -53,7 +54,8 @@ def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
         k, v = emit("Concat", past, k, axis=2), emit("Concat", operand(node, 5), v, axis=2)
     keys, values = widened(proposal, k), widened(proposal, v)
     if known_shape(q)[1] != known_shape(k)[1]:
-        shared = proposal.integers(np.arange(_size(k, 1)).repeat(_size(q, 1) // _size(k, 1)).tolist())
+        own, others = (Term(proposal, x).size(1) for x in (q, k))
+        shared = (own.counted() / (own / others)).value
         keys, values = (emit("Gather", x, shared, axis=1) for x in (keys, values))
 
     scale, cap = attributes["scale"] if "scale" in attributes else _size(q, 3) ** -0.5, attributes["softcap"]

@@ -48,7 +48,7 @@ def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
 def _may_be_harmful(value: Value, reader: Node, position: int) -> bool:
     if reader.kind == "Reshape" and position == 1:
         return value.producer is not None and value.producer.kind == "Concat"
-    return _dequantized(_before_moves(value)) is not None
+    return reader.kind == "DequantizeLinear" or _dequantized(_before_moves(value)) is not None
 
 
 def _ops_of(value: Value, reader: Node, position: int) -> tuple[bool, bool]:
@@ -107,14 +107,16 @@ def _is_stored(value: Value) -> bool:
 
 def _adds_broken_pair(value: Value, reader: Node, position: int) -> bool:
     """Tell whether onnxruntime would add a Q/DQ pair after a move, with which the model then fails to load."""
-    if reader.kind in _CROSSED and position == 0 and _cannot_be_paired(value):
+    if reader.kind in _CROSSED and position == 0 and cannot_be_paired(value):
         return any(after.kind != "QuantizeLinear" for made in reader.outputs if made for after in made.uses)
+    if reader.kind == "DequantizeLinear" and position == 0 and cannot_be_paired(made := reader.outputs[0]):
+        return any(after.kind == "Transpose" for after in (made.uses if made else ()))  # it cancels with one before
     move = value.producer
-    is_moved = move is not None and move.kind in _CROSSED and _cannot_be_paired(move.inputs[0])
+    is_moved = move is not None and move.kind in _CROSSED and cannot_be_paired(move.inputs[0])
     return is_moved and reader.kind != "QuantizeLinear"
 
 
-def _cannot_be_paired(value: Value | None) -> bool:
+def cannot_be_paired(value: Value | None) -> bool:
     """Tell whether a value is a dequantized activation for which onnxruntime makes a QuantizeLinear that is invalid."""
     integers = _dequantized(value)
     if integers is None or integers.fact.dtype in _PAIRED or _is_stored(integers):

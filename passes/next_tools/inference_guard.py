@@ -19,7 +19,7 @@ from folding.storage.model import StoredModel, tensors_of
 from passes.constants.invalid_readers import DISPUTED
 from passes.run import Run
 
-_MAY_BREACH = ("Pool", "Loss", "If")
+_MAY_BREACH = ("Pool", "Loss", "If", "ConvTranspose")
 
 
 def _miscounts_windows(node: Node) -> bool:
@@ -45,8 +45,12 @@ def _breach(node: Node) -> str:
         return "has pads beside auto_pad"
     if node.kind.endswith("Loss") and node.operation.known:
         scores, labels, weights = (*shapes, None)[:3]
-        if _may_differ(scores and scores[:1] + scores[2:], labels) or len(weights or ()) > 1:
+        if _may_differ(scores and scores[:1] + scores[2:], labels) or _may_differ(scores and scores[1:2], weights):
             return "has labels or weights that do not fit its scores"
+    if node.kind == "ConvTranspose" and shapes[0]:
+        sizes = zip(attributes.get("output_shape", ()), shapes[0][2:])
+        if any(isinstance(own, int) and wanted < own for wanted, own in sizes):
+            return "has an output_shape that is smaller than its input"
     if node.kind == "If" and node.operation.version < 11 and have_different_shapes(node):
         return "has branches of different shapes, which If allows only from opset 11"
     return ""
@@ -92,6 +96,9 @@ def _forget_sizes(module: Module) -> None:
     unknown = {
         v.name for node in module.graph if node.operation.known for v in node.outputs if v and v.fact.shape is None
     }
+    if any(map(_miscounts_windows, module.nodes())):  # then inference has its own idea of all that follows
+        for dim in (dim for info in graph.value_info for dim in declared_dims(info) or ()):
+            dim.ClearField("dim_value")
     kept = [info for info in graph.value_info if info.name not in unknown]
     del graph.value_info[:]
     graph.value_info.extend(kept)

@@ -14,15 +14,8 @@ from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, is_static
 
 _SPLIT_WITH_COUNT = 18  # the opset
-_NO_KERNEL_FROM_22 = {
-    "Bernoulli",
-    "GlobalLpPool",
-    "MaxRoiPool",
-    "Multinomial",
-    "RandomNormalLike",
-    "RandomUniformLike",
-    "RoiAlign",
-}
+_NO_KERNEL_FROM = dict.fromkeys(("GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22) | {"Swish": 25}
+_NO_KERNEL_FROM |= dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike"), 22)
 _KERNEL_FROM = {
     ("Clip", DOUBLE): 12,
     ("DepthToSpace", TensorProto.INT8): 11,
@@ -91,6 +84,4 @@ def needs_dynamic_state(recurrent: Node) -> bool:
 
 def lacks_kernel(op_type: str, opset: int, dtype: int) -> bool:
     """Tell whether onnxruntime cannot run an op on this type at this opset, although it can at another."""
-    if op_type in _NO_KERNEL_FROM_22:
-        return opset >= 22
-    return opset < _KERNEL_FROM.get((op_type, dtype), 0)
+    return not _KERNEL_FROM.get((op_type, dtype), 0) <= opset < _NO_KERNEL_FROM.get(op_type, opset + 1)

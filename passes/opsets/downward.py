@@ -7,7 +7,7 @@ the values that replace it. If it refuses, the op's lowering is tried. Its own n
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto
+from onnx import GraphProto, TensorProto
 
 from folding.analysis.arguments import result
 from folding.analysis.range_rules import largest_finite
@@ -101,6 +101,13 @@ def largest_only(call: Call) -> None:
 def scan_axes_from_front(call: Call) -> None:
     axes = (*call.attributes.get("scan_input_axes", ()), *call.attributes.get("scan_output_axes", ()))
     call.require(min(axes, default=0) >= 0, "a negative axis")
+
+
+@change(DOWN, 13, "If", "Loop")
+def control_flow_on_tensors(call: Call) -> None:
+    bodies = [graph.proto for graph in call.node.subgraphs.values() if isinstance(graph.proto, GraphProto)]
+    passes_sequence = any(info.type.HasField("sequence_type") for body in bodies for info in body.output)
+    call.require(not passes_sequence, "a sequence among its results")
 
 
 @change(DOWN, 11, "If")
@@ -292,6 +299,14 @@ def clip_to_finite_numbers(call: Call) -> None:
     for position, sign in ((1, -1), (2, 1)):
         if call.operand().fact.dtype == FLOAT16 and not call.input(position):
             call.set_input(position, call.constant(sign * largest_finite(FLOAT16), FLOAT16))
+
+
+@change(DOWN, 11, "Clip")
+def clip_with_ordered_bounds(call: Call) -> None:
+    """If the lower bound is above the upper one, the upper one wins. The old version takes no such pair."""
+    if call.input(1) and call.input(2) and not call.array(1) <= call.array(2):
+        call.require(call.array(1) > call.array(2), "a bound that is NaN")
+        call.inputs[1] = call.inputs[2]
 
 
 @change(DOWN, 29, "Gemm")

@@ -12,6 +12,7 @@ import onnx
 
 import oracle
 from fuzzing.builder import Builder, info_of
+from fuzzing.converting import check_converted
 from fuzzing.drawn.models import drawn_model
 from fuzzing.drawn.schemas import opsets, schemas_at, variety
 from fuzzing.feeds import names_agree, varied
@@ -121,21 +122,22 @@ def _has_float16(model):
 def check(case):
     """Hold the case to the promises, and give the rules that fired."""
     model, clean = case.model, [trial.feeds for trial in case.trials if trial.spoiled is None]
-    if case.seed % 5 in (0, 4):
-        result = oracle.keeps_promises(model, clean[:1], tolerance=case.tolerance, **case.options)
-    else:  # the promise of repeatable runs takes two more runs, so most drawn ops go without
-        result = oracle.optimized(model, **case.options)
-        if oracle.is_valid(model):
-            onnx.checker.check_model(result.model, full_check=True)
-    assert_same_answers(case, result.model)
-    if result.status == "SUCCESS":
-        assert_same_by_default(case, result.model)
+    result = oracle.optimized(model, **case.options)
+    if oracle.is_valid(model):
+        onnx.checker.check_model(result.model, full_check=True)
+    if not oracle.may_magnify(result):
+        if case.seed % 5 in (0, 4):  # the promise of repeatable runs takes more runs, so most drawn ops go without
+            oracle.keeps_promises(model, clean[:1], tolerance=case.tolerance, **case.options)
+        assert_same_answers(case, result.model)
+        if result.status == "SUCCESS":
+            assert_same_by_default(case, result.model)
     agreeing = [feeds for feeds in clean if names_agree(model, feeds)]
     assert_sound(model, clean)
     if case.seed % 20 == 4:
         check_specialised(model, agreeing, np.random.default_rng(case.seed))
     is_split = case.seed % 10 in (3, 9) and check_split(case, np.random.default_rng(case.seed))
-    return {remark.rule for remark in result.report.remarks if remark.rule} | ({"precompute"} if is_split else set())
+    done = {"precompute": is_split, "converted": check_converted(case, np.random.default_rng([case.seed, 2]))}
+    return {remark.rule for remark in result.report.remarks if remark.rule} | {name for name in done if done[name]}
 
 
 def warm_up():
@@ -144,4 +146,6 @@ def warm_up():
     for opset in opsets():
         for schema in schemas_at(opset):
             variety(schema)
-    oracle.optimized(oracle.parse("g (float[1] x) => (float[1] y) { c = Constant<value_float=1.0>() y = Mul(x, c) }"))
+    oracle.optimized(
+        oracle.parse("g (float[1] x) => (float[1] y) { c = Constant<value_float=1.0>() y = Mul(x, c) }"), opset=11
+    )

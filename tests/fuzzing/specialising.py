@@ -22,6 +22,8 @@ def with_deciding_inputs(model):
 
 
 def check_specialised(model, feed_sets, rng):
+    if not feed_sets:
+        return
     if model.opset_import[0].version < 11 and "If" in oracle.op_types(model):
         return  # its branches must have one shape, which fixing an axis may show to be false
     model, values = with_deciding_inputs(model)
