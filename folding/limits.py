@@ -33,5 +33,6 @@ PIECES_PER_NODE = 16  # of such a run, that it may join for readers of its resul
 AXIS_SIZE = 2**31 - 1  # a dynamic axis is taken to be no longer than this
 
 AVOIDING_BYTES = 256 << 20  # that removing avoided ops may add to the file, unless --max-growth says otherwise
+UNPACKING = 16  # times the size of the model, that it may add beyond this: weights of 2 bits become floats
 LOWERED_SLICES = 256  # that an avoided Gather may become
 LOWERED_BYTES = 1 << 20  # of the indices of an avoided Gather or scatter, and of the table that stands for them

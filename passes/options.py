@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from folding import limits
 from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
+from folding.ops import contrib
 from folding.ops.schemas import newest_opset, standard_op_types
 
 
@@ -80,7 +81,7 @@ class Options:
 
     def for_result(self, op_types: Iterable[str]) -> Options:
         """Give the options for a run on a result that has these ops. What else they name may be gone."""
-        known = standard_op_types().union(op_types)
+        known = standard_op_types().union(op_types, [contrib.DOMAIN])
         only_ops = None if self.only_ops is None else known.intersection(self.only_ops)
         skip_ops, avoid_ops = known.intersection(self.skip_ops), known.intersection(self.avoid_ops)
         left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops)

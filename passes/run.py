@@ -103,7 +103,8 @@ class Run(Memory):
             log.seconds[name] = log.seconds.get(name, 0) + seconds
 
     def avoids(self, node: Node) -> bool:
-        return node.operation.op_type in self.options.avoid_ops
+        avoided = self.options.avoid_ops
+        return bool(avoided) and (node.operation.op_type in avoided or node.operation.owner in avoided)
 
     def has_too_many_axes(self, value: Value | None) -> bool:
         """Tell whether a value is above `max_rank`, and is no input or output of its graph."""

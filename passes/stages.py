@@ -88,7 +88,7 @@ class _Stages:
     applied: interface.Interface
     size: int
     progress: Progress | None
-    op_types: set[str]  # that the model has had at any stage
+    op_types: set[str]  # and the domains, that the model has had at any stage
 
     def optimize(self, options: Options, skipped: frozenset[str]) -> Run:
         run = self._optimize_once(options, skipped, None)
@@ -107,7 +107,7 @@ class _Stages:
             return self._index(proto, options.guard if filtered else None)
 
         def attempt(indexer: Indexer) -> Run:
-            self.op_types.update(indexer.module.node_counts)
+            self.op_types.update(indexer.module.node_counts, indexer.module.graph.operations.opsets.keys() - {""})
             _check_op_types(options, self.op_types)
             with self._running(indexer, options, skipped) as run:
                 run.budget.allowance = run.budget.allowance if allowance is None else allowance
@@ -199,15 +199,16 @@ def _knows_more_than_result(run: Run) -> bool:
 
 def _write_back(run: Run) -> None:
     options = run.options
+    avoided = {change.node.operation.domain for change in run.log.changes if run.avoids(change.node)} - {""}
     fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
     with run.log.timed("write back"):
         as_nodes = quirks.wants_node_behind_outputs(options.avoid_ops)
-        write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes))
+        write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes), avoided)
 
 
 def _check_op_types(options: Options, present: set[str]) -> None:
     # A list of what the next tool lacks must also serve for a model from which a fused op has gone.
-    fused = {op_type for ops in contrib.OPS.values() for op_type in ops}
+    fused = {op_type for ops in contrib.OPS.values() for op_type in ops} | {contrib.DOMAIN, "ai.onnx.ml"}
     avoided = (op_type for op_type in options.avoid_ops if op_type not in fused)
     for op_type in (*(options.only_ops or ()), *options.skip_ops, *avoided):
         if op_type not in present and op_type not in (known := standard_op_types() | present):

@@ -317,7 +317,7 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
     if not {"input_shape", "dim", "freeze_initializers"} & options.keys() and model.ir_version >= 4:
         assert after.graph.input == model.graph.input
     assert [output.name for output in after.graph.output] == [output.name for output in model.graph.output]
-    assert after.opset_import == model.opset_import
+    assert after.opset_import == model.opset_import or "avoid_ops" in options
     if not {"max_growth", "fold_quantized", "write_shapes"} & options.keys():
         assert after.ByteSize() <= len(before) + max(len(before) // 100, 4096)
     assert optimized(model, **options).model == after

@@ -1,7 +1,7 @@
 """Write the index back into the protos: settle names, order, initializers and annotations."""
 
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
@@ -23,7 +23,8 @@ class Style(NamedTuple):
     constant_outputs: bool = True  # a folded output of the model is a Constant node, unless no other node is left
 
 
-def write_back(module: Module, style: Style) -> None:
+def write_back(module: Module, style: Style, avoided: Collection[str] = ()) -> None:
+    """Write the whole model back. The imports of the `avoided` domains go with the last of their nodes."""
     model = module.model.proto
     settle_claims(module)
     _Writer(module, style).graph(module.graph, ChainMap())
@@ -34,8 +35,8 @@ def write_back(module: Module, style: Style) -> None:
         model.functions.extend(function for function in functions if isinstance(function, FunctionProto))
     model.ir_version = max(model.ir_version, 4)
     for function in model.functions:
-        _drop_own_imports(function, [function.node])
-    _drop_own_imports(model, bodies_of(model))
+        _drop_imports(function, [function.node], {*OWN_DOMAINS, *avoided})
+    _drop_imports(model, bodies_of(model), {*OWN_DOMAINS, *avoided})
     if not model.opset_import:  # a model needs one, even without nodes
         model.opset_import.add(domain="", version=13)
 
@@ -53,12 +54,12 @@ def write_back_functions(module: Module, style: Style) -> None:
             body.proto.opset_import.add(domain="", version=body.opset)
 
 
-def _drop_own_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]]) -> None:
-    """Remove the imports of `onnxfold.*` domains that no node uses any more. No runtime knows these domains."""
+def _drop_imports(owner: ModelProto | FunctionProto, bodies: Iterable[Iterable[NodeProto]], domains: set[str]) -> None:
+    """Remove the imports of these domains, if no node uses them any more. The next tool does not know them."""
     imports = owner.opset_import
-    if any(entry.domain in OWN_DOMAINS for entry in imports):
+    if any(entry.domain in domains for entry in imports):
         used = {node.domain for body in bodies for node in nodes_of(body)}
-        kept = [entry for entry in imports if entry.domain in used or entry.domain not in OWN_DOMAINS]
+        kept = [entry for entry in imports if entry.domain in used or entry.domain not in domains]
         del imports[:]
         imports.extend(kept)
 

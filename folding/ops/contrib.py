@@ -7,6 +7,8 @@ is not listed here counts as unknown.
 
 from onnx import AttributeProto
 
+DOMAIN = "com.microsoft"
+
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
 _FUSED_CONV = f"T T T? T? -> T | {_WINDOW} group activation activation_params"
 _POOL = f"T -> T | {_WINDOW} ceil_mode count_include_pad storage_order"

@@ -8,6 +8,7 @@ from typing import Any
 from onnx import AttributeProto, helper
 
 from folding.errors import NotChanged, Reason, refusal_from, remembered, require
+from folding.ops import contrib
 from folding.ops.schemas import Signature, signature_of
 
 
@@ -55,6 +56,14 @@ class Operation:
         # The names of the attributes that do not have their default.
         self.settings = frozenset(k for k, v in self.attributes.items() if not formal or v != formal[k].default)
 
+    @property
+    def owner(self) -> str:
+        """The domain that the op counts to. onnxruntime also has subdomains, and a few ops in the standard domain."""
+        is_contrib = self.domain.startswith(f"{contrib.DOMAIN}.") or contrib.definition_of(
+            self.domain, self.op_type, self.opset
+        )
+        return contrib.DOMAIN if is_contrib else self.domain
+
     def given(self) -> dict[str, Any]:
         """Give the attributes that the node spells out."""
         return {proto.name: self.attributes[proto.name] for proto in self.protos}
@@ -76,7 +85,10 @@ class Operations:
 
     def __init__(self, opsets: Mapping[str, int], functions: Collection[tuple[str, str]] = ()) -> None:
         self._functions = functions  # of the model, by domain and name
-        self.opsets = {("" if domain == "ai.onnx" else domain): version for domain, version in opsets.items()}
+        # onnxruntime reads its own ops without an import, and its transformer optimizer writes none.
+        self.opsets = {contrib.DOMAIN: 1} | {
+            ("" if domain == "ai.onnx" else domain): version for domain, version in opsets.items()
+        }
         self._as_written: dict[tuple[object, ...], Operation] = {}
         self._emitted: dict[tuple[object, ...], Operation] = {}
         self._by_meaning: dict[tuple[object, ...], Operation] = {}
@@ -120,7 +132,7 @@ class Operations:
 
 def _attribute_protos(attributes: Mapping[str, Any]) -> list[AttributeProto]:
     return [
-        helper.make_attribute(name, value, attr_type=AttributeProto.INTS if isinstance(value, list) else None)
+        helper.make_attribute(name, value, attr_type=AttributeProto.INTS if isinstance(value, list | tuple) else None)
         for name, value in attributes.items()
     ]
 

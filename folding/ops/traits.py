@@ -54,6 +54,7 @@ _NUMBERS = _FLOATS | {INT32, INT64}
 _BYTES = frozenset({TensorProto.INT8, TensorProto.UINT8})
 _PLAIN = _NUMBERS | _BYTES | {TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64, BOOL}
 _ANY = _PLAIN | {TensorProto.BFLOAT16, STRING, 0}
+_QUANTIZED = _BYTES | {INT32, TensorProto.INT16, TensorProto.UINT16, TensorProto.INT4, TensorProto.UINT4}
 _PADDED = {1: _FLOATS, 11: _NUMBERS | _BYTES, 13: _NUMBERS | _BYTES | {BOOL}}
 _COMPARED = {1: _FLOATS, 9: _NUMBERS}
 
@@ -133,7 +134,7 @@ _row("Sum Mean", *_BINARY, VARIADIC, ALGEBRAIC)
 _row("Min Max", *_BINARY, VARIADIC, SELECTING, dtypes={1: _SINGLE, 8: _FLOATS, 12: _NUMBERS})
 _row("Where", *_BINARY, SELECTING, dtypes=_NUMBERS | {TensorProto.UINT8, STRING})
 _row("Pow", *_BINARY, ALGEBRAIC)
-_row("Mod", *_BINARY, SATURATING)
+_row("Mod", *_BINARY, SATURATING, dtypes=_SINGLE | {INT32, INT64})
 _row("Equal", *_BINARY, COMPARISONS, ROUNDED_ONCE, dtypes=_NUMBERS | {BOOL})
 _row("Less Greater", *_BINARY, COMPARISONS, ROUNDED_ONCE, dtypes=_COMPARED)
 _row("LessOrEqual GreaterOrEqual", *_BINARY, COMPARISONS)
@@ -159,16 +160,24 @@ _row("LayerNormalization RMSNormalization", STRETCHING)
 _row("MatMul", PRODUCTS, WEIGHTED, STRETCHING, ALGEBRAIC, dtypes=_NUMBERS)
 _row("Gemm", PRODUCTS, WEIGHTED, STRETCHING, ALGEBRAIC, dtypes=_FLOATS)
 _row("Einsum", WEIGHTED, STRETCHING, ALGEBRAIC)
-_row("MatMulInteger QLinearMatMul com.microsoft::MatMulNBits", PRODUCTS)
+_row("MatMulInteger QLinearMatMul", PRODUCTS, dtypes=_BYTES)
+_row("com.microsoft::MatMulNBits", PRODUCTS)
 _row("Conv ConvTranspose", WEIGHTED, ALGEBRAIC, weights=1)
 _row("com.microsoft::FusedConv", WEIGHTED, weights=1)
 _row("ConvInteger", weights=1)
-_row("QLinearConv", weights=3)
+_row("QLinearConv", dtypes=_BYTES, weights=3)
+_row("MaxPool", dtypes={1: _SINGLE, 12: _SINGLE | _BYTES})
 _row("LSTM GRU RNN", RECURRENT, WEIGHTED)
 _row("Attention com.microsoft::Attention com.microsoft::FusedGemm com.microsoft::FusedMatMul", WEIGHTED)
 
-_row("QuantizeLinear", QUANTIZATION, ALONG_AXIS)
-_row("DequantizeLinear", QUANTIZATION, ALONG_AXIS, ROUNDED_ONCE)
+_row("QuantizeLinear", QUANTIZATION, ALONG_AXIS, dtypes={1: _SINGLE, 28: frozenset()})
+_row(
+    "DequantizeLinear",
+    QUANTIZATION,
+    ALONG_AXIS,
+    ROUNDED_ONCE,
+    dtypes={1: _BYTES | {INT32}, 21: _QUANTIZED, 28: frozenset()},
+)
 _row("DynamicQuantizeLinear", QUANTIZATION)
 
 _row("Resize", TRUNCATING, sizing=range(1, 5))

@@ -21,7 +21,7 @@ class SizeBudget:
         # Some bytes are kept back for aligning external tensors, and for longer references to them.
         reserved = size // 200 + 1024 if self._model.data_files else 0
         self.allowance = max(size // 100, 4096) - reserved - _SLACK if max_growth is None else max_growth
-        self._for_avoiding = limits.AVOIDING_BYTES if max_growth is None else None
+        self._for_avoiding = limits.AVOIDING_BYTES + limits.UNPACKING * size if max_growth is None else None
 
     def growth(self, enough: float = -inf) -> int:
         """Count the bytes by which the edits so far have grown the model, or a little more.

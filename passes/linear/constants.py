@@ -5,7 +5,7 @@ from math import prod
 import ml_dtypes
 import numpy as np
 
-from folding.analysis.arguments import constant_of, operand, result
+from folding.analysis.arguments import constant_of, operand, result, shape_of
 from folding.dtypes import FLOATS, NUMPY, Array
 from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
@@ -83,3 +83,29 @@ def constants_in_a_row(node: Node, proposal: Proposal) -> Value | None:
     if not is_exact:
         return None
     return _applied(proposal, "Add", _scaled(proposal, data, factor, second), products[1])
+
+
+@rule("weights", *_FACTORS, *_SHIFTS, after=["BatchNormalization"], when=data_of, exact=False)
+def scale_into_batch_norm(node: Node, proposal: Proposal) -> Value | None:
+    """BatchNormalization(x, scale, bias) * a + b -> BatchNormalization(x, scale * a, bias * a + b)"""
+    data, numbers = _step(node)
+    norm, rank = matched(proposal.sole_source(data, "BatchNormalization")), len(shape_of(data))
+    scale, bias = (required(constant_of(operand(norm, position))).array() for position in (1, 2))
+    sizes = (1,) * (rank - numbers.ndim) + numbers.shape
+    if len(norm.outputs) > 1 or scale.ndim != 1 or len(sizes) != rank or rank < 2:
+        return None
+    if numbers.size != 1 and not numbers.size == sizes[1] == scale.size:
+        return None
+    numbers, info = numbers.ravel(), ml_dtypes.finfo(scale.dtype)
+    if node.kind in _SHIFTS and max(np.abs(each).max() for each in (numbers, bias)) > LARGEST_SHIFT.get(
+        data.fact.dtype, 1
+    ):
+        return None
+    new = (scale * numbers, bias * numbers) if node.kind in _FACTORS else (scale, bias + numbers)
+    magnitudes = np.abs(np.concatenate(new).astype(np.float64))
+    fits = (magnitudes == 0) | (
+        (magnitudes >= float(info.tiny) / float(info.eps)) & (magnitudes <= float(info.max) * float(info.eps))
+    )
+    require(fits.all(), Reason.PRECISION, "the product does not fit")
+    parameters = (proposal.constant(ArrayTensor(each.astype(scale.dtype)), "scale") for each in new)
+    return proposal.copy(norm, operand(norm), *parameters, *norm.inputs[3:])

@@ -1,7 +1,7 @@
-"""A Pad with zeros goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
+"""A Pad goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
 
 from folding.analysis.arguments import list_of, operand, optional, result, shape_of
-from folding.analysis.ranges import is_all
+from folding.analysis.ranges import is_all, range_of
 from folding.errors import Declined, Reason, matched, required
 from folding.graph.ir import Node, Value
 from folding.kernels.padding import margins
@@ -18,7 +18,8 @@ _RULE_OF = {"Conv": "pad_into_conv", "AveragePool": "pad_into_pool"}
 def _absorb(node: Node, proposal: Proposal) -> bool:
     """Take a Pad into all its readers, or into none."""
     padded = operand(node)
-    pad = matched(proposal.source(padded, "Pad"))
+    cast = proposal.source(padded, "Cast")  # a zero stays a zero
+    pad = matched(proposal.sole_source(operand(cast), "Pad") if cast else proposal.source(padded, "Pad"))
     fill, attributes = optional(pad, 2), pad.operation.attributes
     adds_zeros = attributes["mode"] == "constant" and (is_all(fill, 0) if fill else not attributes.get("value"))
     readers = proposal.visit_readers(
@@ -30,10 +31,11 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
     if widths[:2] != [(0, 0), (0, 0)] or min(map(min, widths)) < 0:
         return False
     added = [width[side] for side in (0, 1) for width in widths[2:]]
+    data = proposal.copy(cast, operand(pad)) if cast else operand(pad)
     for reader in readers:
         if padded.uses[reader] != [0]:
             return False
-        proposal.replace(result(reader), matched(_padding_more(proposal, reader, operand(pad), added)))
+        proposal.replace(result(reader), matched(_padding_more(proposal, reader, data, added)))
     return True
 
 
@@ -58,9 +60,9 @@ def _padding_more(proposal: Proposal, node: Node, data: Value, added: list[int])
     return proposal.copy(node, data, pads=pads, auto_pad=None, count_include_pad=1) if counts_all and runs else None
 
 
-@rule("weights", "Conv", after=["Pad"], exact=False)
+@rule("weights", "Conv", after=["Pad", "Cast"], exact=False)
 def pad_into_conv(node: Node, proposal: Proposal) -> bool:
-    """Conv(Pad(x) with zeros) -> Conv(x) with more padding"""
+    """Conv(Pad(x) with zeros) -> Conv(x) with more padding, also with a Cast in between"""
     return _absorb(node, proposal)
 
 
@@ -68,3 +70,32 @@ def pad_into_conv(node: Node, proposal: Proposal) -> bool:
 def pad_into_pool(node: Node, proposal: Proposal) -> bool:
     """AveragePool(Pad(x) with zeros) -> AveragePool(x) with more padding, which it counts, if Pad is avoided"""
     return _absorb(node, proposal)
+
+
+@rule("weights", "MaxPool", after=["Pad"], exact=False)
+def pad_into_max_pool(node: Node, proposal: Proposal) -> Value | None:
+    """MaxPool(Pad(x) with minus infinity) -> MaxPool(x) with more padding"""
+    pad, attributes = matched(proposal.sole_source(operand(node), "Pad")), node.operation.attributes
+    data, fill = operand(pad), optional(pad, 2)
+    number = range_of(fill).number if fill else pad.operation.attributes.get("value", 0)
+    is_lowest = number is not None and number <= range_of(data).low and pad.operation.attributes["mode"] == "constant"
+    if (
+        not is_lowest
+        or len(node.outputs) > 1
+        or node.operation.settings - {"kernel_shape", "pads", "strides", "dilations"}
+    ):
+        return None
+    widths = margins(required(list_of(pad, 1, "pads")), list_of(pad, 3, "axes"), len(shape_of(data)))
+    added = [width[side] for side in (0, 1) for width in widths[2:]]
+    own = attributes.get("pads") or [0] * len(added)
+    pads = [a + b for a, b in zip(own, added)]
+    if widths[:2] != [(0, 0), (0, 0)] or min(added) < 0 or set(attributes.get("dilations", ())) - {1}:
+        return None
+    if not all(low(size) > 0 for size in shape_of(data)[1:]):
+        raise Declined(Reason.DYNAMIC_AXIS, "its input may be empty, which onnxruntime pools only after a Pad")
+    runs = all(pad < taps for pad, taps in zip(pads, 2 * tuple(attributes["kernel_shape"])))  # in onnxruntime
+    return (
+        proposal.copy(node, data, pads=pads)
+        if runs and quirks.takes_padding(own, pads) and not is_quantized(data)
+        else None
+    )

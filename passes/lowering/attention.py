@@ -7,35 +7,18 @@ import numpy as np
 
 from folding.analysis.arguments import operand, optional
 from folding.analysis.ranges import is_all
-from folding.dtypes import BOOL, FLOAT, FLOAT16, INT64_MAX, NUMPY, is_float
-from folding.errors import NotChanged, Reason, require
+from folding.dtypes import BOOL, FLOAT, FLOAT16, NUMPY, is_float
+from folding.errors import Reason, require
 from folding.graph.ir import Node, Value
-from folding.kernels.slicing import Cut
-from passes.engine.builder import cast, dtype_of, known_shape, number, reduced, sliced, transposed, widened
+from passes.engine.builder import cast, dtype_of, known_shape, number, reduced, transposed, widened
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
-from passes.lowering.terms import Term
-
-_HEADS_FIRST = (0, 2, 1, 3)  # its own inverse
-
-
-def _size(value: Value, axis: int) -> int:
-    if isinstance(size := known_shape(value)[axis], int) and size:
-        return size
-    raise NotChanged(Reason.DYNAMIC_AXIS, "the number or the size of its heads is not fixed")
+from passes.lowering.heads import HEADS_FIRST, in_heads, joined_heads, rotated
+from passes.lowering.terms import Term, formula
 
 
 def _agreed(condition: object, what: str) -> None:
     require(condition, Reason.RUNTIMES_DISAGREE, "the spec and onnxruntime differ on {}", what)
-
-
-def _in_heads(proposal: Proposal, x: Value, heads: int) -> Value:
-    require(heads > 0, Reason.BAD_ATTRIBUTE, "an input of rank 3 needs the number of heads")
-    return proposal.emit("Reshape", x, proposal.integers([0, 0, heads, _size(x, 2) // heads]))
-
-
-def _joined_heads(proposal: Proposal, x: Value) -> Value:
-    return proposal.emit("Reshape", x, proposal.integers([0, 0, _size(x, 2) * _size(x, 3)]))
 
 
 @lowering("Attention", exact=False)
@@ -46,7 +29,7 @@ def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
     dtype, is_flat = dtype_of(q), len(known_shape(q)) == 3
     if is_flat:
         counts = (attributes.get(f"{name}_num_heads", 0) for name in ("q", "kv", "kv"))
-        q, k, v = (transposed(proposal, _in_heads(proposal, x, n), _HEADS_FIRST) for x, n in zip((q, k, v), counts))
+        q, k, v = (in_heads(Term(proposal, x), n).transposed(*HEADS_FIRST).value for x, n in zip((q, k, v), counts))
     if past := optional(node, 4):
         is_square = known_shape(q)[2] == known_shape(k)[2]
         _agreed(is_square or not attributes["is_causal"], "a causal mask beside a cache, if Q and K differ in length")
@@ -58,7 +41,10 @@ def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
         shared = (own.counted() / (own / others)).value
         keys, values = (emit("Gather", x, shared, axis=1) for x in (keys, values))
 
-    scale, cap = attributes["scale"] if "scale" in attributes else _size(q, 3) ** -0.5, attributes["softcap"]
+    scale, cap = (
+        attributes["scale"] if "scale" in attributes else max(Term(proposal, q).fixed(3), 1) ** -0.5,
+        attributes["softcap"],
+    )
     _agreed(scale > 0 and cap >= 0, "a scale or a softcap that is not positive")
     scaled = emit("Mul", widened(proposal, q), number(proposal, scale, keys))
     scores = emit("MatMul", scaled, transposed(proposal, keys, (0, 1, 3, 2)))
@@ -79,7 +65,7 @@ def attention_formula(node: Node, proposal: Proposal) -> list[Value]:
         if not is_all(sees, 1):
             y, weights = (emit("Where", sees, each, number(proposal, 0, each)) for each in (y, weights))
     y = cast(proposal, y, dtype)
-    results = [_joined_heads(proposal, transposed(proposal, y, _HEADS_FIRST)) if is_flat else y, k, v]
+    results = [joined_heads(Term(proposal, y).transposed(*HEADS_FIRST)).value if is_flat else y, k, v]
     if not gives_scores:
         return results
     stage = attributes["qk_matmul_output_mode"]
@@ -141,32 +127,23 @@ def _visible(node: Node, proposal: Proposal, q: Value, k: Value) -> list[Value]:
     return conditions
 
 
-@lowering("RotaryEmbedding", exact=False)
-def rotary_formula(node: Node, proposal: Proposal) -> list[Value]:
+@formula("RotaryEmbedding", exact=False)
+def rotary_formula(
+    x: Term,
+    cos: Term,
+    sin: Term,
+    positions: Term | None = None,
+    *,
+    interleaved: int,
+    rotary_embedding_dim: int,
+    num_heads: int = 0,
+) -> Term:
     """RotaryEmbedding(x, cos, sin) -> Concat(x1 * cos - x2 * sin, x1 * sin + x2 * cos), for the halves of each head"""
-    emit, attributes, x = proposal.emit, node.operation.attributes, operand(node)
-    is_flat = len(known_shape(x)) == 3
-    x = _in_heads(proposal, x, attributes.get("num_heads", 0)) if is_flat else x
-    width = attributes["rotary_embedding_dim"] or _size(x, 3)
-    half = width // 2
-    require(width == 2 * half, Reason.SHAPE_MISMATCH, "it rotates an odd number of elements")
-
-    def angles(table: Value) -> Value:
-        _agreed(known_shape(table)[-1] == half or not isinstance(known_shape(table)[-1], int), "tables of this width")
-        table = emit("Gather", table, positions) if (positions := optional(node, 3)) else table
-        return proposal.emit_with_lists("Unsqueeze", table, axes=[2 if is_flat else 1])
-
-    cos, sin = angles(operand(node, 1)), angles(operand(node, 2))
-    cuts = (Cut(0, width, 2), Cut(1, width, 2)) if attributes["interleaved"] else (Cut(0, half, 1), Cut(half, width, 1))
-    first, second = (sliced(proposal, x, {3: cut}) for cut in cuts)
-    parts = [
-        emit("Sub", emit("Mul", first, cos), emit("Mul", second, sin)),
-        emit("Add", emit("Mul", first, sin), emit("Mul", second, cos)),
-    ]
-    if attributes["interleaved"]:
-        pairs = emit("Concat", *(proposal.emit_with_lists("Unsqueeze", part, axes=[4]) for part in parts), axis=4)
-        parts = [emit("Reshape", pairs, proposal.integers([0, 0, 0, width]))]
-    if width != known_shape(x)[3]:
-        parts.append(sliced(proposal, x, {3: Cut(width, INT64_MAX, 1)}))
-    y = emit("Concat", *parts, axis=3) if parts[1:] else parts[0]
-    return [_joined_heads(proposal, y) if is_flat else y]
+    is_flat = len(x.shape) == 3
+    x = in_heads(x, num_heads) if is_flat else x
+    width = rotary_embedding_dim or x.fixed(3)
+    for table in (cos, sin):
+        _agreed(table.shape[-1] == width // 2 or not isinstance(table.shape[-1], int), "tables of this width")
+    cos, sin = ((table.at(positions) if positions else table).unsqueezed(2 if is_flat else 1) for table in (cos, sin))
+    y = rotated(x, cos, sin, width, interleaved)
+    return joined_heads(y) if is_flat else y

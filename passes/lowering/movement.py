@@ -1,9 +1,8 @@
 """Lowerings of the ops that only move or count elements."""
 
+from functools import reduce
 from itertools import accumulate, pairwise
-from math import prod
-
-import numpy as np
+from operator import mul
 
 from folding import limits
 from folding.analysis.arguments import axis_of, constant_of, operand, optional, result
@@ -16,7 +15,6 @@ from folding.kernels.checks import checked_axis
 from folding.kernels.slicing import Cut
 from folding.shapes.dims import product
 from folding.shapes.facts import static_shape
-from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, known_shape, sliced, transposed
 from passes.engine.proposal import Proposal
 from passes.engine.rule import lowering
@@ -105,20 +103,45 @@ def gather_as_slices(node: Node, proposal: Proposal) -> list[Value]:
     return [in_shape(proposal, joined, known_shape(result(node))) if indices.shape[1:] else joined]
 
 
+def _from_front(indices: Term, size: Term) -> Term:
+    return indices.where(indices < 0, indices + size) if range_of(indices.value).low < 0 else indices
+
+
+def _positions(like: Term, axis: int, rank: int) -> Term:
+    """Give the positions along one axis of a term, shaped to broadcast to so many axes."""
+    return like.size(axis).counted().reshaped([-1] + [1] * (rank - axis - 1))
+
+
 @formula("GatherElements")
 def elements_as_gather(x: Term, indices: Term, *, axis: int) -> Term:
-    """GatherElements(x, i) of fixed shapes -> Gather(x as a vector, i * stride + the place along the other axes)"""
-    shape, picked = (static_shape(known_shape(each.value)) for each in (x, indices))
-    if shape is None or picked is None:
-        raise NotChanged(Reason.DYNAMIC_AXIS, "an axis of its data or its indices is dynamic")
-    require(8 * prod(picked) <= limits.LOWERED_BYTES, Reason.TOO_MUCH_WORK, "it has too many indices")
-    axis, indices = checked_axis(axis, len(shape)), indices.to(INT64)
-    places = np.indices((*picked[:axis], 1, *picked[axis + 1 :]), np.int64, sparse=True)
-    offsets = np.asarray(sum(own * prod(shape[other + 1 :]) for other, own in enumerate(places)))
-    if range_of(indices.value).low < 0:
-        indices = indices.where(indices < 0, indices + shape[axis])
-    flat = indices * prod(shape[axis + 1 :]) + x.like(x.proposal.constant(ArrayTensor(offsets), "offsets"))
-    return x.like(in_shape(x.proposal, x.value, (prod(shape),))).apply("Gather", flat, axis=0)
+    """GatherElements(x, i) -> Gather(x as a vector, i * stride + the place along the other axes)"""
+    rank, indices = len(x.shape), indices.to(INT64)
+    axis, offsets, stride, step = checked_axis(axis, rank), indices.like(0), indices.like(1), indices.like(1)
+    for other in reversed(range(rank)):
+        if other == axis:
+            step = stride
+        else:
+            offsets += _positions(indices, other, rank) * stride
+        stride *= x.size(other)
+    return x.reshaped([-1]).at(_from_front(indices, x.size(axis)) * step + offsets)
+
+
+@formula("GatherND")
+def tuples_as_gather(x: Term, indices: Term, *, batch_dims: int = 0) -> Term:
+    """GatherND(x, tuples) -> Gather(x with its indexed axes as one, the flat position of each tuple)"""
+    rank, depth, indices = len(indices.shape) - 1, batch_dims + indices.fixed(-1), indices.to(INT64)
+    require(depth > batch_dims, Reason.NO_LOWERING, "its tuples are empty")
+    rows = indices.like(0)
+    for axis in range(depth):
+        if axis < batch_dims:
+            own = _positions(indices, axis, rank)
+        else:
+            own = _from_front(indices.at(axis - batch_dims, rank), x.size(axis))
+        rows = rows * x.size(axis) + own if axis else own
+    with x.proposal.at(max(x.opset, 14)):
+        sizes = x.apply("Shape")
+        count = reduce(mul, map(x.size, range(depth))).reshaped([1])
+        return x.apply("Reshape", count.joined(sizes.cut(0, depth), axis=0), allowzero=1).at(rows)
 
 
 @lowering("DepthToSpace", "SpaceToDepth")

@@ -20,31 +20,27 @@ from passes.lowering import (
     masks,
     movement,
     normalizations,
+    padding,
     products,
     quantization,
+    recurrent,
     reductions,
     sampling,
+    signals,
 )
+from passes.lowering.fusing import as_standard_op
+from passes.lowering.microsoft import attention as fused_attention
+from passes.lowering.microsoft import layers, packed, quantized
 from passes.opsets.converting import converted
 from passes.rules import RULES
 from passes.run import Run
 
-LOWERINGS = rules_in(
-    movement,
-    fills,
-    masks,
-    logic,
-    arithmetic,
-    activations,
-    reductions,
-    normalizations,
-    products,
-    attention,
-    quantization,
-    sampling,
-    bodies,
+_FORMULAS = rules_in(
+    *(movement, padding, fills, masks, logic, arithmetic, activations, reductions, normalizations, products),
+    *(attention, recurrent, quantization, sampling, signals, bodies, layers, fused_attention, quantized, packed),
 )
-_BY_KIND = {kind: rule for rule in LOWERINGS for kind in rule.roots}  # of two for one op, the later takes more
+LOWERINGS = (as_standard_op, *_FORMULAS)
+_BY_KIND = {kind: rule for rule in _FORMULAS for kind in rule.roots}  # of two for one op, the later takes more
 
 
 def offer_lowerings(run: Run) -> None:

@@ -52,8 +52,8 @@ def _taps(given: Term, size: Term, mode: str, padding: str, is_aligned: int) -> 
     for offset, weight in weights.items():
         index = _reflected(first + offset, size, is_aligned) if padding == "reflection" else first + offset
         inside = (index > -1) & (index < size)
-        safe = (size - 1).where(index < size, index)  # a NaN goes to the last element
-        yield safe.where(safe < 0, 0).to(INT64), weight, inside
+        safe = index.like(0).where(index > 0, index)  # a NaN goes to the first element
+        yield (size - 1).where(safe < size, safe).to(INT64), weight, inside
 
 
 def _near(distance: Term) -> Term:

@@ -8,21 +8,32 @@ from collections.abc import Collection, Sequence
 
 from onnx import TensorProto
 
-from folding.dtypes import DOUBLE
+from folding.dtypes import DOUBLE, INT32, INT32_MAX, INT64
 from folding.errors import Declined, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, is_static
 
 _SPLIT_WITH_COUNT = 18  # the opset
-_NO_KERNEL_FROM = dict.fromkeys(("GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22) | {"Swish": 25}
-_NO_KERNEL_FROM |= dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike"), 22)
-_KERNEL_FROM = {
-    ("Clip", DOUBLE): 12,
-    ("DepthToSpace", TensorProto.INT8): 11,
-    ("DepthToSpace", TensorProto.UINT8): 11,
-    ("GridSample", DOUBLE): 20,
-    ("IsNaN", TensorProto.BFLOAT16): 20,
-    ("Pad", TensorProto.BFLOAT16): 21,
+_INTEGERS = (INT32, INT64, TensorProto.UINT32, TensorProto.UINT64)
+# The ops and types that onnxruntime runs only at some of the opsets that have them. No types stands for all.
+_RUNS_ONLY_AT = {
+    (op_type, dtype): opsets
+    for op_types, dtypes, opsets in (
+        ("Bernoulli GlobalLpPool MaxRoiPool Multinomial RandomNormalLike RandomUniformLike RoiAlign", (), range(22)),
+        ("QuantizeLinear DequantizeLinear", (), range(28)),
+        ("Swish", (), range(25)),
+        ("Elu HardSigmoid HardSwish Mish Selu Softplus Softsign ThresholdedRelu", (DOUBLE,), range(18, 19)),
+        ("Relu", (INT64,), range(18, 19)),
+        ("LeakyRelu PRelu", (DOUBLE, *_INTEGERS), range(16, 19)),
+        ("Clip", (DOUBLE,), range(12, INT32_MAX)),
+        ("Clip", (TensorProto.INT16, TensorProto.UINT16), range(13, INT32_MAX)),
+        ("DepthToSpace", (TensorProto.INT8, TensorProto.UINT8), range(11, INT32_MAX)),
+        ("GridSample", (DOUBLE,), range(20, INT32_MAX)),
+        ("IsNaN", (TensorProto.BFLOAT16,), range(20, INT32_MAX)),
+        ("Pad", (TensorProto.BFLOAT16,), range(21, INT32_MAX)),
+    )
+    for op_type in op_types.split()
+    for dtype in dtypes or (None,)
 }
 
 
@@ -82,6 +93,7 @@ def needs_dynamic_state(recurrent: Node) -> bool:
     return recurrent.kind != "LSTM" or recurrent.operation.attributes["direction"] != "bidirectional"
 
 
-def lacks_kernel(op_type: str, opset: int, dtype: int) -> bool:
-    """Tell whether onnxruntime cannot run an op on this type at this opset, although it can at another."""
-    return not _KERNEL_FROM.get((op_type, dtype), 0) <= opset < _NO_KERNEL_FROM.get(op_type, opset + 1)
+def loses_kernel(node: Node, dtype: int) -> bool:
+    """Tell whether onnxruntime runs a node's op on this type at the node's own opset, but not at that of its graph."""
+    opsets = _RUNS_ONLY_AT.get((node.kind, dtype)) or _RUNS_ONLY_AT.get((node.kind, None))
+    return opsets is not None and node.operation.opset in opsets and node.graph.opset not in opsets

@@ -151,8 +151,8 @@ class Call:
         return self.signature.inputs[min(position, len(self.signature.inputs) - 1)]
 
     def _takes(self, position: int, dtype: int) -> bool:
-        allowed, opset = self._formal(position).dtypes, self.proposal.graph.opset
-        is_missing = position == 0 and quirks.lacks_kernel(self.op_type, opset, dtype)
+        allowed = self._formal(position).dtypes
+        is_missing = position == 0 and quirks.loses_kernel(self.node, dtype)
         return (dtype in allowed or not allowed) and not is_missing
 
     def _widen(self, positions: list[int]) -> None:

@@ -23,7 +23,7 @@ from passes.engine.builder import cast
 from passes.engine.committing import commit
 from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
-from passes.next_tools import default_session
+from passes.next_tools import default_session, quirks
 from passes.opsets import downward, resizing, upward  # noqa: F401 (they register)
 from passes.opsets.calls import DOWN, UP, Call
 from passes.run import Run
@@ -73,7 +73,8 @@ def _convert(run: Run, node: Node) -> None:
         return  # It is a local function, or one of onnxruntime's own ops.
     if source.fault and not is_standard:
         raise source.fault
-    if is_standard and len(_versions(source.op_type, source.opset, opset)) == 1 and has_op(source.op_type, opset):
+    is_same = is_standard and has_op(source.op_type, opset) and len(_versions(source.op_type, source.opset, opset)) == 1
+    if is_same and not any(value and quirks.loses_kernel(node, value.fact.dtype) for value in node.inputs[:1]):
         node.operation = node.graph.operations.get("", source.op_type, source.protos, source.outputs)
         return
     if source.fault:

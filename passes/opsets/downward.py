@@ -247,10 +247,21 @@ def windows_start_inside(call: Call) -> None:
 @change(DOWN, 18, "LpPool")
 @change(DOWN, 10, "AveragePool", "MaxPool")
 def plain_windows(call: Call) -> None:
+    if call.signature.version == 19:
+        windows_fit(call)
     if set(call.attributes.get("dilations", ())) <= {1}:
         call.drop("dilations")
     if call.attributes["ceil_mode"] and call.signature.version != 19:
         _pad_for_last_window(call)
+
+
+def windows_fit(call: Call) -> None:
+    """Refuse an AveragePool whose window is longer than its padded input. onnxruntime's versions differ on that."""
+    for (begin, end, _, span), size in zip(_windows(call), (call.operand().fact.shape or ())[2:]):
+        is_padded = call.attributes["auto_pad"].startswith("SAME")
+        require(
+            is_padded or high(size) + begin + end >= span, Reason.RUNTIMES_DISAGREE, "its window does not fit its input"
+        )
 
 
 def _windows(call: Call) -> list[tuple[int, int, int, int]]:
@@ -359,8 +370,14 @@ def batch_norm_for_inference(call: Call) -> None:
 @change(DOWN, 12, "Dropout")
 def dropout_for_inference(call: Call) -> None:
     call.require(not (training := call.input(2)) or is_all(training, 0), "training_mode")
+    mask_is_unread(call)
     call.drop("seed")
     del call.inputs[1:]
+
+
+def mask_is_unread(call: Call) -> None:
+    is_read = any(mask and (mask.uses or mask.pinned) for mask in call.node.outputs[1:])
+    require(not is_read, Reason.RUNTIMES_DISAGREE, "its mask is read, which onnxruntime fills only from opset 12")
 
 
 @change(DOWN, 27, "Range")

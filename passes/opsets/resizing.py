@@ -52,6 +52,9 @@ def resize_every_axis(call: Call) -> None:
 
 @change(DOWN, 13, "Resize")
 def empty_for_omitted(call: Call) -> None:
+    crops = call.attributes[_TRANSFORMATION] == "tf_crop_and_resize"
+    if crops and not _given(call, _ROI):
+        call.set_input(_ROI, call.constant([0] * len(call.shape) + [1] * len(call.shape), FLOAT))
     for position in (_ROI, _SCALES):
         call.set_input(position, call.input(position) or call.constant([], FLOAT))
 

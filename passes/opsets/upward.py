@@ -10,9 +10,11 @@ import numpy as np
 from folding.errors import NotChanged, Reason, require
 from folding.kernels.checks import checked_axis
 from passes.opsets.calls import UP, Call, change
-from passes.opsets.downward import batch_norm_for_inference
+from passes.opsets.downward import batch_norm_for_inference, mask_is_unread, windows_fit
 
 change(UP, 14, "BatchNormalization")(batch_norm_for_inference)
+change(UP, 12, "Dropout")(mask_is_unread)
+change(UP, 19, "AveragePool")(windows_fit)
 
 
 @change(UP, 13, "Softmax", "LogSoftmax", "Hardmax")

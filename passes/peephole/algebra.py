@@ -16,7 +16,7 @@ from passes.engine.builder import cast, number, reshaped, stretched
 from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
-from passes.engine.sizes import locator, size_vector
+from passes.engine.sizes import Places, locator, size_vector
 from passes.engine.verifying import check_signed_zeros
 
 # The first ops give the same for 0.0 and -0.0. The second give the same but for the sign of a zero.
@@ -166,3 +166,15 @@ def gelu_halves_first(node: Node, proposal: Proposal) -> bool:
         return False
     proposal.replace(result(last), proposal.copy(last, proposal.copy(halved, x, half), total))
     return True
+
+
+@rule("algebra", "NonZero")
+def nonzero_of_ones(node: Node, proposal: Proposal) -> Value | None:
+    """NonZero(a vector of ones) -> Unsqueeze(Range(its length)), which is how old exporters wrote `arange`"""
+    ones = operand(node)
+    if len(shape_of(ones)) != 1 or range_of(ones).holds(0) or proposal.opset < 11:
+        return None
+    places = Places(*filter(None, ones.producer.inputs if ones.producer else ()), *proposal.graph.root.inputs, ones)
+    length = matched(reshaped(proposal, size_vector(proposal, shape_of(ones), places.get), ()))
+    positions = proposal.emit("Range", proposal.integers(0), length, proposal.integers(1))
+    return proposal.emit_with_lists("Unsqueeze", positions, axes=[0])

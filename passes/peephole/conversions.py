@@ -9,7 +9,8 @@ from folding.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, INTEGERS, PACKED_BITS, 
 from folding.errors import Reason, matched, require, required
 from folding.graph.ir import Node, Value
 from folding.kernels.rounding import wide
-from folding.ops.traits import PICKING, runtime_takes
+from folding.ops.traits import COMPARISONS, PICKING, runtime_takes
+from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
 
@@ -48,6 +49,29 @@ def cast_into_table(node: Node, proposal: Proposal) -> Value | None:
         return None
     converted = proposal.copy(node, table)
     return _moved(proposal, converted, moves) if proposal.is_constant(converted) else None
+
+
+@rule("movement", "Cast", when=lambda node: node.operation.attributes["to"] == DOUBLE)
+def threshold_in_float(node: Node, proposal: Proposal) -> bool:
+    """Cast(float x to double) > constant -> x > the float just below that constant, and so for other comparisons"""
+    x, wider = operand(node), result(node)
+    readers = proposal.visit_readers(wider, *COMPARISONS)
+    if x.fact.dtype != FLOAT or wider.pinned or len(readers) < len(wider.uses):
+        return False
+    for reader in readers:
+        side = wider.uses[reader][0]
+        bound = matched(constant_of(operand(reader, 1 - side)))
+        exact = matched(None if bound.is_weight else bound).array()
+        nearest = exact.astype(np.float32)
+        if reader.kind == "Equal" and (nearest != exact).any():
+            return False
+        # No float lies between the constant and its neighbour on the side that does not satisfy a strict comparison.
+        is_down = (reader.kind in ("Greater", "LessOrEqual")) == (side == 0)
+        other = np.nextafter(nearest, np.float32(-np.inf if is_down else np.inf))
+        threshold = np.where(nearest > exact if is_down else nearest < exact, other, nearest)
+        inputs = [x, proposal.constant(ArrayTensor(threshold), "threshold")]
+        proposal.replace(result(reader), proposal.copy(reader, *inputs[:: -1 if side else 1]))
+    return True
 
 
 @rule("axes", "QuantizeLinear")

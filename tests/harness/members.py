@@ -21,7 +21,7 @@ class Case(NamedTuple):
     inputs: str
     body: str
     opset: int
-    sizes: tuple
+    sizes: tuple | dict
     values: dict
     same_as: str | None
     options: dict
@@ -34,11 +34,11 @@ def case(inputs, body, *, opset=18, sizes=(0, 1, 2, 3), values=None, same_as=Non
     `bool{1}` have a type, `float[2, 3]{1}` is filled, and `float[2, 3]?` has positive elements that all differ.
     Lists are written as inputs, and become attributes where the opset wants that.
 
-    Each dynamic axis takes all `sizes`. The elements of the inputs all differ, unless `values` lists those that an
+    Each dynamic axis takes all `sizes`, or the one that a dict gives it. The elements of the inputs all differ, unless `values` lists those that an
     input is to take in turn. `same_as` is a body to compare with, if onnxruntime lacks an op. Other keywords go to
     `optimize`.
     """
-    return Case(inputs, body, opset, tuple(sizes), values or {}, same_as, options)
+    return Case(inputs, body, opset, sizes, values or {}, same_as, options)
 
 
 def family(*rules):

@@ -88,6 +88,7 @@ def feeds_of(case, model):
         ]
     axes = {size: case.sizes for shape in declared.values() for size in shape if isinstance(size, str)}
     axes |= {name: [size] for name, size in case.options.get("dim", {}).items()}
+    axes |= {name: [size] for name, size in case.sizes.items()} if isinstance(case.sizes, dict) else {}
     for chosen in product(*axes.values()):
         sizes = dict(zip(axes, chosen))
         shapes = {name: [sizes.get(size, size) for size in shape] for name, shape in declared.items()}
