@@ -217,6 +217,9 @@ def unless_zero(size: Dim, fallback: Dim) -> Dim:
         return fallback
     if exact_quotient(fallback, size) is not None or isinstance(exact_quotient(size, fallback), int):
         return size
+    if isinstance(fallback, Expr) and fallback.atom and fallback.atom.kind == "broadcast":
+        if size in fallback.atom.arguments:  # 0 wins every broadcast
+            return size
     bounds = (min(max(low(fallback), 0), 1), max(high(size), high(fallback)))
     return algebra_of(size).atom("or", (size, fallback), *bounds)
 

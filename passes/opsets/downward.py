@@ -182,8 +182,8 @@ def zero_copies_a_size(call: Call) -> None:
         result(call.node).fact.shape,
         proposal.run.sweep.facts.elements(target.fact),
     )
-    if entries is not None and all(low(entry) > 0 or high(entry) < 0 for entry in entries):
-        return
+    if entries is not None and (-1 in entries or all(low(entry) > 0 for entry in entries)):
+        return  # the spec allows no 0 beside a -1
     if shape is not None and (constant := constant_target(source, shape)) is not None:
         call.inputs[1] = call.constant(constant)
         return

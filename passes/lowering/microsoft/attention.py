@@ -244,17 +244,19 @@ def group_query_attention(
         scores += _wide(bias).at(keys.apply("Min", bias.size(3) - 1), axis=3)
     queries, is_padding = queries.unsqueezed(1, 3), (keys + 1 > lengths).unsqueezed(1, 2)
     hidden = (keys > queries) | is_padding
-    last = lengths.unsqueezed(1, 2) - 1
+    # The padding of a prompt keeps its own window. Beside a sink or a softcap it has that of the last real token.
+    last, has_sink = lengths.unsqueezed(1, 2) - 1, sinks or smooth_softmax == 1
     if local_window_size >= 0:
-        hidden |= keys < (queries - (local_window_size - 1)).apply("Min", last)
+        first = (queries.apply("Min", last) if has_sink or softcap > 0 else queries) - (local_window_size - 1)
+        hidden |= keys < first.apply("Min", last)
     scores += scores.like(0).where(hidden, -inf)
-    if sinks or smooth_softmax == 1:  # one more score takes part, which belongs to no key
+    if has_sink:  # one more score takes part, which belongs to no key
         sink = _wide(sinks).reshaped([-1, 1, 1]) if sinks else scores.like(0)
         column = sink.apply("Expand", scores.cut(3, 0, 1).apply("Shape"))
         weights = scores.joined(column, axis=3).apply("Softmax", axis=-1).cut(3, 0, -1)
     else:
         weights = scores.apply("Softmax", axis=-1)
-        if local_window_size >= 0:  # the padding of a prompt may see no key at all
+        if local_window_size >= 0 and softcap <= 0:  # such padding may see no key at all
             weights *= (queries - local_window_size < last).to(weights.dtype)
     y = (weights.reshaped([0, kv_num_heads, -1, 0]) @ _wide(v)).reshaped([0, num_heads, -1, 0]).to(q.dtype)
     return [y.transposed(*HEADS_FIRST).reshaped([0, 0, num_heads * q.fixed(3)]), k, v]

@@ -165,6 +165,7 @@ def grouped_attentions():
     ]
     runs += [(2, 3, [4], 5), (2, 8, [4], 5), (5, 0, [4, 1], 5)]
     options = ["", ", scale = 0.2, softcap = 0.5", ", local_window_size = 2", ", smooth_softmax = 1"]
+    options += [", local_window_size = 2, softcap = 0.5"]
     options += [", do_rotary = 1", ", do_rotary = 1, rotary_interleaved = 1"]
     for (length, past, last, total), how, is_packed, extra in product(runs, options, (0, 1), range(4)):
         inputs = (
