@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -22,9 +22,11 @@ class Keywords(TypedDict, total=False):
     input_value: Mapping[str, ArrayLike | PathLike[str]]
     inputs: Sequence[str] | None
     outputs: Sequence[str] | None
+    output_slice: str | Collection[str] | Mapping[str, Any]
     drop_unread_inputs: bool
     freeze_initializers: bool
     fold_quantized: bool
+    tie_weights: bool
     trust_shapes: bool
     trust_dim_names: bool
     distinct_dims: bool
@@ -34,3 +36,4 @@ class Keywords(TypedDict, total=False):
     precompute: Collection[str]
     precompute_to: str | PathLike[str] | None
     time: bool
+    check_dim: Mapping[str, int]

@@ -11,6 +11,7 @@ from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph import binding, cutting, interface
 from folding.graph.annotations import SameAxes, declared_dims, fixed_size
 from folding.graph.indexing import Indexer
+from folding.graph.output_slices import slice_output
 from folding.shapes.dims import Dim
 from folding.shapes.facts import Fact
 from folding.storage.model import StoredModel
@@ -49,6 +50,9 @@ def apply_interface(model: StoredModel, options: Options) -> Interface:
         names = [name for name in options.inputs if name in inner or name not in options.input_value]
         done.same_axes = cutting.select_inputs(model.proto, names, _facts_by_name(model, options))
         _specialise(model, options, named & inner, {}, done)
+    facts = _facts_by_name(model, options) if options.output_slice else {}
+    for name, index in options.output_slices.items():
+        slice_output(model.proto, name, index, facts[name].shape if name in facts else None)
     for name in options.precompute:
         if name not in {info.name for info in graph.input}:
             own = listing(info.name for info in graph.input)
@@ -56,7 +60,7 @@ def apply_interface(model: StoredModel, options: Options) -> Interface:
             raise OnnxFoldError(f'--precompute takes inputs, and "{name}" is none{hint}; the inputs are: {own}')
     if options.drop_unread_inputs:  # now too, or a pass might take a shape from one
         cutting.drop_unread_inputs(model.proto)
-    done.changed = declared() != before or bool(inner)
+    done.changed = declared() != before or bool(inner or options.output_slice)
     return done
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from folding import limits
 from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
+from folding.graph.output_slices import Index, checked_index, parsed_slice
 from folding.ops import contrib
 from folding.ops.schemas import newest_opset, standard_op_types
 
@@ -37,9 +38,11 @@ class Options:
     input_value: Mapping[str, ArrayLike | PathLike[str]] = field(default_factory=dict)
     inputs: Sequence[str] | None = None
     outputs: Sequence[str] | None = None
+    output_slice: str | Collection[str] | Mapping[str, Any] = ()
     drop_unread_inputs: bool = False
     freeze_initializers: bool = False
     fold_quantized: bool = False
+    tie_weights: bool = False
     trust_shapes: bool = False
     trust_dim_names: bool = False
     distinct_dims: bool = False
@@ -49,6 +52,7 @@ class Options:
     precompute: Collection[str] = ()
     precompute_to: str | PathLike[str] | None = None
     time: bool = False
+    check_dim: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Check each value, and keep a copy of it that the caller cannot change."""
@@ -61,7 +65,10 @@ class Options:
             clean[name] = None if getattr(self, name) is None else _count(name, getattr(self, name), least)
         clean["opset"] = None if self.opset is None else _opset(self.opset)
         clean["skip_passes"] = tuple(name.replace("-", "_") for name in clean["skip_passes"])
-        clean["dim"] = {name: _count(f'the size of "{name}"', size) for name, size in _items("dim", self.dim)}
+        for option in ("dim", "check_dim"):
+            sizes = _items(option, getattr(self, option))
+            clean[option] = {name: _count(f'the size of "{name}"', size) for name, size in sizes}
+        clean["output_slice"] = _slices(self.output_slice or ())
         clean["input_shape"] = {name: _shape(name, shape) for name, shape in _items("input_shape", self.input_shape)}
         clean["input_value"] = {
             name: array_given(name, value) for name, value in _items("input_value", self.input_value)
@@ -79,12 +86,17 @@ class Options:
         for name, value in clean.items():
             object.__setattr__(self, name, value)
 
+    @property
+    def output_slices(self) -> Mapping[str, Index]:
+        assert isinstance(self.output_slice, Mapping)
+        return self.output_slice
+
     def for_result(self, op_types: Iterable[str]) -> Options:
         """Give the options for a run on a result that has these ops. What else they name may be gone."""
         known = standard_op_types().union(op_types, [contrib.DOMAIN])
         only_ops = None if self.only_ops is None else known.intersection(self.only_ops)
         skip_ops, avoid_ops = known.intersection(self.skip_ops), known.intersection(self.avoid_ops)
-        left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops)
+        left = replace(self, only_ops=only_ops, skip_ops=skip_ops, avoid_ops=avoid_ops, output_slice=(), check_dim={})
         return replace(
             left, dim={}, input_shape={}, input_value={}, inputs=None, time=False, precompute=(), precompute_to=None
         )
@@ -114,6 +126,19 @@ def _count(what: str, given: object, least: int = 0) -> int:
     if not isinstance(given, Integral) or isinstance(given, bool) or not least <= int(given) < 2**63:
         raise OnnxFoldError(f"{what} must be a whole number from {least} up, not {given!r}")
     return int(given)
+
+
+def _slices(given: object) -> dict[str, Index]:
+    pairs = (
+        _items("output_slice", given)
+        if isinstance(given, Mapping)
+        else map(parsed_slice, _names("output_slice", given))
+    )
+    slices: dict[str, Index] = {}
+    for name, index in pairs:
+        if slices.setdefault(name, checked_index(name, index)) != checked_index(name, index):
+            raise OnnxFoldError(f'two different slices are given for "{name}"')
+    return slices
 
 
 def _opset(given: object) -> int:

@@ -52,6 +52,7 @@ def _avoids(run: Run) -> bool:
 
 _has_loops = _has(("Loop", "Scan"))
 _offer_lowerings = _on_demand("lowering.removal", "offer_lowerings", _avoids)
+_tie_weights = _on_demand("constants.tying", "tie_weights", lambda run: run.options.tie_weights)
 remark_unremoved = _on_demand("lowering.removal", "remark_unremoved", _avoids)
 
 PASSES = (
@@ -110,6 +111,7 @@ def simplify(run: Run) -> None:
                 if run.editor.edits != edits:
                     run.round.last_bits = None
         if run.editor.edits == before:
+            _tie_weights(run)  # This comes last, so that no pass takes the Transpose for one to fold.
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"

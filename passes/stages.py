@@ -54,7 +54,13 @@ def run_passes(
     is_binary_file = model.path and not text_format_of(model.path)
     size = model.size if is_binary_file else plan_files(model, Path("model.onnx")).size
     model.size = model.size or size
-    edits_nodes = options.inline_functions or options.input_value or options.inputs is not None or options.opset
+    edits_nodes = (
+        options.inline_functions
+        or options.input_value
+        or options.inputs is not None
+        or options.opset
+        or options.output_slice
+    )
     counts = Indexer(model).index().node_counts if edits_nodes else {}
     applied = interface.apply_interface(model, options)
     reshaped = applied.changed
@@ -200,7 +206,7 @@ def _knows_more_than_result(run: Run) -> bool:
 def _write_back(run: Run) -> None:
     options = run.options
     avoided = {change.node.operation.domain for change in run.log.changes if run.avoids(change.node)} - {""}
-    fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value)
+    fixed = bool(options.input_shape or options.dim or options.outputs or options.input_value or options.output_slice)
     with run.log.timed("write back"):
         as_nodes = quirks.wants_node_behind_outputs(options.avoid_ops)
         write_back(run.module, Style(options.allows("Constant"), options.write_shapes, fixed, as_nodes), avoided)

@@ -1,6 +1,7 @@
 """What each of the two models is fed, where an option has bound an input, dropped one, or cut the model."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto
@@ -30,6 +31,7 @@ class Feeding:
             apply_interface(original, options)
             options = Options(drop_unread_inputs=True)
         self.original = original
+        self._slices = options.output_slices
         self.cut = sorted(inner)  # the values that the original must give out for the result to take in
         self._taken = [info.name for info in result.input]
         self._bound: Feeds = {}
@@ -83,6 +85,15 @@ class Feeding:
             shape = [evaluated(self._closed.get((name, axis), size), size_of) for axis, size in enumerate(guessed)]
             filled[name] = np.broadcast_to(array, shape).copy()
         return feeds | filled
+
+    def read_parts(self, answer: Any) -> Any:
+        """Cut the outputs of the original down to the parts that `output_slice` names. A failure passes through."""
+        for name, index in self._slices.items() if isinstance(answer, dict) else ():
+            try:
+                answer[name] = np.asarray(answer[name][index])
+            except (IndexError, TypeError) as error:
+                return f'its output "{name}" does not have that part: {error}'
+        return answer
 
     def for_result(self, feeds: Feeds, computed: Feeds) -> Feeds:
         """Give the result's inputs. `computed` is what the original gave for these feeds."""

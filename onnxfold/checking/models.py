@@ -42,8 +42,10 @@ class Models:
             if model is self.result and self.once:
                 with session(self._file(self.once, (), "once.onnx"), size, self.mode) as first:
                     yield chained(first, self.once.proto.graph, loaded)
-            else:
+            elif model is self.result:
                 yield loaded
+            else:
+                yield Session(lambda request: self.feeding.read_parts(loaded.ask(request)))
 
     def _file(self, model: StoredModel, names: Sequence[str], copy: str) -> Path:
         """Give the model's own file if that gives the values with those names, and else a copy that does."""

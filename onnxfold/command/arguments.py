@@ -42,7 +42,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "precompute": parse_steady_inputs,
     "keep": lambda words: [*words, *parse_list(words)],  # a name may hold a comma
     "input_shape": parse_shapes,
-    "dim": parse_dims,
+    **dict.fromkeys(("dim", "check_dim"), parse_dims),
     "input_value": parse_values,
     "max_growth": lambda text: parse_size(text) if text else None,
 }
@@ -89,6 +89,7 @@ def make_parser() -> argparse.ArgumentParser:
     flag("--exact", help="no fold or rewrite that can change a bit")
     flag("--freeze-initializers", help="take initializers that are also inputs as constants")
     flag("--fold-quantized", help="fold QuantizeLinear and DequantizeLinear too")
+    flag("--tie-weights", help="store a weight and its transpose only once")
     flag("--inline-functions", help="replace calls of local functions by their bodies")
 
     group = parser.add_argument_group("shapes and interface")
@@ -97,6 +98,7 @@ def make_parser() -> argparse.ArgumentParser:
     listed("--input-value", "NAME=VALUE", "make an input a constant (sr=16000, or FILE.npy)")
     listed("--inputs", "NAME", "keep only these values as inputs")
     listed("--outputs", "NAME", "keep only these values as outputs")
+    listed("--output-slice", "'NAME[...]'", "compute only this part of an output, as in 'logits[:, -1:]'")
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
     listed("--precompute", "NAME", "these inputs stay the same for many runs: split off their work")
     group.add_argument("--precompute-to", type=Path, metavar="FILE", help="where it goes (default: NAME.once.onnx)")
@@ -112,6 +114,7 @@ def make_parser() -> argparse.ArgumentParser:
     group.add_argument(
         "--check-inputs", type=Path, metavar="FILE.npz", help="check on these inputs, not generated ones"
     )
+    listed("--check-dim", "NAME=SIZE", "check, time and estimate at these sizes; the model stays dynamic")
     group.add_argument("--rtol", type=float, metavar="X", help="relative tolerance (default: by dtype)")
     group.add_argument("--atol", type=float, metavar="X", help="absolute tolerance (default: by dtype and scale)")
 
@@ -180,7 +183,9 @@ def _may_go_on(flag: str, word: str) -> bool:
     has_colon = ":" in os.path.splitdrive(word)[1]
     if "shape" in flag:
         return has_colon or not Path(word).suffix[1:2].isalpha()
-    if flag in ("--dim", "--input-value"):
+    if flag == "--output-slice":
+        return "[" in word
+    if flag in ("--dim", "--check-dim", "--input-value"):
         return has_colon or "=" in word
     return flag != "--report" or word.lower().endswith((".html", ".htm"))
 

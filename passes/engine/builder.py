@@ -111,6 +111,7 @@ def safe_target(proposal: Proposal, vector: Value, target: Shape, shape: Shape) 
     """
     if not default_session.fails_as_minus_one(target, shape):
         return vector
+    proposal.forget(vector)
     is_computed = proposal.constant(ArrayTensor(np.array([isinstance(entry, Expr) for entry in target])))
     computed = size_vector(proposal, tuple(entry for entry in target if isinstance(entry, Expr)), _within(vector))
     others = proposal.integers([entry if isinstance(entry, int) else 0 for entry in target])

@@ -144,6 +144,10 @@ class Proposal:
         operation = operations.changed(node.operation, changes) if changes else node.operation
         return self.add(operation, inputs, node)
 
+    def forget(self, value: Value) -> None:
+        """Let the next node that computes this value be emitted, where it would give way to the earlier one."""
+        self._results.pop(value.fact, None)
+
     def inheriting(self, original: Node, value: Value) -> Value:
         """Make the new node that produces a value take the name and notes of `original`, and give the value.
 

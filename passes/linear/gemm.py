@@ -1,16 +1,19 @@
-"""Rules that choose the op of a layer: MatMul or Gemm. A runtime may then add in another order, so none is exact."""
+"""Rules that choose the op of a product: MatMul or Gemm. A runtime may then add in another order, so none is exact."""
 
 from folding.analysis.arguments import operand, perm_of, result, shape_of
-from folding.dtypes import FLOATS
+from folding.analysis.axis_maps import reduced_by
+from folding.analysis.range_rules import terms_of_reduction
+from folding.dtypes import FLOAT, FLOATS
 from folding.errors import matched, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RESHAPES
-from folding.shapes.dims import product
-from passes.engine.builder import reshaped
+from folding.shapes.dims import low, product
+from passes.engine.builder import cast, in_shape, reshaped
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
+from passes.engine.sizes import Places, size_vector
 from passes.linear.decoding import data_of, is_quantized
-from passes.lowering.einsum import spelled_einsum
+from passes.lowering.einsum import contracted, spelled_einsum
 from passes.next_tools import quirks
 
 
@@ -75,3 +78,34 @@ def einsum_with_weights(node: Node, proposal: Proposal) -> Value | None:
     """Einsum(x, w) -> MatMul(x, w'), a layer that can merge with others"""
     is_layer = len(node.inputs) == 2 and data_of(node) and result(node).fact.dtype in FLOATS
     return spelled_einsum(node, proposal) if is_layer else None
+
+
+@rule("products", "Einsum", exact=False)
+def einsum_of_values(node: Node, proposal: Proposal) -> Value | None:
+    """Einsum(a, b) of two values that are computed at run time -> MatMul(a, b), with Transposes around it"""
+    is_product = len(node.inputs) == 2 and not data_of(node) and result(node).fact.dtype == FLOAT
+    return spelled_einsum(node, proposal) if is_product else None
+
+
+@rule("products", "ReduceSum", "ReduceMean", after=["Mul"], exact=False)
+def sum_of_products(node: Node, proposal: Proposal) -> Value | None:
+    """ReduceSum(a * b), where a and b broadcast against each other -> MatMul(a, b), and the same for ReduceMean"""
+    product = matched(proposal.sole_source(operand(node), "Mul"))
+    factors, shape, summed = [operand(product), operand(product, 1)], shape_of(operand(node)), reduced_by(node)
+    if result(node).fact.dtype != FLOAT or any(map(is_quantized, factors)):
+        return None
+    # An axis of size 1 gets no label, so a factor has only the axes along which it varies.
+    axes = [
+        [axis for axis, size in enumerate(shape_of(x), len(shape) - len(shape_of(x))) if size != 1] for x in factors
+    ]
+    if axes[0] == axes[1] or not all(low(shape[axis]) > 0 or node.kind == "ReduceSum" for axis in summed):
+        return None
+    places = Places(*factors)
+    values = [in_shape(proposal, x, tuple(size for size in shape_of(x) if size != 1), places.get) for x in factors]
+    kept = [str(axis) for axis in sorted({*axes[0], *axes[1]}) if axis not in summed]
+    total = contracted(proposal, values, [list(map(str, own)) for own in axes], kept)
+    if node.kind == "ReduceMean":
+        count = in_shape(proposal, size_vector(proposal, (terms_of_reduction(node),), places.get), ())
+        total = proposal.emit("Div", total, cast(proposal, count, FLOAT))
+    places.note(total)
+    return in_shape(proposal, total, shape_of(result(node)), places.get)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from folding.analysis.arguments import shape_of
+from folding.analysis.cost import cost_of
 from folding.errors import matched
 from folding.graph.ir import Node, Value
 from folding.kernels.linear import einsum_labels
@@ -96,21 +97,41 @@ class _Spelling:
         shape = (*shape_of(value)[: len(batch)], *a.sizes(rows), *b.sizes(columns))
         return self.term(self.reshaped(value, shape), [*(label for (label,) in batch), *rows, *columns])
 
+    def in_order(self, terms: Sequence[_Term], kept: Sequence[str]) -> Value:
+        total, *rest = terms
+        while rest:
+            other, *rest = rest
+            needed = list(dict.fromkeys([*kept, *(label for term in rest for label in term.labels)]))
+            total = self.summed(total, {*needed, *other.labels})
+            total = self.multiplied(total, self.summed(other, {*needed, *total.labels}), needed)
+        total = self.summed(total, set(kept))
+        return transposed(self.proposal, total.value, [total.labels.index(label) for label in kept])
+
 
 def spelled_einsum(node: Node, proposal: Proposal) -> Value:
     values = [matched(value) for value in node.inputs]
     labels, kept = einsum_labels(node.operation.attributes["equation"], [len(known_shape(value)) for value in values])
+    return contracted(proposal, values, labels, kept)
+
+
+def contracted(proposal: Proposal, values: list[Value], labels: Sequence[Sequence[str]], kept: Sequence[str]) -> Value:
+    """Multiply the values, whose axes have these labels, and sum over each label that is not kept."""
     dtype, spelling = dtype_of(values[0]), _Spelling(proposal)
     if len(values) > 2 or not set(labels[0]) ^ set(labels[-1]) <= set(kept):
         values = [widened(proposal, value) for value in values]  # a sum lies between two nodes
     terms = [spelling.diagonal(spelling.term(value, own)) for value, own in zip(values, labels)]
-    if len(terms) == 2 and terms[0].value.fact.constant:  # weights go second, as exporters have them
-        terms.reverse()
-    total, *rest = terms
-    while rest:
-        other, *rest = rest
-        needed = list(dict.fromkeys([*kept, *(label for term in rest for label in term.labels)]))
-        total = spelling.summed(total, {*needed, *other.labels})
-        total = spelling.multiplied(total, spelling.summed(other, {*needed, *total.labels}), needed)
-    total = spelling.summed(total, set(kept))
-    return cast(proposal, transposed(proposal, total.value, [total.labels.index(label) for label in kept]), dtype)
+    orders = [terms]
+    if len(terms) == 2 and not terms[1].value.fact.constant:  # weights go second, as exporters have them
+        orders = [terms[::-1]] if terms[0].value.fact.constant else [terms, terms[::-1]]
+    results = [spelling.in_order(order, kept) for order in orders]
+    return cast(proposal, min(results, key=lambda value: _ticks_behind(proposal, value)), dtype)
+
+
+def _ticks_behind(proposal: Proposal, value: Value) -> int:
+    """Estimate the new nodes that a value needs."""
+    needed, ticks = {value}, 0
+    for node in reversed(proposal.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(filter(None, node.inputs))
+            ticks += cost_of(node).total
+    return ticks

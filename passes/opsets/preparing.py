@@ -50,4 +50,6 @@ def options_before(options: Options, source: int) -> Options:
     """
     target = options.opset or source
     missing = {op for op in standard_op_types() if has_op(op, source) and not has_op(name_at(op, target), target)}
-    return replace(options, avoid_ops=missing - set(options.skip_ops), max_rank=None, write_shapes=False)
+    return replace(
+        options, avoid_ops=missing - set(options.skip_ops), max_rank=None, write_shapes=False, tie_weights=False
+    )

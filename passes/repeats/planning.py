@@ -8,7 +8,7 @@ from typing import NamedTuple
 from folding.analysis.arguments import operand, optional, result, shape_of
 from folding.analysis.axis_maps import AxisMap, axis_map
 from folding.analysis.nonempty import NonEmptyShapes, axes_that_empty
-from folding.analysis.repeats import SOURCES, Copies, Repeat, made_by, reshaped_repeat
+from folding.analysis.repeats import SOURCES, Copies, Repeat, made_by, one_copy, reshaped_repeat
 from folding.dtypes import FLOATS
 from folding.errors import NotChanged, Reason, matched, require
 from folding.graph.annotations import InputAxis
@@ -58,6 +58,7 @@ class Plan(NamedTuple):
     role: Role
     takes: dict[int, Repeat]  # by the position of an input: the copies that the node does without
     known: Repeating  # of its results
+    keeps_matrices: bool = False  # whether a MatMul must multiply the very same matrices, so that no bit changes
 
 
 class Planner:
@@ -118,6 +119,8 @@ class Planner:
         refusal = obstacle(self.run, node)
         if refusal is HELD and may_fold:
             refusal = self.run.needs_shape(node)
+        if refusal and refusal.reason in (Reason.LAST_BITS, Reason.INEXACT) and _can_broadcast(node, plan):
+            plan, refusal = plan._replace(keeps_matrices=True), None
         if refusal:
             raise NotChanged(refusal.reason, refusal.detail)
         is_quantized = any(value and must_stay_adjacent(value, node) for value in node.inputs)
@@ -221,6 +224,18 @@ def _fate_of(node: Node, axis: int, sources: dict[int, int], copies: dict[int, C
         return _Fate.BROADCAST
     are_heads = 1 in copies and axis == len(shape_of(result(node))) - 3
     return _Fate.GROUPED if node.kind == "MatMul" and (in_blocks or are_heads) and fill_axis else _Fate.NEEDED
+
+
+def _can_broadcast(node: Node, plan: Plan) -> bool:
+    """Tell whether a node is a MatMul that does without its copies by broadcasting, and so with the same bits.
+
+    Its right side must keep several matrices. For a single one, onnxruntime makes one tall matrix of the left side.
+    """
+    if node.kind != "MatMul" or node.refusal:
+        return False
+    shapes = [shape_of(operand(node, side)) for side in (0, 1)]
+    is_batch = all(axis < len(shapes[side]) - 2 for side, taken in plan.takes.items() for axis in taken)
+    return is_batch and any(low(size) > 1 for size in one_copy(shapes[1], plan.takes.get(1, {}))[:-2])
 
 
 def _is_fixed(repeat: Repeat) -> bool:

@@ -41,15 +41,19 @@ _FURTHER_DOWN = "further down,"
 def compute_once(run: Run) -> None:
     for graph in rewritable_graphs(run):
         if any(node.kind in SOURCES for node in graph):
-            planner = rewrite_regions(run, graph, "repeats", partial(_Planning, run)).planner
+            planning = rewrite_regions(run, graph, "repeats", partial(_Planning, run, True))
+            if any(node.alive and plan.role is Role.GROUPS for node, plan in planning.planner.plans.items()):
+                planning = rewrite_regions(run, graph, "repeats", partial(_Planning, run, False))  # with fewer nodes
+            planner = planning.planner
             for node in planner.sources:
                 if node.alive and (not node.remark or isinstance(node.remark, Stopped)):
                     node.remark = _why_it_stops(node, planner)
 
 
 class _Planning(Planning):
-    def __init__(self, run: Run, nodes: Sequence[Node], stopped: Refusals) -> None:
+    def __init__(self, run: Run, may_regroup: bool, nodes: Sequence[Node], stopped: Refusals) -> None:
         super().__init__(run, nodes, stopped)
+        self.may_regroup = may_regroup  # or else a product of grouped heads broadcasts
         self.planner = Planner(run, stopped)
         self.planner.plan(nodes)
         self._vectors: dict[Dim, Value] = {}  # the first value that gives each size as a vector of one element
@@ -145,8 +149,9 @@ class _Region:
             return [self._original(node, data, shape)]
         if node.kind in RESHAPES:
             return [proposal.inheriting(node, in_shape(proposal, data, shape, self._locate))]
-        if node.kind == "MatMul" and (product := grouped_product(proposal, node, plan, inputs, self._locate)):
-            return [product]
+        if node.kind == "MatMul":
+            product = grouped_product(proposal, node, plan, inputs, self._locate, self.planning.may_regroup)
+            return [product or proposal.copy(node, *inputs)]
         return proposal.copy_all(node, inputs)
 
     def _original(self, source: Node, data: Value, shape: Shape) -> Value:
