@@ -6,6 +6,7 @@ onnxruntime on a CPU, and `benchmarks/harm.py` holds them against a clock.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from folding.analysis.work import arithmetic_of, does_no_work, elements_of, runs
 from folding.dtypes import NUMPY
 from folding.errors import NotChanged
 from folding.graph.ir import Node, Value
+from folding.kernels.linear import einsum_labels
 from folding.ops.traits import BROADCASTING, COPIES, GATHERS, INDEXED, PRODUCTS, SCATTERS, figures_of
 from folding.shapes.dims import NOMINAL_SIZE
 
@@ -39,6 +41,7 @@ _BROADCAST_RUN = 500
 PACKED = 8  # for each element that a product first copies into the order of its kernel
 _RESIZED = {"nearest": 48, "linear": 100, "cubic": 2000}  # for each element of the result
 _EINSUM = 3 * NODE
+_EINSUM_ELEMENT = 20  # at least, for each element that an Einsum of five or more labels transposes
 _WHERE = 24  # for each element: a Where makes two tensors, one for each side, and merges them
 _INDEX = {True: 160, False: 64}  # for each index of a ScatterElements, or else of a GatherElements
 _INDEX_ROW = 320  # and for each row of them
@@ -150,7 +153,8 @@ def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
     if kind in ("Resize", "Upsample"):
         return kind, _RESIZED[node.operation.attributes["mode"]] * prod(after)
     if kind == "Einsum":  # it plans Reshapes and a MatMul on each run, and copies the result
-        return "MatMul", arithmetic_of(node, at) + _EINSUM + 2 * bytes_of(result(node), at)
+        planning = _EINSUM + 2 * bytes_of(result(node), at) + _einsum_transposing(node, at)
+        return "MatMul", arithmetic_of(node, at) + planning
     if figures_of(kind).weights:
         return kind, arithmetic_of(node, at)
     if kind == "Transpose":
@@ -183,6 +187,31 @@ def _packed(node: Node, after: list[int], at: int) -> int:
     """Count the elements of a MatMul's right operand that are packed: all of it, for each matrix of the result."""
     right = sizes_of(operand(node, 1).fact, at)
     return prod(after[:-2]) * prod(right[-2:]) if node.kind == "MatMul" and len(right) > 2 else 0
+
+
+def _einsum_transposing(node: Node, at: int) -> int:
+    """Estimate the Transposes inside an Einsum of two operands.
+
+    onnxruntime first orders the axes of each operand as their labels appear in the equation. Then it orders them for a
+    MatMul, and at last it orders the product as the equation asks.
+    """
+    values = [value for value in (*node.inputs, *node.outputs) if value]
+    shapes = [sizes_of(value.fact, at) for value in values]
+    if len(values) != 3:
+        return 0
+    (a, b), kept = einsum_labels(node.operation.attributes["equation"], list(map(len, shapes[:2])))
+    first = list(dict.fromkeys([*a, *b]))
+    batch, summed = [x for x in first if x in a and x in b and x in kept], [x for x in first if x not in kept]
+    rows, columns = ([x for x in kept if x not in other] for other in (b, a))
+    ways = (a, first, batch + rows + summed), (b, first, batch + summed + columns), (batch + rows + columns, kept)
+    ticks = 0
+    for value, shape, labels, way in zip(values, shapes, (a, b, kept), ways):
+        sizes, size = {label: size for label, size in zip(labels, shape) if size != 1}, bytes_of(value, at)
+        for old, new in pairwise([label for label in dict.fromkeys(order) if label in sizes] for order in way):
+            if old != new:
+                ticks += NODE + 2 * size + _transposing([*map(old.index, new)], [sizes[x] for x in new], size)
+                ticks += _EINSUM_ELEMENT * prod(shape) if len(first) > 4 else 0
+    return ticks
 
 
 def _transposing(perm: Sequence[int], sizes: list[int], total_bytes: int) -> int:

@@ -119,7 +119,10 @@ def _for_each_axis(name: str, index: Index, sizes: Sequence[int | None]) -> list
 
 
 def _cuts(item: int | slice) -> Iterator[tuple[int, int, int]]:
-    """Yield the start, end and step of each Slice. ONNX clamps otherwise than NumPy going backwards, so that reverses."""
+    """Yield the start, end and step of each Slice.
+
+    With a negative step, ONNX clamps the bounds in another way than NumPy. So the axis is reversed first.
+    """
     if not isinstance(item, slice):
         yield item, item + 1 or INT64_MAX, 1
         return

@@ -87,7 +87,7 @@ def _with_axes(proposal: Proposal, value: Value, axis: int, count: int, sizes: S
     before, after = own[:axis], own[axis + count :]
     shape = (*before, *sizes, *after)
     if node in proposal.nodes and extra_ones(shape, own):
-        # Runtimes fuse a Transpose and a scale into the MatMul only if they come last, so the new axis goes before them.
+        # Runtimes fuse a Transpose and a scale into the MatMul only if they come last. So the new axis comes first.
         if node.kind == "Transpose" and list(perm_of(node)[:-2]) == list(range(len(own) - 2)):
             data, last = _with_axes(proposal, operand(node), axis, count, sizes, locate), len(shape) - 1
             return transposed(
