@@ -10,7 +10,7 @@ from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.ir import computed_constants
 from folding.graph.writing_back import Style, write_back_functions
 from passes.cleanup import branches, merging, pruning, shape_sources
-from passes.constants import frontier, inexact, open_axes
+from passes.constants import frontier, inexact, open_axes, tying
 from passes.engine.driver import apply_rules
 from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
@@ -52,7 +52,6 @@ def _avoids(run: Run) -> bool:
 
 _has_loops = _has(("Loop", "Scan"))
 _offer_lowerings = _on_demand("lowering.removal", "offer_lowerings", _avoids)
-_tie_weights = _on_demand("constants.tying", "tie_weights", lambda run: run.options.tie_weights)
 remark_unremoved = _on_demand("lowering.removal", "remark_unremoved", _avoids)
 
 PASSES = (
@@ -111,7 +110,8 @@ def simplify(run: Run) -> None:
                 if run.editor.edits != edits:
                     run.round.last_bits = None
         if run.editor.edits == before:
-            _tie_weights(run)  # This comes last, so that no pass takes the Transpose for one to fold.
+            if run.options.tie_weights:  # This comes last, since the other passes still change weights.
+                tying.tie_weights(run)
             return
     _sweep(run)
     detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"

@@ -6,20 +6,26 @@ from folding.graph.ir import Module, Node, Value, callee_of
 CHANCE = 1  # in a set of sources. Each input has one of the higher bits.
 
 
-def sources_of_nodes(module: Module, doubting: bool = False) -> dict[Node, int]:
+def sources_of_nodes(module: Module, doubting: bool = False, by_shapes: bool = True) -> dict[Node, int]:
     """Give, for each node, the set of all that can change its results from one run to the next, as bits.
 
-    With `doubting`, an op that onnxfold does not know counts as random.
+    With `doubting`, an op that onnxfold does not know counts as random. Without `by_shapes`, the result of a Shape
+    depends on nothing, as if all axes were fixed.
     """
     of_value = input_bits(module)
     sources = {}
     for node in module.graph:
         bits = CHANCE if is_random(node, module, doubting) else 0
-        for value in node.reads():
+        for value in node.reads() if by_shapes or node.kind not in ("Shape", "Size") else ():
             bits |= of_value.get(value, 0)
         sources[node] = bits
         of_value.update((value, bits) for value in node.outputs if value)
     return sources
+
+
+def steady_nodes(sources: dict[Node, int], chosen: int) -> dict[Node, None]:
+    """List the nodes that depend on some of the chosen inputs, and on nothing else that changes."""
+    return {node: None for node, bits in sources.items() if bits and not bits & ~chosen}
 
 
 def input_bits(module: Module) -> dict[Value, int]:

@@ -65,7 +65,7 @@ def slice_output(model: ModelProto, name: str, index: Index, inferred: Shape | N
     outputs = {info.name: info for info in graph.output}
     if name not in outputs:
         raise OnnxFoldError(f'the model has no output "{name}"{nearest(name, outputs)}; it has: {listing(outputs)}')
-    info, declared = outputs[name], declared_dims(outputs[name])
+    declared = declared_dims(outputs[name])
     if any(name == given.name for given in graph.input) or (declared is None and inferred is None):
         raise OnnxFoldError(f'the output "{name}" cannot be sliced: it is an input too, or no tensor of a known rank')
     sizes = (
@@ -97,13 +97,12 @@ def slice_output(model: ModelProto, name: str, index: Index, inferred: Shape | N
     if dropped := [axis for axis, item in enumerate(items) if not isinstance(item, slice)]:
         add_node("Squeeze", axes=dropped)
     graph.node.append(helper.make_node("Identity", [value], [name]))
-    info.name = name
-    dims = info.type.tensor_type.shape.dim
-    for axis, item in reversed(list(enumerate(items if len(dims) == len(items) else ()))):
-        if not isinstance(item, slice):
-            del dims[axis]
-        elif item != slice(None):
-            dims[axis].Clear()  # the sweep fills in what is known of it
+    for dims in (info.type.tensor_type.shape.dim for info in graph.output if info.name == name):
+        for axis, item in reversed(list(enumerate(items if len(dims) == len(items) else ()))):
+            if not isinstance(item, slice):
+                del dims[axis]
+            elif item != slice(None):
+                dims[axis].Clear()  # the sweep fills in what is known of it
 
 
 def _for_each_axis(name: str, index: Index, sizes: Sequence[int | None]) -> list[int | slice]:

@@ -50,14 +50,17 @@ def _drop_leftovers(model: ModelProto, passed: Sequence[ValueInfoProto]) -> None
 
 
 def rename_values(graph: GraphProto, names: Mapping[str, str]) -> None:
-    """Give values of a graph other names. No subgraph may define or give out one of them."""
+    """Give values other names wherever they appear, except in the lists of the graph's own inputs and outputs."""
     for node in nodes_of(graph.node):
         for field in (node.input, node.output):
             if not names.keys().isdisjoint(field):
                 field[:] = [names.get(name, name) for name in field]
     for each in (graph, *subgraphs_in(graph)):
-        for info in each.value_info:
+        interface = () if each is graph else (*each.input, *each.output)
+        for info in (*each.value_info, *interface):
             info.name = names.get(info.name, info.name)
+        for tensor in (*each.initializer, *(sparse.values for sparse in each.sparse_initializer)):
+            tensor.name = names.get(tensor.name, tensor.name)
 
 
 def as_one(models: Sequence[StoredModel], like: GraphProto) -> ModelProto:

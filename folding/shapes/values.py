@@ -19,7 +19,7 @@ from folding.shapes.facts import SYMBOLIC_DTYPES, Fact, static_shape
 from folding.shapes.overflow import counts_elements
 from folding.shapes.registry import Site
 
-_MOVERS = PICKING - {"Identity"} | {"Concat"}  # their kernels work on arrays of any objects
+_MOVERS = PICKING - {"Identity"} | {"Concat", "OneHot"}  # their kernels work on arrays of any objects
 
 
 def _truth(kind: str, holds: bool, fails: bool, *arguments: Dim) -> Dim:
@@ -117,7 +117,8 @@ def symbolic_values(site: Site, inputs: Sequence[Fact | None], outputs: Sequence
         return None
     results: Sequence[Shape]
     if kind in _MOVERS:
-        results = [tuple(array.flat) for array in _moved(site, inputs, len(inputs) if kind == "Concat" else 1)]
+        data = range(len(inputs)) if kind == "Concat" else [2] if kind == "OneHot" else [0]
+        results = [tuple(array.flat) for array in _moved(site, inputs, data)]
     elif kind in _REDUCERS:
         if prod(required(shapes[0])) != 1 or not (operands := site.elements(required(inputs[0]))):
             return None
@@ -155,10 +156,10 @@ def _stretched(site: Site, fact: Fact, shape: tuple[int, ...]) -> Shape:
     return tuple(np.broadcast_to(array, broadcast_shape(array.shape, shape)).flat)
 
 
-def _moved(site: Site, inputs: Sequence[Fact | None], count: int) -> Sequence[Array]:
+def _moved(site: Site, inputs: Sequence[Fact | None], data: Sequence[int]) -> Sequence[Array]:
     operation = site.operation
     kernel = find_kernel(operation.kind, operation.version)
-    arrays = [fact and (_array(site, fact) if i < count else _defined(fact)) for i, fact in enumerate(inputs)]
+    arrays = [fact and (_array(site, fact) if i in data else _defined(fact)) for i, fact in enumerate(inputs)]
     answer = kernel.function(*arrays, **keywords_of(operation, kernel))
     return answer if isinstance(answer, tuple) else [answer]
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from shlex import quote
 
 from folding.analysis.cost import ticks_of
-from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes
+from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes, steady_nodes
 from folding.errors import listing, printable
 from folding.graph.interface import describe, type_name
 from passes.precompute.cut import choose_cut
-from passes.precompute.splitting import Split, shares_of, steady_nodes
+from passes.precompute.splitting import Split, shares_of
 from passes.run import Run
 
 _MOST_INPUTS = 3  # in a hint. Nearly all of a decoder depends only on all inputs but its last cache.

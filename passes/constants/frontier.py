@@ -12,6 +12,7 @@ from folding.graph.editing import freed_by
 from folding.graph.ir import Node, Value, computed_constants
 from passes.constants.invalid_readers import kept_from_inference
 from passes.constants.pool import is_tied
+from passes.constants.tying import TIED, TIED_FROM
 from passes.engine.budget import storage_bytes
 from passes.run import Run
 
@@ -65,6 +66,8 @@ class _Frontier:
             self._refuse(value, Reason.NOT_STORABLE, "its result is a sequence, which cannot be an initializer")
         elif tensor.poison is not None:
             self._refuse(value, Reason.UNDEFINED_RESULT, "the spec leaves some elements of its result undefined")
+        elif self.run.options.tie_weights and _turns_shared_weight(value):
+            self._refuse(value, TIED.reason, TIED.detail)
         elif (self.run.pool.holder(value.fact, value.graph) and not is_tied(value)) or self._cost([value]).bytes <= 0:
             self._store([value])
         elif value.producer and self.run.avoids(value.producer):
@@ -204,6 +207,11 @@ class _Frontier:
         node.refusal = NotChanged(reason, detail)
         if self.open.pop(node, None) is not None:
             self.waiting.update((v, None) for v in computed_constants(node.inputs) if v.producer not in self.unseen)
+
+
+def _turns_shared_weight(value: Value) -> bool:
+    weight = value.producer.inputs[0] if value.producer and value.producer.kind == "Transpose" else None
+    return bool(weight and weight.tensor and weight.tensor.nbytes >= TIED_FROM and len(weight.uses) > 1)
 
 
 def _is_live(value: Value) -> bool:

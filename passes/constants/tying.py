@@ -15,9 +15,9 @@ from folding.storage.tensors import Tensor, block_indices
 from passes.constants.pool import is_tied
 from passes.run import Run
 
-_LARGE = 64 << 10  # bytes
+TIED_FROM = 64 << 10  # bytes
 _PATCH = 8  # rows and columns, that tell nearly all pairs apart
-_TIED = NotChanged(Reason.GROWTH, "--tie-weights stores its result as the transpose of another weight")
+TIED = NotChanged(Reason.GROWTH, "--tie-weights stores its result as the transpose of another weight")
 
 
 def likely_ties(module: Module) -> Iterator[tuple[Value, Value]]:
@@ -26,7 +26,7 @@ def likely_ties(module: Module) -> Iterator[tuple[Value, Value]]:
         by_form = defaultdict[tuple[object, ...], list[Value]](list)
         for value in graph.stored:
             tensor = value.tensor
-            if tensor and tensor.nbytes >= _LARGE and len(tensor.shape) == 2 and tensor.at_hand:
+            if tensor and tensor.nbytes >= TIED_FROM and len(tensor.shape) == 2 and tensor.at_hand:
                 by_form[tensor.dtype, *sorted(tensor.shape)].append(value)
         for values in by_form.values():
             patches = {value: _patch(value) for value in values} if _has_both_ways(values) else {}
@@ -46,7 +46,7 @@ def tie_weights(run: Run) -> None:
         assert kept.tensor and copy.tensor
         if runtime_takes("Transpose", kept.graph.opset, kept.tensor.dtype) and _is_transpose(kept.tensor, copy.tensor):
             node = Node(kept.graph.operations.standard("Transpose", {"perm": [1, 0]}), kept.graph)
-            node.inputs, node.refusal = [kept], _TIED
+            node.inputs, node.refusal = [kept], TIED
             turned = node.add_output(f"{kept.name}_transposed")
             turned.fact = copy.fact
             run.editor.insert(node, kept.graph.sink.next)

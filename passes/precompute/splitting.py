@@ -15,7 +15,7 @@ from typing import NamedTuple
 from onnx import ValueInfoProto
 
 from folding.analysis.cost import CALL, ticks_of
-from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes
+from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes, steady_nodes
 from folding.errors import OnnxFoldError, listing
 from folding.graph import pairs
 from folding.graph.annotations import InputAxis
@@ -64,11 +64,6 @@ def split(run: Run) -> Split:
     done = Split(once, infos, shares_of(run, inputs, moved), first // sum(map(ticks_of, moved)) + 1)
     pairs.second_half(model.proto, run.options.precompute, infos, _remove(run, inputs, passed, moved, results))
     return done
-
-
-def steady_nodes(sources: dict[Node, int], chosen: int) -> dict[Node, None]:
-    """List the nodes that depend on some of the chosen inputs, and on nothing else that changes."""
-    return {node: None for node, bits in sources.items() if bits and not bits & ~chosen}
 
 
 def shares_of(run: Run, inputs: Collection[Value], nodes: Iterable[Node]) -> tuple[float, float]:

@@ -1,12 +1,13 @@
 """Work out forwards which values only repeat a smaller one, and which nodes can work on that one copy."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import reduce
 from typing import NamedTuple
 
 from folding.analysis.arguments import operand, optional, result, shape_of
 from folding.analysis.axis_maps import AxisMap, axis_map
+from folding.analysis.dependence import input_bits, sources_of_nodes, steady_nodes
 from folding.analysis.nonempty import NonEmptyShapes, axes_that_empty
 from folding.analysis.repeats import SOURCES, Copies, Repeat, made_by, one_copy, reshaped_repeat
 from folding.dtypes import FLOATS
@@ -114,8 +115,9 @@ class Planner:
             plan = self._reshape(node) if node.kind in RESHAPES else self._mapped(node)
         else:
             self.sources.append(node)
-        # A block that folds whole is faster than any kernel that a runtime could fuse it into.
-        may_fold = plan.known.is_constant and plan.role is Role.COPY and node.kind != "Gather"
+        # A block that is folded or precomputed is faster than any kernel that a runtime could fuse it into.
+        is_known = plan.known.is_constant or node in self.run.round.once(_precomputable, self.run)
+        may_fold = is_known and plan.role is Role.COPY and node.kind != "Gather"
         refusal = obstacle(self.run, node)
         if refusal is HELD and may_fold:
             refusal = self.run.needs_shape(node)
@@ -207,6 +209,12 @@ class Planner:
         if enlarger and len(shape_of(result(enlarger))) != len(shape_of(result(node))):
             enlarger = None  # its scales are for another rank
         return Repeating(repeat, is_constant, enlarger, frozenset().union(*supposed) if supposed and repeat else None)
+
+
+def _precomputable(run: Run) -> Collection[Node]:
+    """Find the nodes that `--precompute` could move, if they worked on one copy."""
+    chosen = sum(bit for value, bit in input_bits(run.module).items() if value.name in run.options.precompute)
+    return steady_nodes(sources_of_nodes(run.module, doubting=True, by_shapes=False), chosen) if chosen else ()
 
 
 def _fate_of(node: Node, axis: int, sources: dict[int, int], copies: dict[int, Copies]) -> _Fate:
