@@ -15,6 +15,7 @@ import onnxfold
 from folding.storage.model import bodies_of, nodes_of
 from folding.storage.reading import read_model
 from onnxfold.checking.inputs import input_sets
+from onnxfold.checking.sizes import KnownSizes
 
 Feeds = dict[str, Any]
 
@@ -90,7 +91,7 @@ def main(original: Path, result: Path, runs: bool) -> None:
         inputs, graph = inputs_beside(original), read_model(original).proto.graph
         verdict = onnxfold.check(original, (results[0], result) if results[1:] else result, inputs)
         print(json.dumps({"correct": "yes" if verdict.ok else "no" if verdict.differs else "unknown"}), flush=True)
-        feed_sets = list(input_sets(graph, inputs, {}).sets)
+        feed_sets = list(input_sets(graph, inputs, KnownSizes()).sets)
         for key, threads in (("latency", 1), ("latency_all", 0)):
             if share := latency(original, results, feed_sets, threads):
                 print(json.dumps({key: share}), flush=True)

@@ -2,18 +2,19 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from onnx import ModelProto, TypeProto
+from onnx import GraphProto, ModelProto
 
 from folding.errors import OnnxFoldError, listing, nearest, printable, utf8_names
 from folding.graph.indexing import count_nodes
+from folding.graph.pairs import as_one
 from folding.storage.drafts import check_target, drafted, keep_all, write_files
 from folding.storage.files import same_file
 from folding.storage.model import StoredModel
@@ -21,13 +22,16 @@ from folding.storage.ownership import computed_outputs
 from folding.storage.reading import adopt_model, read_model
 from folding.storage.wire import size_of
 from folding.storage.writing import FilePlan, Progress, plan_files
+from onnxfold.checking.sizes import KnownSizes, Shapes, dynamic_axes, key_of, usual_shapes
 from onnxfold.checking.verdict import Verdict
 from onnxfold.reporting.arithmetic import Arithmetic, estimate_arithmetic
-from onnxfold.reporting.causes import named
+from onnxfold.reporting.changes import grouped_changes
 from onnxfold.reporting.explain import explain_model, explain_node, ranked_causes
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.report import Report, Status, refusals, success_remark, successes
+from onnxfold.reporting.suggestions import Suggestion, suggest
 from onnxfold.reporting.tracing import Causes
+from onnxfold.reporting.warnings import warnings_of
 from passes.options import Options
 from passes.stages import Blocked, run_passes
 
@@ -47,6 +51,9 @@ class UnknownOption(OnnxFoldError, TypeError):
 class Optimization:
     """A finished run, with all that the command, the check and the renderers need. Users see it as a `Result`."""
 
+    inputs: Any = None  # the user's own, to check and to time on
+    _test_shapes: Mapping[str, Sequence[int]] = MappingProxyType({})
+
     @utf8_names()
     def __init__(
         self, model: StoredModel, options: Options, folding_only: bool = False, progress: Progress | None = None
@@ -55,6 +62,7 @@ class Optimization:
         self.original = model.copied()  # the copy shares the weights
         self.latency: Latency | str | None = None  # as `time` has measured it, or why that failed
         self.verdict: Verdict | None = None  # of the last check
+        _check_axis_names(model.proto.graph, options)
         try:
             self.run, changed = run_passes(model, options, folding_only, progress)
         except Blocked as blocked:
@@ -73,16 +81,46 @@ class Optimization:
         for warning in self.warnings:
             logger.warning("%s", printable(warning))
 
-    def time(self, inputs: Any = None, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
-        """Time the original and the result, if the options ask for that. The arguments are those of a check."""
-        if self.run.options.time:
+    def set_inputs(self, inputs: Any, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Take the user's inputs for the check, or the shapes of some, as those to time and to estimate on."""
+        self.inputs, self._test_shapes = inputs, shapes
+
+    def time(self) -> None:
+        """Time the original and the result, if the options ask for that."""
+        if self.options.time:
             from onnxfold.checking.timing import measure
 
-            self.latency = measure(self.original, self.models, self.run, inputs, shapes or {})
+            self.latency = measure(self.original, self.models, self.run, self.inputs, self.known_sizes)
             if isinstance(self.latency, str):
                 logger.warning("the time was not measured: %s", printable(self.latency))
             else:
                 logger.info("%s", printable(str(self.latency)))
+
+    @cached_property
+    def interface(self) -> GraphProto:
+        """A graph with the inputs that the user feeds and the outputs that the user gets, also for a pair of models."""
+        return as_one(self.models, self.original.proto.graph).graph
+
+    @property
+    def known_sizes(self) -> KnownSizes:
+        inputs = (*self.run.module.graph.inputs, *self.run.first.module.graph.inputs)
+        proved = {value.name: value.fact.shape for value in inputs if value.fact.shape is not None}
+        return KnownSizes(self._test_shapes, self.options.check_dim, proved)
+
+    @cached_property
+    def assumed_shapes(self) -> Shapes:
+        """The shapes of the inputs that the estimates are for: those that were timed or given, or else usual ones."""
+        known = self.known_sizes
+        if isinstance(self.latency, Latency):
+            known = known._replace(shapes=self.latency.shapes)
+        elif self.inputs is not None:
+            from onnxfold.checking.inputs import elements_in, given_inputs, shapes_in
+
+            with suppress(OnnxFoldError):  # after a cut they are the original's inputs, which only the check takes
+                known = known._replace(
+                    shapes=shapes_in(max(given_inputs(self.interface, self.inputs).sets, key=elements_in))
+                )
+        return usual_shapes(self.interface, known)
 
     @cached_property
     def causes(self) -> Causes:
@@ -90,7 +128,13 @@ class Optimization:
 
     @cached_property
     def arithmetic(self) -> Arithmetic:
-        return estimate_arithmetic(self.run)
+        shapes = self.assumed_shapes
+        axes = (axis for axis in dynamic_axes(self.interface) if axis.axis < len(shapes[axis.input]))
+        return estimate_arithmetic(self.run, shapes, {key_of(axis): shapes[axis.input][axis.axis] for axis in axes})
+
+    @cached_property
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        return tuple(suggest(self.run, self.interface, self.assumed_shapes, self.size, self.arithmetic.is_known))
 
     @property
     def precomputed(self) -> "Precomputed | None":
@@ -98,7 +142,7 @@ class Optimization:
             return None
         from onnxfold.reporting.precomputing import precomputed
 
-        return precomputed(self.split)
+        return precomputed(self.run, self.split, self.assumed_shapes)
 
     @property
     def models(self) -> list[StoredModel]:
@@ -122,55 +166,33 @@ class Optimization:
         causes = tuple(ranked_causes(self.causes))
         latency = self.latency if isinstance(self.latency, Latency) else None
         return Report(
-            self.status, remarks, *counts, *sizes, causes, self.arithmetic, latency, self.precomputed, self.verdict
+            self.status,
+            remarks,
+            *counts,
+            *sizes,
+            causes,
+            arithmetic=self.arithmetic,
+            latency=latency,
+            precomputed=self.precomputed,
+            check=self.verdict,
+            options=self.options.given(),
+            changes=tuple(grouped_changes(self.run)),
+            suggestions=self.suggestions,
+            warnings=tuple(self.warnings),
         )
 
-    def explain(self, name: str | None = None) -> str:
+    def explain(self, name: str | None = None, with_suggestions: bool = True) -> str:
         if name:
             return explain_node(self.run, self.causes, name)
         from onnxfold.reporting.names import explain_names
-        from onnxfold.reporting.precomputing import explain_steady
 
-        parts = explain_model(self.causes), explain_names(self.run, self.model), explain_steady(self.run)
+        options = [printable(f"{each.option} {each.detail}.") for each in self.suggestions if with_suggestions]
+        parts = explain_model(self.causes), explain_names(self.run, self.model), "\n".join(options)
         return "\n\n".join(filter(None, parts))
 
     @property
     def warnings(self) -> list[str]:
-        """What is amiss with the result, although the run did what it could."""
-        chosen = self.model.proto.graph.output if self.run.options.outputs else ()
-        untyped = [f'"{info.name}"' for info in chosen if not _is_complete(info.type)]
-        warnings = [*self.run.interface.warnings]
-        if untyped:
-            warnings += [
-                f"the type or rank of the output {listing(untyped, 3)} is unknown, which ONNX's checker rejects"
-            ]
-        nodes = self.run.module.nodes() if self.run.options.avoid_ops else ()
-        if left := Counter(node.operation.op_type for node in nodes if self.run.avoids(node)):
-            warnings += [f"avoided ops are left: {listing(f'{op} {count:,}' for op, count in left.most_common())}"]
-        return warnings + self._rank_warnings() + self._conversion_warnings()
-
-    def _conversion_warnings(self) -> list[str]:
-        log, warnings = self.run.log, []
-        if log.magnified:
-            kinds = listing(dict.fromkeys(node.operation.op_type for node in log.magnified), 4)
-            reader = named(next(iter(log.magnified.values())))
-            warnings += [f"the ops that replace {kinds} round differently, and {reader} could magnify that"]
-        if log.lost_metadata:
-            version, keys = self.model.proto.ir_version, listing(log.lost_metadata, 6)
-            warnings += [
-                f"IR version {version} has no metadata on nodes and values, so these keys were removed: {keys}"
-            ]
-        return warnings
-
-    def _rank_warnings(self) -> list[str]:
-        most, module = self.options.max_rank, self.run.module
-        if most is None:
-            return []
-        values = {value: None for node in module.nodes() for value in (*node.inputs, *node.outputs) if value}
-        left = [f'"{value.name}"' for value in values if self.run.has_too_many_axes(value)]
-        unknown = [f'"{value.name}"' for value in values if value.fact.dtype and value.fact.shape is None]
-        found = {f"values of more than {most} axes are left": left, "values of unknown rank may have more": unknown}
-        return [f"{what}: {len(names):,}, such as {names[0]}" for what, names in found.items() if names]
+        return list(warnings_of(self.run, self.model.proto))
 
     @utf8_names()
     def save(
@@ -219,19 +241,40 @@ class Optimization:
         return size_of(plan.files[path]) < size_of(plan_files(self.model, path).files[path])
 
     def save_report(self, path: Path) -> None:
-        if path.suffix.lower() in (".html", ".htm"):
-            from onnxfold.reporting.page import render_page
-
-            text = render_page(self.report(), self.run)
-        else:
-            import json
-
-            text = json.dumps(self.report().to_dict(), indent=1) + "\n"
         check_target(path, self.model)
-        own = (self.model.path, *self.written)
-        if any(same_file(path, file) for file in own if file):
+        if any(same_file(path, file) for file in (self.model.path, *self.written) if file):
             raise OnnxFoldError(f"the report would overwrite {path}, which is part of the model")
-        write_files(FilePlan({path: [text.encode()]}))
+        name = self.model.path.name if self.model.path else "model"
+        write_report(path, self.page(name) if is_page(path) else self.report().to_dict())
+
+    def page(self, name: str) -> dict[str, Any]:
+        """Give what the HTML report shows of this model."""
+        from onnxfold.reporting.page import page_data
+
+        return page_data(name, self.report(), self.run, self.original.proto.graph, self.interface)
+
+
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
+
+
+def write_report(path: Path, data: dict[str, Any]) -> None:
+    import json
+
+    from onnxfold.reporting.page import render_page
+
+    text = render_page(data) if is_page(path) else json.dumps(data, indent=1) + "\n"
+    write_files(FilePlan({path: [text.encode()]}))
+
+
+def _check_axis_names(graph: GraphProto, options: Options) -> None:
+    names = dict.fromkeys(map(key_of, dynamic_axes(graph))) if options.check_dim else {}
+    for name, size in options.check_dim.items():
+        if name not in names:
+            hint = f"{nearest(name, names)}; the dynamic axes are: {listing(names)}"
+            raise OnnxFoldError(f'--check-dim names the axis "{name}", which no input has{hint}')
+        if options.dim.get(name, size) != size:
+            raise OnnxFoldError(f'--dim fixes "{name}" at {options.dim[name]}, so --check-dim cannot make it {size}')
 
 
 def targets(path: Path, original: StoredModel, options: Options) -> list[Path]:
@@ -252,12 +295,6 @@ def targets(path: Path, original: StoredModel, options: Options) -> list[Path]:
             why = f'the model that is being optimized takes its output "{min(outputs)}"'
             raise OnnxFoldError(f"cannot write {target}: {why}, so it is still needed; choose another {other}")
     return paths
-
-
-def _is_complete(kind: TypeProto) -> bool:
-    if kind.HasField("tensor_type"):
-        return bool(kind.tensor_type.elem_type) and kind.tensor_type.HasField("shape")
-    return kind.WhichOneof("value") is not None
 
 
 def as_path(given: object, other: str = "") -> Path:

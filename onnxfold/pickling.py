@@ -50,7 +50,7 @@ class _Unpickled(Picklable):
         self.original, self._to_repeat, self.options, self.folding_only = given, to_repeat, options, folding_only
         self.model, self.once = models[-1], models[0] if models[1:] else None
         self.status, self.plans, self._report = report.status, [], report
-        self.verdict = report.check
+        self.verdict, self.suggestions = report.check, report.suggestions
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]

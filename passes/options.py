@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from folding import limits
 from folding.dtypes import Array
 from folding.errors import Kept, NotChanged, OnnxFoldError, Reason
-from folding.graph.output_slices import Index, checked_index, parsed_slice
+from folding.graph.output_slices import Index, checked_index, parsed_slice, spelled_slice
 from folding.ops import contrib
 from folding.ops.schemas import newest_opset, standard_op_types
 
@@ -91,6 +91,12 @@ class Options:
         assert isinstance(self.output_slice, Mapping)
         return self.output_slice
 
+    def given(self) -> dict[str, Any]:
+        """Give the options that differ from their defaults, as JSON can hold them."""
+        defaults, own = _plain(vars(Options())), _plain(vars(self))
+        own["output_slice"] = [spelled_slice(*pair) for pair in self.output_slices.items()] or {}
+        return {name: value for name, value in own.items() if value != defaults[name]}
+
     def for_result(self, op_types: Iterable[str]) -> Options:
         """Give the options for a run on a result that has these ops. What else they name may be gone."""
         known = standard_op_types().union(op_types, [contrib.DOMAIN])
@@ -113,6 +119,17 @@ class Options:
             return None
         flag = "is in --skip-ops" if op_type in self.skip_ops else "is not in --only-ops"
         return NotChanged(Reason.EXCLUDED, f"{op_type} {flag}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        is_short = (
+            value.size <= 16 and value.dtype.kind in "biufU" and (value.dtype.kind != "f" or np.isfinite(value).all())
+        )
+        return value.tolist() if is_short else f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return list(value) if isinstance(value, tuple) else str(value) if isinstance(value, PathLike) else value
 
 
 def _names(option: str, given: object) -> tuple[str, ...]:

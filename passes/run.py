@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from folding.graph.editing import Editor
 from folding.graph.ir import Node, Value, label_of
 from passes.constants.pool import Pool
 from passes.engine.budget import SizeBudget
+from passes.examples import Examples
 from passes.interface import Interface
 from passes.options import Options
 
@@ -34,6 +36,9 @@ class Change(NamedTuple):
 class Log:
     changes: list[Change] = field(default_factory=list)
     credits: dict[Node, str] = field(default_factory=dict)  # the rule to report for a node, should it be removed
+    rewrites: Counter[str] = field(default_factory=Counter)  # how many proposals each rule has had applied
+    saved: Counter[str] = field(default_factory=Counter)  # the estimated ticks that they have saved, by rule
+    examples: Examples = field(default_factory=Examples)
     seconds: dict[str, float] = field(default_factory=dict)  # by pass
     is_rewritten: bool = False  # whether the model's proto was written anew
     is_exact: bool = True  # whether no rewrite so far can have changed a bit
@@ -97,6 +102,9 @@ class Run(Memory):
         self.first, log = earlier.first, self.log
         self.module.node_counts = earlier.module.node_counts
         log.changes[:0] = earlier.log.changes
+        log.rewrites.update(earlier.log.rewrites)
+        log.saved.update(earlier.log.saved)
+        log.examples.update(earlier.log.examples)
         log.magnified |= earlier.log.magnified
         log.is_exact, log.is_rewritten = log.is_exact and earlier.log.is_exact, True
         for name, seconds in earlier.log.seconds.items():
@@ -141,6 +149,10 @@ class Run(Memory):
     def collect(self, rule: str, forced: bool = False) -> None:
         """Remove what is no longer read, and put it down to this rule unless it was constant or is credited."""
         self.editor.collect(forced)
+        if self.editor.removed and rule == "unused" and self.editor.removed[0] not in self.log.credits:
+            last = self.editor.removed[0]
+            if not any(value and value.fact.constant for value in last.outputs):
+                self.log.examples.offer(rule, self.editor.removed, [], dict.fromkeys(filter(None, last.outputs)))
         for node in self.editor.removed:
             constant = any(value and value.fact.constant for value in node.outputs)
             self.log.changes.append(Change(node, self.log.credits.pop(node, "fold" if constant else rule)))

@@ -1,7 +1,11 @@
 """What the nodes of the main graph depend on: which inputs, and whether chance."""
 
+from collections.abc import Container, Iterable
+
 from folding.errors import Reason
+from folding.graph.annotations import InputAxis
 from folding.graph.ir import Module, Node, Value, callee_of
+from folding.shapes.dims import independent_atoms
 
 CHANCE = 1  # in a set of sources. Each input has one of the higher bits.
 
@@ -26,6 +30,13 @@ def sources_of_nodes(module: Module, doubting: bool = False, by_shapes: bool = T
 def steady_nodes(sources: dict[Node, int], chosen: int) -> dict[Node, None]:
     """List the nodes that depend on some of the chosen inputs, and on nothing else that changes."""
     return {node: None for node, bits in sources.items() if bits and not bits & ~chosen}
+
+
+def other_axes(nodes: Iterable[Node], inputs: Container[str]) -> list[InputAxis]:
+    """List the dynamic axes that the shapes of these nodes' results depend on, except those of these inputs."""
+    sizes = (size for node in nodes for value in node.outputs if value for size in value.fact.shape or ())
+    origins = dict.fromkeys(atom.origin for size in sizes for atom in independent_atoms(size))
+    return [axis for axis in origins if isinstance(axis, InputAxis) and axis.input not in inputs]
 
 
 def input_bits(module: Module) -> dict[Value, int]:

@@ -44,6 +44,17 @@ def parsed_slice(text: str) -> tuple[str, Index]:
     return name.strip(), tuple(index)
 
 
+def spelled_slice(name: str, index: Index) -> str:
+    def spelled(item: int | slice | EllipsisType) -> str:
+        if not isinstance(item, slice):
+            return "..." if item is ... else str(item)
+        return ":".join("" if each is None else str(each) for each in (item.start, item.stop, item.step)).removesuffix(
+            ":"
+        )
+
+    return f"{name}[{', '.join(map(spelled, index))}]"
+
+
 def checked_index(name: str, given: object) -> Index:
     """Check what `np.s_[...]` gives."""
     index = given if isinstance(given, tuple) else (given,)

@@ -151,6 +151,8 @@ def group_query_attention(site: Site, query: Fact, key: Fact | None, *others: Fa
     batch, length, width = _of_rank(site, query, 3)
     heads, groups = _number(site, "num_heads"), _number(site, "kv_num_heads")
     size = _share(site, width, heads if key else heads + 2 * groups)  # without a key, the query holds all three
+    for past in filter(None, others[1:3]):
+        site.needs_equal(_of_rank(site, past, 4)[3], size)
     caches: list[ShapeOrFact] = [(batch, groups, site.algebra.fresh(), size) for _ in range(2)]
     return [(batch, length, width if key else size * heads), *caches]
 

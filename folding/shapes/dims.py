@@ -164,11 +164,11 @@ class Algebra:
         return self.atom(kind, arguments, 0, limits.AXIS_SIZE, key, origin)
 
     @contextmanager
-    def shortening(self, is_short: Callable[[Atom], bool]) -> Iterator[None]:
-        """Let these unknowns count as 1 for a while, where they would count as `NOMINAL_SIZE`."""
+    def assuming(self, size_of: Callable[[Atom], int]) -> Iterator[None]:
+        """Let the unknowns have these sizes for a while, where they would count as `NOMINAL_SIZE`."""
         before = [atom.nominal[NOMINAL_SIZE] for atom in self.atoms]
         for atom in self.atoms:
-            atom.nominal[NOMINAL_SIZE] = atom.guess(NOMINAL_SIZE, 1 if is_short(atom) else NOMINAL_SIZE)
+            atom.nominal[NOMINAL_SIZE] = atom.guess(NOMINAL_SIZE, size_of(atom))
         try:
             yield
         finally:

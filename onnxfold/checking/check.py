@@ -4,20 +4,20 @@ They are compared twice. With onnxruntime's optimizations off, they must agree t
 the result must run wherever the original does, and agree with it about as well as that agrees with itself.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from onnx import ModelProto
+from onnx import AttributeProto, ModelProto
 
 from folding.errors import OnnxFoldError, listing, printable
 from folding.graph.indexing import Indexer
 from folding.graph.ir import Value
 from folding.graph.pairs import as_one
-from folding.storage.model import StoredModel
+from folding.storage.model import StoredModel, nodes_of
 from folding.storage.writing import Progress
 from onnxfold.checking.extremes import Kind, extreme_inputs
 from onnxfold.checking.feeding import Feeding
@@ -27,6 +27,7 @@ from onnxfold.checking.leeway import allow_own_difference
 from onnxfold.checking.models import Models, Trial
 from onnxfold.checking.near_ties import follow_choices
 from onnxfold.checking.runtime import Feeds, Mode, require_runtime
+from onnxfold.checking.sizes import USUAL, VARIED, KnownSizes
 from onnxfold.checking.tracing import blame, random_values
 from onnxfold.checking.values import COMPARED, Sample, Tolerance, compared, holds_values, type_of
 from onnxfold.checking.verdict import Comparison, Verdict
@@ -43,7 +44,6 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     progress: Progress | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
     saved: Sequence[Path] = (),
 ) -> Verdict:
     """Check a result. If an `Optimization` has been written, `saved` has its paths, and those very files are run."""
@@ -66,14 +66,38 @@ def compare(
         options = optimization.run.options if optimization else Options()
         if change := interface_change(before.proto, whole, options):
             return _failed(f"FAILED: {change}")
+        before, note = _in_full_precision(before, whole)
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
         feeding = Feeding(before, whole.graph, options, optimization.run.interface.closed if optimization else {})
         models = Models(feeding, after[-1], after[0] if after[1:] else None, scratch)
         check = _Check(models, optimization, Tolerance(rtol, atol), generated=inputs is None)
+        known = optimization.known_sizes if optimization else KnownSizes()
         try:
-            return check.verdict(input_sets(feeding.graph, inputs, shapes or {}), progress or (lambda *_: None))
+            sets = input_sets(feeding.graph, inputs, known, [USUAL, *VARIED] if known.axes else VARIED)
+            verdict = check.verdict(sets, progress or (lambda *_: None))
         except Unfeedable as error:
             return _unverified(f"{error}, so no values were compared; give inputs with --check-inputs")
+        return replace(verdict, summary=verdict.summary + note)
+
+
+def _in_full_precision(original: StoredModel, result: ModelProto) -> tuple[StoredModel, str]:
+    """Give the original to compare with, and a note for the summary if that is not quite the one that was given.
+
+    `accuracy_level` lets onnxruntime round the input of a MatMulNBits to int8, which changes its result by a percent.
+    The standard ops that replace such a node have no such attribute.
+    """
+
+    def levels(model: ModelProto) -> list[AttributeProto]:
+        nodes = (node for node in nodes_of(model.graph.node) if node.op_type == "MatMulNBits")
+        return [own for node in nodes for own in node.attribute if own.name == "accuracy_level" and own.i > 1]
+
+    if not levels(original.proto) or any(node.op_type == "MatMulNBits" for node in nodes_of(result.graph.node)):
+        return original, ""
+    precise = original.copied()
+    precise.path = None
+    for attribute in levels(precise.proto):
+        attribute.i = 0
+    return precise, "; the original ran its MatMulNBits nodes in full precision, without their accuracy_level"
 
 
 def _failed(summary: str, outputs: Sequence[Comparison] = (), first: str | None = None) -> Verdict:

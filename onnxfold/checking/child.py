@@ -2,15 +2,18 @@
 
 It answers each pickled set of inputs on its standard input with the outputs by name, or with why the run failed.
 It answers a number with the CPU time of one run, after it has run the last inputs so often again.
+It answers None with the milliseconds that the profiler gives each op on the last inputs.
 A tensor of a type that NumPy lacks travels as a tuple: the type's number, the shape and the `raw_data`.
 """
 
 import ctypes
+import json
 import os
 import pickle
 import re
 import sys
 import time
+from collections import defaultdict
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
@@ -51,6 +54,19 @@ def _time(session: Any, feeds: dict[str, Any], repeats: int) -> float:
     return (time.thread_time() - start) / runs
 
 
+def _profile(session: Any, feeds: dict[str, Any]) -> dict[str, float]:
+    """Count only a second run, since the first one also allocates the buffers."""
+    _run(session, feeds)
+    with open(session.end_profiling(), encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False)
+    start = max(event["ts"] for event in events if event["name"] == "model_run")
+    milliseconds = defaultdict[str, float](float)
+    for event in events:
+        if event["name"].endswith("_kernel_time") and event["ts"] >= start:
+            milliseconds[event["args"]["op_name"]] += event["dur"] / 1000
+    return {op: time for op, time in milliseconds.items() if op not in ("If", "Loop", "Scan")}  # their nodes count
+
+
 def _listen(requests: "SimpleQueue[Any]") -> None:
     """Pass the requests on. The pipe closes however the parent ends, and then this process ends too, even in a run."""
     try:
@@ -67,8 +83,8 @@ def main(folder: str, name: str, mode: str) -> None:
 
     Thread(target=_listen, args=(requests,), daemon=True).start()
     options = onnxruntime.SessionOptions()
-    if mode == "timed":
-        options.intra_op_num_threads = 1
+    if mode in ("timed", "profiled"):
+        options.intra_op_num_threads, options.enable_profiling = 1, mode == "profiled"
     elif mode == "plain":
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -86,6 +102,8 @@ def main(folder: str, name: str, mode: str) -> None:
         try:
             if isinstance(request, int):
                 answer = _time(session, feeds, request)
+            elif request is None:
+                answer = _profile(session, feeds)
             else:
                 answer = _run(session, feeds := request) if session else failure
         except Exception as error:

@@ -13,35 +13,25 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from folding.dtypes import NUMPY, Array, DType, is_float
 from folding.errors import OnnxFoldError, listing, nearest
-from folding.graph.annotations import axis_name, fixed_size, tensor_type_of
+from folding.graph.annotations import axis_name, tensor_type_of
 from onnxfold.checking.runtime import Feeds
+from onnxfold.checking.sizes import VARIED, KnownSizes, Shapes, Sizes, as_proved, fed_inputs, guessed_shapes
 
 ENOUGH_SETS = 4  # of generated inputs that the original accepts
 _MOST_ELEMENTS = 1 << 26  # of one generated input
 _MOST_PARTS = 4  # places at which the axes of one name are parted into two sizes
-_CACHE = re.compile("(?i)past|cache|prev")
-_BATCH = re.compile("(?i)batch|^[bn]$")
 
 
 class Unfeedable(Exception):
     """No input can be made up for this model."""
 
 
-class Sizes(NamedTuple):
-    batch: int
-    length: int  # of any other axis
-    past: int  # of a cache
-    spread: int = 0  # by how much each further axis is longer than the one before
+def elements_in(feeds: Feeds) -> int:
+    return sum(getattr(value, "size", 0) for value in feeds.values())
 
 
-# In the order of trying. Few text models take long inputs, and few image or audio models take short or odd ones.
-_SIZES = [Sizes(1, 5, 3, 2), Sizes(2, 8, 0, 1), Sizes(3, 1, 4), Sizes(2, 64, 9), Sizes(1, 32, 1, 64), Sizes(1, 8, 8)]
-_SIZES += [Sizes(1, 224, 2), Sizes(1, 512, 1), Sizes(2, 512, 1), Sizes(1, 3, 3), Sizes(2, 2, 2), Sizes(1, 1, 1)]
-
-
-def _fed(graph: GraphProto) -> list[ValueInfoProto]:
-    stored = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    return [info for info in graph.input if info.name not in stored]
+def shapes_in(feeds: Feeds) -> Shapes:
+    return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
 
 
 class InputSets(NamedTuple):
@@ -49,24 +39,24 @@ class InputSets(NamedTuple):
     spare: Sequence[str] = ()  # names that were given, and that the model has no input for
 
 
-def input_sets(graph: GraphProto, given: Any, shapes: Mapping[str, Sequence[int]]) -> InputSets:
-    """Give the user's sets of inputs, or without any, generated ones. `shapes` fixes the shapes of some of those."""
-    if given is None:
-        return InputSets(generated_inputs(graph, shapes))
-    return given_inputs(graph, Path(given) if isinstance(given, str | PathLike) else given)
+def input_sets(graph: GraphProto, given: Any, known: KnownSizes, order: Sequence[Sizes] = VARIED) -> InputSets:
+    """Give the user's sets of inputs, or without any, generated ones."""
+    return InputSets(generated_inputs(graph, known, order)) if given is None else given_inputs(graph, given)
+
+
+def read_arrays(path: Path) -> Feeds:
+    try:
+        with np.load(path) as archive:
+            return dict(archive)
+    except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
+        raise OnnxFoldError(f"{path}: {getattr(error, 'strerror', None) or 'is not an .npz file of arrays'}") from None
 
 
 def given_inputs(graph: GraphProto, given: Any) -> InputSets:
     """Read a mapping, a list of mappings, or an .npz file. There, keys like `0/x` and `1/x` make several sets."""
     known = {info.name: info.type.tensor_type.elem_type for info in graph.input}
-    if isinstance(given, Path):
-        try:
-            with np.load(given) as archive:
-                arrays = dict(archive)
-        except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
-            raise OnnxFoldError(
-                f"{given}: {getattr(error, 'strerror', None) or 'is not an .npz file of arrays'}"
-            ) from None
+    if isinstance(given, str | PathLike):
+        arrays = read_arrays(Path(given))
         grouped: dict[str, Feeds] = {}
         for key, array in arrays.items():
             group, name = key.split("/", 1) if key not in known and "/" in key else ("", key)
@@ -81,7 +71,7 @@ def given_inputs(graph: GraphProto, given: Any) -> InputSets:
         for name, value in feeds.items():
             if known[name] in NUMPY:
                 feeds[name] = _as_input(name, value, NUMPY[known[name]])
-        if missing := [info.name for info in _fed(graph) if info.name not in feeds]:
+        if missing := [info.name for info in fed_inputs(graph) if info.name not in feeds]:
             hint = f'; the model has no input "{spare[0]}"{nearest(spare[0], known)}' if spare else ""
             raise OnnxFoldError(f"the inputs for the check lack {listing(missing)}{hint}")
     return InputSets(feed_sets, spare)
@@ -102,19 +92,21 @@ def _as_input(name: str, value: Any, dtype: DType) -> Array:
     return cast
 
 
-def generated_inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> Iterator[Feeds]:
-    """Sets of inputs at several sizes, the likeliest first. The model will not accept them all."""
-    inputs, tables = _fed(graph), _table_sizes(graph)
-    seen: list[list[tuple[int, ...]]] = []
-    for seed, sizes in enumerate(_SIZES):
-        chosen = _shapes(inputs, sizes)
-        chosen = [tuple(shapes.get(info.name) or shapes.get("") or shape) for info, shape in zip(inputs, chosen)]
-        if (
-            seen.count(chosen) < (2 if not seen or seen[0] == chosen else 1)
-            and max(map(prod, chosen), default=0) <= _MOST_ELEMENTS
-        ):
-            seen.append(chosen)
-            yield _feeds(inputs, chosen, tables, seed)
+def generated_inputs(graph: GraphProto, known: KnownSizes, order: Sequence[Sizes] = VARIED) -> Iterator[Feeds]:
+    """Yield sets of inputs at these sizes. The model will not accept them all.
+
+    What onnxfold has proved about the sizes only adds sets, so that a wrong proof cannot hide an input from a check.
+    """
+    inputs, tables = fed_inputs(graph), _table_sizes(graph)
+    seen: list[Shapes] = []
+    for seed, sizes in enumerate(order):
+        guessed = guessed_shapes(graph, known, sizes)
+        proved = as_proved(graph, guessed, known)
+        for chosen in [proved] if proved == guessed else [proved, guessed]:
+            is_new = seen.count(chosen) < (2 if not seen or seen[0] == chosen else 1)
+            if is_new and max(map(prod, chosen.values()), default=0) <= _MOST_ELEMENTS:
+                seen.append(chosen)
+                yield _feeds(inputs, list(chosen.values()), tables, seed)
     if not seen:
         raise Unfeedable(f"no input of over {_MOST_ELEMENTS:,} elements is generated")
 
@@ -124,7 +116,10 @@ def unequal_inputs(graph: GraphProto, feeds: Feeds, trusts_names: bool) -> Itera
 
     A placeholder such as `?` counts as a name, since onnxruntime takes it for one, and is never trusted.
     """
-    inputs, tables = [info for info in _fed(graph) if isinstance(feeds[info.name], np.ndarray)], _table_sizes(graph)
+    inputs, tables = (
+        [info for info in fed_inputs(graph) if isinstance(feeds[info.name], np.ndarray)],
+        _table_sizes(graph),
+    )
     dims = [info.type.tensor_type.shape.dim for info in inputs]
     names = [["" if trusts_names and axis_name(dim) else dim.dim_param for dim in own] for own in dims]
     shapes = [feeds[info.name].shape for info in inputs]
@@ -148,37 +143,6 @@ def _feeds(
         info.name: _value(info.type, shape, _Hints(info.name.lower(), tables.get(info.name, 2), length), rng)
         for info, shape in zip(inputs, shapes)
     }
-
-
-def _shapes(inputs: Sequence[ValueInfoProto], sizes: Sizes) -> list[tuple[int, ...]]:
-    named: dict[str, int] = {}
-    lengths: list[int] = []
-    shapes = {}
-    cached = False
-    # Masks come last: beside a cache, an axis that only they have covers both the cache and the new tokens.
-    for info in sorted(inputs, key=lambda info: "mask" in info.name.lower()):
-        shape = []
-        dims = tensor_type_of(info.type).shape.dim
-        for axis, dim in enumerate(dims):
-            name, size = axis_name(dim), fixed_size(dim)
-            if size is None and name in named:
-                size = named[name]
-            elif size is None and (
-                _BATCH.search(name) or (axis == 0 and len(dims) > 1) or ("state" in info.name and not name)
-            ):
-                size = sizes.batch
-            elif size is None and "mask" in info.name.lower() and cached and lengths:
-                size = sizes.past + lengths[0]
-            elif size is None and _CACHE.search(f"{name} {info.name}"):
-                size, cached = sizes.past, True
-            elif size is None:
-                size = sizes.length + sizes.spread * len(lengths) * bool(name)
-                lengths.append(size)
-            if name:
-                named[name] = size
-            shape.append(size)
-        shapes[info.name] = tuple(shape)
-    return [shapes[info.name] for info in inputs]
 
 
 def _table_sizes(graph: GraphProto) -> dict[str, int]:

@@ -33,6 +33,7 @@ class Mode(StrEnum):
     PLAIN = "plain"  # with onnxruntime's optimizations off
     DEFAULT = "default"  # as users run a model
     TIMED = "timed"  # the same on one thread
+    PROFILED = "profiled"  # the same with onnxruntime's profiler, which writes its file beside the model
 
 
 class Session(NamedTuple):

@@ -1,22 +1,20 @@
 """Time both models in onnxruntime. They take turns, so that whatever else the machine does slows both alike."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from folding.errors import OnnxFoldError
 from folding.graph.pairs import as_one
 from folding.storage.model import StoredModel
 from onnxfold.checking.feeding import Feeding
-from onnxfold.checking.inputs import ENOUGH_SETS, Unfeedable, input_sets
+from onnxfold.checking.inputs import Unfeedable, elements_in, input_sets, shapes_in
 from onnxfold.checking.runtime import Feeds, Mode, Session, chained, require_runtime, session, write_exposed
+from onnxfold.checking.sizes import USUAL, VARIED, KnownSizes
 from onnxfold.reporting.latency import Latency
 from passes.run import Run
 
@@ -30,32 +28,52 @@ class _Failure(Exception):
 
 
 def measure(
-    before: StoredModel, after: Sequence[StoredModel], run: Run, inputs: Any, shapes: Mapping[str, Sequence[int]]
+    before: StoredModel, after: Sequence[StoredModel], run: Run, inputs: Any, known: KnownSizes
 ) -> Latency | str:
-    """Time the models on the largest set of the check's inputs that the original accepts, or say why that fails."""
+    """Time the models, or say why that fails. They get the largest of the given sets of inputs, or a generated one."""
     require_runtime()
     feeding = Feeding(before, as_one(after, before.proto.graph).graph, run.options, run.interface.closed)
-    sets = input_sets(feeding.graph, inputs, shapes).sets
+    sets = input_sets(feeding.graph, inputs, known, [USUAL, *VARIED]).sets
     with ExitStack() as stack:
         try:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxfold-")))
             paths = [write_exposed(feeding.original, feeding.cut, scratch / "original.onnx")]
             paths += (write_exposed(model, (), scratch / f"{i}.onnx") for i, model in enumerate(after))
-            original, *once, result = (stack.enter_context(session(path, before.size, Mode.TIMED)) for path in paths)
-            if once:
-                result = chained(once[0], after[0].proto.graph, result)
-            feeds = _largest_accepted(original, feeding, sets, inputs is None)
-            computed = _answer("original", original.run(feeding.for_original(feeds)))
-            _answer("result", result.run(feeding.for_result(feeds, computed)))
-            turns = _turns(original, result)
-            once_ms = 1000 * median(_answer("result", once[0].time(1)) for _ in range(3)) if once else None
+            with ExitStack() as timed:
+                original, *once, result = (
+                    timed.enter_context(session(path, before.size, Mode.TIMED)) for path in paths
+                )
+                if once:
+                    result = chained(once[0], after[0].proto.graph, result)
+                feeds = _first_accepted(original, feeding, sets if inputs is None else _by_size(sets))
+                computed = _answer("original", original.run(feeding.for_original(feeds)))
+                given = feeding.for_result(feeds, computed)
+                _answer("result", result.run(given))
+                turns = _turns(original, result)
+                once_ms = 1000 * median(_answer("result", once[0].time(1)) for _ in range(3)) if once else None
+                for first in once:
+                    taken = {info.name for info in after[0].proto.graph.input}
+                    passed = _answer("result", first.run({name: given[name] for name in given.keys() & taken}))
+                    given = {name: given[name] for name in given.keys() - taken} | passed
+            profiles = (
+                _profile(paths[0], before.size, feeding.for_original(feeds)),
+                _profile(paths[-1], before.size, given),
+            )
         except (_Failure, Unfeedable, OnnxFoldError, OSError) as error:  # such as a full temporary folder
             return str(error)
     ratios = [new / old for old, new in turns]
     lower, middle, upper = quantiles(ratios)
     before_ms = 1000 * median(old for old, _ in turns)  # a median of the result's own times could contradict the ratio
-    fed = {name: list(value.shape) for name, value in feeds.items() if isinstance(value, np.ndarray)}
-    return Latency(before_ms, before_ms * middle, middle, (upper - lower) / 2, fed, once_ms)
+    fed = {name: list(shape) for name, shape in shapes_in(feeds).items()}
+    return Latency(before_ms, before_ms * middle, middle, (upper - lower) / 2, fed, once_ms, *profiles)
+
+
+def _profile(path: Path, size: int, feeds: Feeds) -> dict[str, float]:
+    """Give the milliseconds of each op in one run. The profiler slows a session down, so it gets one of its own."""
+    with session(path, size, Mode.PROFILED) as loaded:
+        answer = loaded.run(feeds)
+        profile = answer if isinstance(answer, str) else loaded.ask(None)
+    return {} if isinstance(profile, str) else profile
 
 
 def _answer(which: str, answer: Any) -> Any:
@@ -64,18 +82,17 @@ def _answer(which: str, answer: Any) -> Any:
     return answer
 
 
-def _largest_accepted(original: Session, feeding: Feeding, sets: Iterable[Feeds], generated: bool) -> Feeds:
+def _by_size(sets: Iterable[Feeds]) -> list[Feeds]:
+    return sorted(sets, key=elements_in, reverse=True)
+
+
+def _first_accepted(original: Session, feeding: Feeding, sets: Iterable[Feeds]) -> Feeds:
     rejections = []
-
-    def is_accepted(feeds: Feeds) -> bool:
-        if isinstance(answer := original.run(feeding.for_original(feeds)), str):
-            rejections.append(answer)
-        return not isinstance(answer, str)
-
-    accepted = list(islice(filter(is_accepted, sets), ENOUGH_SETS if generated else None))
-    if not accepted:
-        _answer("original", rejections[0])
-    return max(accepted, key=lambda feeds: sum(getattr(value, "size", 0) for value in feeds.values()))
+    for feeds in sets:
+        if not isinstance(answer := original.run(feeding.for_original(feeds)), str):
+            return feeds
+        rejections.append(answer)
+    raise _Failure(f"the original does not run in onnxruntime: {rejections[0]}")
 
 
 def _turns(original: Session, result: Session) -> list[tuple[float, float]]:

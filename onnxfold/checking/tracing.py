@@ -27,7 +27,7 @@ def blame(run: Run, value: Value, common: Collection[str]) -> str:
                     suspects[f'{how} {remark.op_type} "{remark.node}"'] = None
             pending += (read for read in node.reads() if read.name not in common)
     if not suspects:
-        return "; its node was not changed, so it amplifies rounding before it: try --exact"
+        return "; its node was not changed, so it magnifies a rounding error of an earlier node"
     return f", after {listing(suspects, 3)}"
 
 

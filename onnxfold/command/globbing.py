@@ -25,7 +25,7 @@ _SAMPLED = 4  # elements along each axis of a weight, which tell two models apar
 
 def refuse_second_input(source: Path, target: Path, optimization: Optimization) -> None:
     """Raise an error if the target is a model of its own that a shell pattern may have put in the place of OUT."""
-    if not (target.is_file() and not optimization.original.is_at(target) and _fit_one_pattern(source, target)):
+    if not (target.is_file() and not optimization.original.is_at(target) and fit_one_pattern(source, target)):
         return
     is_other_model = False
     with suppress(OnnxFoldError), closing(read_model(target)) as found:
@@ -37,7 +37,7 @@ def refuse_second_input(source: Path, target: Path, optimization: Optimization) 
         )
 
 
-def _fit_one_pattern(first: Path, second: Path) -> bool:
+def fit_one_pattern(first: Path, second: Path) -> bool:
     """Tell whether a pattern with one `*` matches these two paths and no other."""
     differing = [i for i, (a, b) in enumerate(zip(first.parts, second.parts)) if a != b]
     if len(first.parts) != len(second.parts) or len(differing) != 1:

@@ -1,4 +1,4 @@
-"""The command as a function and as a process, and its exit codes."""
+"""The command as a function and as a process."""
 
 import gc
 import os
@@ -6,12 +6,9 @@ import signal
 from collections.abc import Sequence
 from typing import NoReturn
 
-from folding.errors import OnnxFoldError
 from onnxfold import __version__
 from onnxfold.command.arguments import make_parser, read_arguments
-from onnxfold.command.streams import prepare_streams, say, standard_output
-
-DONE, DIFFERENT, UNUSABLE, UNVERIFIED, INTERRUPTED = 0, 1, 2, 3, 130
+from onnxfold.command.streams import DONE, INTERRUPTED, UNUSABLE, message_of, prepare_streams, say, standard_output
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,19 +18,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             with standard_output():
                 print(make_parser().format_help().rstrip() if args.help else f"onnxfold {__version__}")
             return DONE
-        from onnxfold.command.work import work  # only now: it loads NumPy, which reads what `run` has set
+        # These are imported only now, because they load NumPy, which reads what `run` has set.
+        if os.path.isdir(args.input):
+            from onnxfold.command.folders import work_on_folder
 
-        verdict = work(args)
-        return DONE if verdict is None or verdict.ok else DIFFERENT if verdict.differs else UNVERIFIED
-    except OnnxFoldError as error:
-        say(*error.args)
-    except MemoryError:
-        say("there is not enough memory for this model")
+            return work_on_folder(args)
+        from onnxfold.command.work import work
+
+        return work(args)
     except Exception as error:  # left to Python it would exit with 1, which here means that the models differ
-        from traceback import extract_tb
-
-        place = extract_tb(error.__traceback__)[-1]
-        say(f"unexpected {type(error).__name__} at {os.path.basename(place.filename)}:{place.lineno}: {error}")
+        say(*message_of(error))
     return UNUSABLE
 
 

@@ -32,13 +32,6 @@ def parse_size(text: str) -> int:
     return round(float(match["number"] + (match["exponent"] or "")) * unit)
 
 
-def format_size(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if abs(size) >= 10 * scale or (abs(size) >= scale > 1000):
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
-
-
 def parse_list(words: Iterable[str]) -> list[str]:
     return [name for word in words for part in word.split(",") if (name := part.strip())]
 

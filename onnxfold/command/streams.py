@@ -1,4 +1,4 @@
-"""Standard output and standard error, which may be closed, full, or a pipe that nobody reads."""
+"""The exit codes, and the two output streams, which may be closed, full, or a pipe that nobody reads."""
 
 import os
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from folding.errors import OnnxFoldError, printable
+
+DONE, DIFFERENT, UNUSABLE, UNVERIFIED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def prepare_streams() -> None:
@@ -30,3 +32,15 @@ def standard_output() -> Iterator[None]:
 def say(message: str, *details: str) -> None:
     with suppress(OSError):  # the exit code still tells
         print(f"onnxfold: {printable(message)}", *map(printable, details), sep="\n", file=sys.stderr, flush=True)
+
+
+def message_of(error: Exception) -> tuple[str, ...]:
+    """Give the lines that tell a user of an error."""
+    if isinstance(error, OnnxFoldError):
+        return error.args
+    if isinstance(error, MemoryError):
+        return ("there is not enough memory for this model",)
+    from traceback import extract_tb
+
+    place = extract_tb(error.__traceback__)[-1]
+    return (f"unexpected {type(error).__name__} at {os.path.basename(place.filename)}:{place.lineno}: {error}",)

@@ -2,26 +2,30 @@
 
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from folding.errors import Reason, listing, printable
+from folding.errors import format_size, listing, printable
 from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
-from onnxfold.command.parsing import format_size
+from onnxfold.checking.verdict import Verdict
 from onnxfold.optimization import Optimization
-from onnxfold.reporting.report import refusals, successes
+from onnxfold.reporting.causes import named
+from onnxfold.reporting.changes import grouped_changes
+from onnxfold.reporting.latency import Latency
+from onnxfold.reporting.warnings import notable_refusals
 
-if TYPE_CHECKING:
-    from onnxfold.checking.verdict import Verdict
-
-_MOST_OPS = 10
+_MOST_OPS = _MOST_CHANGES = 8
+_MOST_REFUSALS = _MOST_OUTPUTS = 3
+_LABEL = 13  # columns
 _PROGRESS_AFTER = 1.0  # seconds
 
-Row = tuple[str, str, str, str]
+Row = tuple[str, ...]
+Note = tuple[str, Sequence[str]]  # a label, and its lines
 
 
 def _is_terminal(stream: TextIO) -> bool:
@@ -32,102 +36,119 @@ def _row(label: str, before: int, after: int) -> Row:
     return printable(label)[:30], f"{before:,}", f"{after:,}", f"{after - before:+,}" if after != before else ""
 
 
+def percent_change(before: int, after: int) -> str:
+    return f"{after / before - 1:+.1%}" if before and abs(after / before - 1) >= 0.0005 else ""
+
+
 def _table(optimization: Optimization) -> list[Row]:
     """List the ops whose count changed most, then the totals."""
     before, after = Counter(optimization.run.module.node_counts), Counter(count_nodes(optimization.run.module))
-    changed = sorted(
-        (op for op in before | after if before[op] != after[op]), key=lambda op: -abs(after[op] - before[op])
-    )
-    shown = changed[:_MOST_OPS]
+    changed = (op for op in before | after if before[op] != after[op])
+    shown = sorted(changed, key=lambda op: -abs(after[op] - before[op]))[:_MOST_OPS]
     rows = [_row(op, before[op], after[op]) for op in shown]
     rest = [sum(count for op, count in counts.items() if op not in shown) for counts in (before, after)]
     rows += [_row("other ops", *rest)] if shown and any(rest) else []
-    size, new_size = optimization.model.size, optimization.size
-    sizes = (
-        "bytes",
-        format_size(size),
-        format_size(new_size),
-        f"{new_size / size - 1:+.1%}" if new_size != size else "",
-    )
-    work = optimization.arithmetic
-    change = f"{work.after / work.before - 1:+.1%}" if work.before and work.after != work.before else ""
-    arithmetic = ("arithmetic", _count(work.before), _count(work.after), change)
-    return [*rows, _row("nodes", before.total(), after.total()), sizes, arithmetic]
+    sizes, work = (optimization.model.size, optimization.size), optimization.arithmetic
+    rows += [_row("nodes", before.total(), after.total()), ("bytes", *map(format_size, sizes), percent_change(*sizes))]
+    if work.is_known:
+        rows.append(("arithmetic", _count(work.before), _count(work.after), percent_change(work.before, work.after)))
+    return rows
 
 
 def _count(number: int) -> str:
     units = (("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3))
-    return next((f"{number / scale:.4g} {unit}" for unit, scale in units if number >= 10 * scale), str(number))
+    return next((f"{number / scale:,.1f} {unit}" for unit, scale in units if number >= 10 * scale), str(number))
 
 
-def _tally(label: str, counts: Counter[str]) -> list[str]:
-    """Give a line that counts nodes, in all and by their most common kinds."""
-    parts = [f"{name} {count:,}" for name, count in counts.most_common(5)]
-    if rest := sum(count for _, count in counts.most_common()[5:]):
-        parts.append(f"others {rest:,}")
-    nodes = "1 node" if counts.total() == 1 else f"{counts.total():,} nodes"
-    return [f"{label:<13}{nodes}: {', '.join(parts)}"] if counts else []
+def _changes(optimization: Optimization) -> list[str]:
+    groups = grouped_changes(optimization.run)
+    shown = groups if len(groups) <= _MOST_CHANGES + 1 else groups[:_MOST_CHANGES]
+    rest = sum(group.count for group in groups[len(shown) :])
+    return [
+        *(group.text for group in shown),
+        *([f"and {rest:,} smaller changes, which --report lists"] if rest else []),
+    ]
 
 
-def _notes(optimization: Optimization, verdict: "Verdict | None", outcome: str) -> list[str]:
-    # A node counts once, also if the one that took its place was rewritten in turn.
-    changes = {id(node.proto or node.template): (node, rule) for node, rule in successes(optimization.run)}.values()
-    refused = list(refusals(optimization.run, optimization.causes))
-    lines = _tally("folded", Counter(node.operation.op_type for node, rule in changes if rule == "fold"))
-    lines += _tally("rewritten", Counter(rule for _, rule in changes if rule != "fold"))
-    lines += _tally("not changed", Counter(remark.reason or "" for remark in refused))
-    routine = (
-        Reason.RUNTIME_INPUT,
-        Reason.DYNAMIC_AXIS,
-        Reason.BLOCKED_INPUT,
-        Reason.EXCLUDED,
-        Reason.QUANTIZED,
-        Reason.FUSION_PATTERN,
-    )
-    notable = {remark.reason: remark for remark in reversed(refused) if remark.reason not in routine}
-    lines += [f'{"":13}{r.op_type} "{r.node}": {r.detail}' for r in list(notable.values())[:2]]
-    lines += [f"{'':13}--explain tells why, and what would fold more"] if refused else []
-    if assumption := optimization.arithmetic.assumption:
-        lines.append(f"{'arithmetic':<13}is estimated with {assumption}")
-    if precomputed := optimization.precomputed:
-        moved, *passed = precomputed.lines()
-        lines += [f"{'precomputed':<13}{moved}", *(f"{'':13}{line}" for line in passed)]
-    lines += [f"{'warning':<13}{warning}" for warning in optimization.warnings]
-    if fixed := optimization.run.interface.fixed:
-        lines.append(f"{'by name':<13}axes were also fixed in {listing(fixed, 6)}")
-    if measured := optimization.run.interface.measured:
-        lines.append(f"{'by name':<13}--input-value takes its sizes from {listing(measured, 6)}")
+def _refusals(optimization: Optimization) -> list[str]:
+    """Give one node for each of the first few kinds of refusal."""
+    kinds = defaultdict[object, list[str]](list)
+    for node, refusal in notable_refusals(optimization.run):
+        kinds[node.kind, refusal.reason].append(f"{named(node)} ({refusal.reason}): {refusal.detail}")
+    lines = [own[0] for own in list(kinds.values())[:_MOST_REFUSALS]]
+    rest = sum(map(len, kinds.values())) - len(lines)
+    return [*lines, *([f"and {rest:,} more, which --report lists"] if rest else [])]
+
+
+def _check(verdict: Verdict | None) -> list[str]:
     if verdict is None:
-        lines.append(f"{'check':<13}not run (--check compares the models in onnxruntime)")
-    else:
-        lines.append(f"{'check':<13}{verdict.summary}")
-        lines += [f"{'':13}{row}" for row in verdict.table().splitlines()] if verdict.outputs else []
-    if latency := optimization.latency:
-        lines.append(f"{'time':<13}{'not measured: ' * isinstance(latency, str)}{latency}")
-    written = list(map(str, optimization.written)) or ["nothing"]
-    lines.append(f"{'wrote':<13}{' and '.join(written)}")
-    return [*map(printable, (*lines, f"{'status':<13}{outcome}"))]
+        return ["not run (--check compares the models in onnxruntime)"]
+    rows = [row for row in verdict.outputs if not row.ok or row.note]
+    if verdict.ok and not rows:
+        largest = max(verdict.outputs, key=lambda row: row.largest_difference or 0)
+        size = largest.largest_difference
+        return [
+            verdict.summary,
+            f'the largest difference is {size:.3g}, in "{largest.name}"' if size else "no value differs",
+        ]
+    shown = replace(verdict, outputs=tuple(rows[:_MOST_OUTPUTS]))
+    rest = [f"and {len(rows) - _MOST_OUTPUTS} more outputs"] if len(rows) > _MOST_OUTPUTS else []
+    return [verdict.summary, *(shown.table().splitlines() if rows else ()), *rest]
 
 
-def print_summary(optimization: Optimization, verdict: "Verdict | None", outcome: str) -> None:
-    rows = [("", "before", "after", "change"), *_table(optimization)]
-    width = max(12, *(len(row[0]) for row in rows))
-    lines = [f"{label:<{width}} {before:>10} {after:>10} {change:>9}".rstrip() for label, before, after, change in rows]
-    notes = _notes(optimization, verdict, outcome)
+def _sizes(optimization: Optimization) -> list[str]:
+    work, is_timed = optimization.arithmetic, isinstance(optimization.latency, Latency)
+    if not work.sizes or not (work.is_known or is_timed):
+        return []
+    sizes = listing((f"{name}={size}" for name, size in work.sizes.items() if "+" not in name), 6)
+    what = " and ".join(["the arithmetic"] * work.is_known + ["the time"] * is_timed)
+    return [sizes, f"are assumed for {what} (--check-dim sets other sizes)"]
+
+
+def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
+    interface, latency, precomputed = optimization.run.interface, optimization.latency, optimization.precomputed
+    yield "changed", _changes(optimization)
+    yield "not changed", _refusals(optimization)
+    yield "precomputed", precomputed.lines() if precomputed else ()
+    yield "warning", optimization.warnings
+    if interface.fixed:
+        yield "by name", [f"axes were also fixed in {listing(interface.fixed, 6)}"]
+    if interface.measured:
+        yield "by name", [f"--input-value takes its sizes from {listing(interface.measured, 6)}"]
+    yield "check", _check(optimization.verdict)
+    if latency:
+        yield "time", [f"not measured: {latency}" if isinstance(latency, str) else str(latency)]
+    yield "sizes", _sizes(optimization)
+    yield "wrote", [" and ".join(map(str, optimization.written)) or "nothing"]
+    yield "status", [outcome]
+    if not (optimization.verdict is not None and optimization.verdict.differs):
+        yield "try next", [line for each in optimization.suggestions for line in (each.option, f"  {each.detail}")]
+
+
+def print_summary(optimization: Optimization, outcome: str) -> None:
+    print_table([("", "before", "after", "change"), *_table(optimization)], _notes(optimization, outcome))
+
+
+def print_table(rows: Sequence[Row], notes: Iterable[Note]) -> None:
+    """Print a table whose first row is its head, and then the notes."""
+    widths = [max(10 if i else _LABEL - 1, *(len(row[i]) for row in rows)) for i in range(len(rows[0]))]
+    table = [" ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    below = [
+        printable(f"{'' if i else label:<{_LABEL}}{line}") for label, lines in notes for i, line in enumerate(lines)
+    ]
     if not _is_terminal(sys.stdout) or os.environ.get("NO_COLOR"):
-        print("\n".join([*lines, "", *notes]))
+        print("\n".join([*table, "", *below]))
         return
     from rich.console import Console
     from rich.text import Text
 
-    texts = [Text(line) for line in (*lines, "", *notes)]
+    texts = [Text(line) for line in (*table, "", *below)]
     texts[0].stylize("underline")
-    for text, row in zip(texts[1:], rows[1:]):
-        text.stylize("green" if row[3].startswith("-") else "yellow", len(text) - len(row[3]))
-    for text in texts[len(rows) - 3 : len(rows)]:
-        text.stylize("bold")
-    for text in texts[len(rows) :]:
-        text.stylize("cyan", 0, 13)
+    for text in texts[1 : len(table)]:
+        text.highlight_regex(r"(?<= )-[\d.,]+%?(?= |$)", "green")
+        text.highlight_regex(r"(?<= )\+[\d.,]+%?(?= |$)", "yellow")
+    for text in texts[len(table) :]:
+        text.stylize("cyan", 0, _LABEL)
     Console(soft_wrap=True).print(Text("\n").join(texts))
 
 
@@ -140,9 +161,11 @@ def progress_bar(wanted: bool) -> Iterator[Progress | None]:
     def update(doing: str, done: int, total: int) -> None:
         if not shown and monotonic() - start > _PROGRESS_AFTER:
             from rich.console import Console
+            from rich.progress import BarColumn, TaskProgressColumn, TextColumn
             from rich.progress import Progress as Bar
 
-            bar = stack.enter_context(Bar(console=Console(stderr=True), transient=True))
+            columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+            bar = stack.enter_context(Bar(*columns, console=Console(stderr=True), transient=True))
             shown.extend((bar, bar.add_task(doing)))
         if shown:
             shown[0].update(shown[1], description=doing, completed=done, total=total)

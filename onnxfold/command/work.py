@@ -3,75 +3,41 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnx import GraphProto
 
 from folding.errors import OnnxFoldError
 from folding.graph.interface import value_names
-from folding.graph.pairs import as_one
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
+from folding.storage.model import StoredModel
+from folding.storage.writing import Progress
+from onnxfold.checking.verdict import Verdict
 from onnxfold.command.arguments import keywords_of
 from onnxfold.command.globbing import refuse_second_input
 from onnxfold.command.parsing import parse_list, parse_shapes
-from onnxfold.command.streams import say, standard_output
+from onnxfold.command.streams import DIFFERENT, DONE, UNVERIFIED, say, standard_output
 from onnxfold.command.terminal import print_summary, progress_bar
 from onnxfold.keywords import Keywords
 from onnxfold.optimization import Optimization, load_with, options_from, targets
 from onnxfold.peers.request import ALL_REWRITES, Request
-
-if TYPE_CHECKING:
-    from onnxfold.checking.verdict import Verdict
+from passes.options import Options
 
 
-def work(args: Namespace) -> "Verdict | None":
-    """Do all that the arguments ask for, and give the verdict of the check if there was one."""
+def work(args: Namespace) -> int:
+    """Do all that the arguments ask for with one model, and give the exit code."""
     model = load_with(args.input, keywords_of(args, ["input_value"]))
     _settle_output(args, model.proto.graph)
-    request = _peer_request(args)
-    model.option_files |= {*request.files, *([args.check_inputs] if args.check_inputs else [])}
-    options = request.prepare(model, options_from(keywords_of(args, Keywords.__annotations__)))
-    reports = args.report or []
-    outputs = targets(args.output, model, options) if args.output else []
-    if args.precompute_to and not outputs:
-        raise OnnxFoldError("--precompute-to needs OUT too: the two models are of use only together")
-    for path in reports:
-        check_target(path, model)
-        if any(same_file(path, file) for file in (args.input, *outputs)):
-            raise OnnxFoldError(f"the report would overwrite {path}")
-
-    verdict: Verdict | None = None
     with progress_bar(not args.quiet) as progress:
-        optimization = Optimization(model, options, request.folding_only, progress)
-        if args.output:
-            refuse_second_input(args.input, args.output, optimization)
-        explanation = None if args.explain is None else optimization.explain(args.explain)
-        fed = as_one(optimization.models, model.proto.graph).graph
-        if options.time:
-            optimization.time(args.check_inputs or request.feeds(fed), request.test_shapes)
-
-        def agrees(saved: Sequence[Path] = ()) -> bool:
-            nonlocal verdict
-            if args.check or args.check_inputs or args.rtol is not None or args.atol is not None:
-                from onnxfold.checking.check import compare
-
-                original, inputs = request.freed or args.input, args.check_inputs or request.feeds(fed)
-                tolerances = args.rtol, args.atol
-                verdict = compare(original, optimization, inputs, *tolerances, progress, request.test_shapes, saved)
-            return verdict is None or not verdict.differs
-
-        if args.output:
-            optimization.save(args.output, args.external_data, progress, accept=agrees)
-        else:
-            agrees()
-    optimization.verdict = verdict
-    for path in reports:
+        optimization = optimize(args, model, options_of(args), progress)
+        explanation = None if args.explain is None else optimization.explain(args.explain, with_suggestions=args.quiet)
+        check_and_save(args, optimization, progress)
+    for path in args.report or ():
         optimization.save_report(path)
-    outcome = _outcome(optimization, verdict, args.output)
+    outcome, verdict = outcome_of(optimization, args.output), optimization.verdict
     with standard_output():
         if not args.quiet:
-            print_summary(optimization, verdict, outcome)
+            print_summary(optimization, outcome)
         if explanation:
             print(explanation if args.quiet else f"\n{explanation}")
     for warning in optimization.warnings if args.quiet else optimization.run.interface.warnings:
@@ -83,20 +49,71 @@ def work(args: Namespace) -> "Verdict | None":
     if verdict is not None and not verdict.ok:
         say(f"check {verdict.summary}")
         say(outcome)
-    return verdict
+    return exit_code(verdict)
 
 
-def _outcome(optimization: Optimization, verdict: "Verdict | None", output: Path | None) -> str:
+def options_of(args: Namespace) -> Options:
+    if args.check_dim and args.check_inputs:
+        raise OnnxFoldError("--check-dim and --check-inputs both give the sizes of the inputs: use only one of them")
+    return options_from(keywords_of(args, Keywords.__annotations__))
+
+
+def optimize(args: Namespace, model: StoredModel, options: Options, progress: Progress | None) -> Optimization:
+    """Make sure that the files may be written, and then optimize the model and time it."""
+    args.request = request = _peer_request(args)
+    model.option_files |= {*request.files, *([args.check_inputs] if args.check_inputs else [])}
+    options = request.prepare(model, options)
+    outputs = targets(args.output, model, options) if args.output else []
+    if args.precompute_to and not outputs:
+        raise OnnxFoldError("--precompute-to needs OUT too: the two models are of use only together")
+    for path in args.report or ():
+        check_target(path, model)
+        if any(same_file(path, file) for file in (args.input, *outputs)):
+            raise OnnxFoldError(f"the report would overwrite {path}")
+    optimization = Optimization(model, options, request.folding_only, progress)
+    if args.output:
+        refuse_second_input(args.input, args.output, optimization)
+    optimization.set_inputs(args.check_inputs or request.feeds(optimization.interface), request.test_shapes)
+    optimization.time()
+    return optimization
+
+
+def check_and_save(args: Namespace, optimization: Optimization, progress: Progress | None) -> None:
+    """Write the result if there is an OUT, unless a check of the very files finds a difference."""
+
+    def agrees(saved: Sequence[Path] = ()) -> bool:
+        if not (args.check or args.check_inputs or args.rtol is not None or args.atol is not None):
+            return True
+        from onnxfold.checking.check import compare
+
+        original = args.request.freed or args.input
+        optimization.verdict = compare(
+            original, optimization, optimization.inputs, args.rtol, args.atol, progress, saved
+        )
+        return not optimization.verdict.differs
+
+    if args.output:
+        optimization.save(args.output, args.external_data, progress, accept=agrees)
+    else:
+        agrees()
+
+
+def exit_code(verdict: Verdict | None) -> int:
+    return DONE if verdict is None or verdict.ok else DIFFERENT if verdict.differs else UNVERIFIED
+
+
+def outcome_of(optimization: Optimization, output: Path | None) -> str:
     """Say in one line what became of the model."""
+    verdict, run = optimization.verdict, optimization.run
     if verdict is None or verdict.ok:
         return optimization.status
     if not verdict.differs:
         return f"{optimization.status}, but NOT VERIFIED" + (f": {output} is written" if optimization.plans else "")
-    run = optimization.run
-    may_be_rounding = (
-        verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.log.is_exact)
-    )
-    advice = "; --exact keeps every bit, and may pass" if may_be_rounding else ""
+    advice = ""
+    if verdict.first_divergence and run.log.magnified:
+        advice = "; the cause may be the rounding that the warning names, so check on real inputs with a larger --rtol"
+    elif verdict.first_divergence and not run.options.exact and (run.sweep.approximations or not run.log.is_exact):
+        advice = "; try --exact, which keeps every bit"
     return f"FAILED the check: {f'{output} was not' if output else 'nothing was'} written{advice}"
 
 

@@ -140,8 +140,8 @@ def _words(given: Iterable[str] | None) -> list[str]:
 def _optimized(model: ModelProto | PathLike, request: Request, keywords: Mapping[str, Any]) -> Optimization:
     options, stored = options_from(keywords, one_model=True), load(model)
     optimization = Optimization(stored, request.prepare(stored, options), request.folding_only)
-    if options.time:
-        optimization.time(request.feeds(stored.proto.graph), request.test_shapes)
+    optimization.set_inputs(request.feeds(stored.proto.graph), request.test_shapes)
+    optimization.time()
     return optimization
 
 
@@ -156,4 +156,4 @@ def _checked(
     from onnxfold.checking.check import compare
 
     inputs = inputs or request.feeds(optimization.model.proto.graph)
-    return compare(request.freed or model, optimization, inputs, rtol, atol, shapes=request.test_shapes)
+    return compare(request.freed or model, optimization, inputs, rtol, atol)

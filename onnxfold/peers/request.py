@@ -11,6 +11,7 @@ from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import declared_dims, fixed_size
 from folding.graph.interface import input_named
 from folding.storage.model import StoredModel
+from onnxfold.checking.sizes import KnownSizes
 from onnxfold.command.parsing import parse_shapes
 from passes.options import Options, array_given
 
@@ -115,7 +116,7 @@ class Request:
             return None
         shapes = self.test_shapes | {name: array.shape for name, array in self.test_arrays.items()}
         try:
-            return next(generated_inputs(graph, shapes)) | self.test_arrays
+            return next(generated_inputs(graph, KnownSizes(shapes))) | self.test_arrays
         except Unfeedable:
             return self.test_arrays
 

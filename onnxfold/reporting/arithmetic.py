@@ -1,12 +1,17 @@
 """The estimated arithmetic of one run of the model, before and after."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from folding.analysis.work import arithmetic_of, runs_of
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import UNSWEPT, Node
-from folding.shapes.dims import NOMINAL_SIZE, Expr
+from folding.ops.traits import PRODUCTS, figures_of
+from folding.shapes.dims import NOMINAL_SIZE, Atom
 from passes.run import Run
+
+_DOUBT = 1.1  # the factor by which sizes that nobody knows may change a figure that is still shown
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,49 @@ class Arithmetic:
     before: int
     after: int
     sizes: dict[str, int]  # that were assumed for the dynamic axes of the inputs
-
-    @property
-    def assumption(self) -> str:
-        return f"dynamic axes at {NOMINAL_SIZE}" if self.sizes else ""
+    is_known: bool = True  # False if much of the work has sizes that depend on data or cannot be inferred
 
 
-def estimate_arithmetic(run: Run) -> Arithmetic:
-    """Nodes that are gone still have their facts, so nothing has to be counted before a report is asked for."""
-    graph, first = run.module.graph, run.first.module.graph
+@contextmanager
+def assuming(run: Run, shapes: Mapping[str, Sequence[int]], unknown: int = 1) -> Iterator[None]:
+    """Let all estimates be for inputs of these shapes. A size that does not follow from them counts as `unknown`."""
+
+    def size_of(atom: Atom) -> int:
+        axis = atom.origin
+        is_given = isinstance(axis, InputAxis) and axis.axis < len(shapes.get(axis.input, ()))
+        return shapes[axis.input][axis.axis] if is_given and isinstance(axis, InputAxis) else unknown
+
+    with ExitStack() as stack:
+        for each in dict.fromkeys((run, run.first)):
+            stack.enter_context(each.sweep.facts.algebra.assuming(size_of))
+        yield
+
+
+def estimate_arithmetic(run: Run, shapes: Mapping[str, Sequence[int]], sizes: dict[str, int]) -> Arithmetic:
+    """Count both models. Nodes that were removed still have their facts, so the original need not be read again."""
+    first = run.first.module.graph
     gone = {node: None for node, _ in run.log.changes if not node.alive and node.graph.root is first}
-    before = sum(_arithmetic(node) for node in (*first.walk(), *gone) if node.proto)
-    atoms = (size.atom for value in graph.inputs for size in value.fact.shape or () if isinstance(size, Expr))
-    axes = (atom.origin for atom in atoms if atom and isinstance(atom.origin, InputAxis))
-    sizes = {axis.name or f"{axis.input}[{axis.axis}]": NOMINAL_SIZE for axis in axes}
-    return Arithmetic(before, sum(map(_arithmetic, graph.walk())), sizes)
+    models = [node for node in (*first.walk(), *gone) if node.proto], list(run.module.graph.walk())
+
+    def counts(unknown: int) -> list[int]:
+        with assuming(run, shapes, unknown):
+            return [sum(map(_arithmetic, nodes)) for nodes in models]
+
+    before, after = least = counts(1)
+    most = counts(NOMINAL_SIZE) if run.first.sweep.facts.algebra.atoms else least
+    is_known = all(a <= _DOUBT * b for a, b in zip(most, least)) and not any(map(_hides_its_work, models[0]))
+    return Arithmetic(before, after, sizes, is_known)
 
 
 def _arithmetic(node: Node) -> int:
     own = 0 if node.subgraphs else arithmetic_of(node)
     never_ran = own and any(value and value.fact is UNSWEPT for value in node.outputs)
     return own * runs_of(node.graph) if own and not never_ran else 0
+
+
+def _hides_its_work(node: Node) -> bool:
+    """Tell whether a node may be heavy, and its arithmetic cannot be counted."""
+    if node.kind in PRODUCTS or figures_of(node.kind).weights:
+        return any(value.fact.shape is None and value.fact is not UNSWEPT for value in node.outputs if value)
+    is_heavy = node.kind in ("LSTM", "GRU", "RNN") or "Attention" in node.kind.partition("::")[2]
+    return is_heavy or not node.operation.known

@@ -12,13 +12,13 @@ from folding.analysis.work import elements_of
 from folding.errors import CopiesStopped, OnnxFoldError, Reason, Stopped, listing, nearest, printable
 from folding.graph.ir import Node, label_of
 from folding.kernels.registry import OWN_DOMAINS
-from onnxfold.reporting.causes import Cause, named, own_refusal
+from onnxfold.reporting.causes import Cause, named, own_refusal, way_out
 from onnxfold.reporting.controls import controls_of
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
 _MOST_SHOWN = 10
-_MOST_STOPS = 3  # Slices that cannot move up, those of the largest tensors
+_MOST_STOPS = 3  # Slices and Expands that cannot move, those of the largest tensors
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def ranked_causes(causes: Causes) -> list[RootCause]:
     members: dict[object, int] = defaultdict(int)
     alone: Counter[object] = Counter()
     for node, bits in causes.of_node.items():
-        if bits & causes.run_time:
+        if bits & causes.run_time or _is_moot(node):
             continue
         for cause, own in causes.by_family(bits):
             held[cause.family][node] = cause
@@ -54,8 +54,14 @@ def ranked_causes(causes: Causes) -> list[RootCause]:
     return ranked
 
 
+def _is_moot(node: Node) -> bool:
+    """Tell whether a node is only a Slice or an Expand that could not move, and a user can do nothing about that."""
+    is_stuck = isinstance(node.remark, Stopped) and not (node.proto and way_out(node.remark.reason))
+    return is_stuck and not all(value.fact.constant or value.fact.symbols for value in node.inputs if value)
+
+
 def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
-    """Give the reason that a node stayed, a sentence on it, and the options that would fold it."""
+    """Give the reason that a node was kept, a sentence on it, and the options that would fold it."""
     bits = causes.of_node[node]
     ways = [cause.way_out for cause, _ in causes.by_family(bits)] if not bits & causes.run_time else [""]
     advice = " ".join(dict.fromkeys(ways)) if all(ways) else ""
@@ -92,39 +98,46 @@ def _joined(causes: Iterable[Cause]) -> str:
 
 
 def explain_model(causes: Causes) -> str:
-    ranked = ranked_causes(causes)
-    held = [bits for bits in causes.of_node.values() if not bits & causes.run_time]
     lines = []
     if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
-        lines += [printable(f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}."), ""]
-    cuts = [node for node in causes.of_node if _stop_of(node, causes) and not _makes_copies(node)]
-    for node in sorted(cuts, key=lambda node: -elements_of(operand(node).fact))[:_MOST_STOPS]:
-        lines.append(printable(f"{named(node)} reads only a part, but {node.remark}."))
-    repeats = list(filter(_makes_copies, causes.of_node))
-    for node in sorted(repeats, key=lambda node: -elements_of(result(node).fact))[:_MOST_STOPS]:
-        lines.append(printable(f"{named(node)} only repeats, but {node.remark}."))
-    lines += [""] if cuts or repeats else []
-    if not ranked:
-        return "\n".join([*lines, "Nothing is held back: every node that is left needs the values of an input."])
-    total = len(causes.of_node)
-    lines.append(
-        f"{len(held)} of the {total} nodes that are left stay for a reason other than data. What holds them back:"
-    )
-    lines += ["", "  nodes  alone  cause"]
-    for cause in ranked[:_MOST_SHOWN]:
-        lines.append(f"  {len(cause.nodes):5}  {cause.alone:5}  {cause.subject}")
-        lines += [f"{'':16}way out: {cause.way_out}"] if cause.way_out else []
-    if len(ranked) > _MOST_SHOWN:
-        lines.append(f"{'':16}and {len(ranked) - _MOST_SHOWN} more causes")
-    lines += ["", 'A node can have several causes; "alone" counts those that have no other.']
-    if freed := [bits for bits in held if bits and not bits & ~causes.of_reason[Reason.DYNAMIC_AXIS]]:
-        flags = " ".join(dict.fromkeys(axis.way_out for axis in causes.listed(reduce(or_, freed))))
-        lines.append(f"{flags} would fold {len(freed)} of them, as far as the size rule allows.")
+        lines += [f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}.", ""]
+    lines += _ranking(causes) or ["Nothing more can be folded: every node that is left needs the values of an input."]
+    stuck = [node for node in causes.of_node if node.proto and node.remark and node.remark.reason != Reason.SLOWER]
+    slices = [node for node in stuck if _stop_of(node, causes) and not _makes_copies(node)]
+    stops = [
+        (elements_of(operand(node).fact), f"{named(node)} reads only a part of its input", node) for node in slices
+    ]
+    stops += [
+        (elements_of(result(node).fact), f"{named(node)} repeats its input", node)
+        for node in filter(_makes_copies, stuck)
+    ]
+    if stops := sorted(stops, key=lambda stop: -stop[0])[:_MOST_STOPS]:
+        lines += ["", *(f"{what}, but {node.remark}." for _, what, node in stops)]
     return "\n".join(map(printable, lines))
 
 
+def _ranking(causes: Causes) -> list[str]:
+    if not (ranked := ranked_causes(causes)):
+        return []
+    held = [bits for node, bits in causes.of_node.items() if not (bits & causes.run_time or _is_moot(node))]
+    lines = [
+        f"These causes keep {len(held)} of the result's {len(causes.of_node)} nodes from being folded or rewritten:"
+    ]
+    lines += ["", "  nodes  alone  cause"]
+    for cause in ranked[:_MOST_SHOWN]:
+        lines.append(f"  {len(cause.nodes):5}  {cause.alone:5}  {cause.subject}")
+        lines += [f"{'':16}to fix this: {cause.way_out}"] if cause.way_out else []
+    if len(ranked) > _MOST_SHOWN:
+        lines.append(f"{'':16}and {len(ranked) - _MOST_SHOWN} more causes")
+    lines += ["", 'A node can have several causes. "Alone" counts the nodes that have no other cause.']
+    if freed := [bits for bits in held if bits and not bits & ~causes.of_reason[Reason.DYNAMIC_AXIS]]:
+        flags = " ".join(dict.fromkeys(axis.way_out for axis in causes.listed(reduce(or_, freed))))
+        lines.append(f"{flags} would fold up to {len(freed)} of these nodes.")
+    return lines
+
+
 def explain_node(run: Run, causes: Causes, name: str) -> str:
-    """Explain why a node stayed or went. `name` is its name, that of one of its outputs, or a pattern for these."""
+    """Explain why a node was kept or removed. `name` is its name, that of an output, or a pattern for these."""
 
     def names(node: Node) -> list[str]:
         given = [*(node.proto.output if node.proto else ()), *(value.name for value in node.outputs if value)]
@@ -145,18 +158,18 @@ def explain_node(run: Run, causes: Causes, name: str) -> str:
         return name if name in names(node) else next(each for each in names(node) if fnmatchcase(each, name))
 
     blocks = [
-        [f'{node.operation.op_type} "{matching_name(node)}" is gone: {describe_change(gone[node])}.']
+        [f'{node.operation.op_type} "{matching_name(node)}" was removed: {describe_change(gone[node])}.']
         if node in gone
-        else _stays(node, causes)
+        else _why_kept(node, causes)
         for node in found[:_MOST_SHOWN]
     ]
     blocks += [[f"And {len(found) - _MOST_SHOWN} more nodes match."]] if len(found) > _MOST_SHOWN else []
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
-def _stays(node: Node, causes: Causes) -> list[str]:
+def _why_kept(node: Node, causes: Causes) -> list[str]:
     reason, detail, advice = why(node, causes)
-    lines = [f'{node.operation.op_type} "{label_of(node)}" stays ({reason}): {detail}.']
+    lines = [f'{node.operation.op_type} "{label_of(node)}" is kept ({reason}): {detail}.']
     bits = causes.of_node[node]
     liftable = [v for v in node.reads() if (own := causes.of_value.get(v, 0)) and not own & causes.run_time]
     shown = sum({causes.bit(cause) for value in liftable for cause in causes.listed(causes.of_value[value])})
@@ -169,7 +182,7 @@ def _stays(node: Node, causes: Causes) -> list[str]:
     ways = dict.fromkeys(cause.way_out for cause in causes.listed(shown))
     if advice:
         works_on_data = causes.of_values(node.outputs) & causes.run_time
-        lines.append(f"Way out: {advice} would {'let it be rewritten' if works_on_data else 'fold it'}.")
+        lines.append(f"To {'rewrite' if works_on_data else 'fold'} it, use {advice}.")
     elif ways and all(ways):
         values = listing(f'"{value.name}"' for value in liftable)
         lines.append(f"No option folds it, but {' '.join(ways)} would make {values} constant.")

@@ -1,8 +1,6 @@
 """The measured time of one run of the model, before and after."""
 
-from dataclasses import dataclass
-
-from folding.errors import listing
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,13 +13,15 @@ class Latency:
     noise: float  # the ratios of half of the turns lie within so much of that
     shapes: dict[str, list[int]]  # of the inputs that both models were timed on
     once_ms: float | None = None  # of the model that `precompute` has split off
+    # The milliseconds of each op in one run, from onnxruntime's profiler. These are its ops, after its own fusions.
+    ops_before: dict[str, float] = field(default_factory=dict)
+    ops_after: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         times = f"{self.before_ms:.4g} ms before, {self.after_ms:.4g} ms after"
-        fed = listing([f"{name} {shape}" for name, shape in self.shapes.items()], 3)
-        text = f"{times}: {self.ratio:.2f} +/- {self.noise:.2f} of the time" + (f", on {fed}" if fed else "")
+        text = f"{times}: {self.ratio:.2f} +/- {self.noise:.2f} of the original's time"
         if self.once_ms is None:
             return text
         saved = self.before_ms * (1 - self.ratio)
-        pays = f"pays from run {int(self.once_ms / saved) + 1} on" if saved > 0 else "does not pay"
-        return f"{text}; and {self.once_ms:.4g} ms once, which {pays}"
+        worth = f"is saved again after {int(self.once_ms / saved) + 1:,} runs" if saved > 0 else "is not saved again"
+        return f"{text}; the first model takes {self.once_ms:.4g} ms once, which {worth.replace(' 1 runs', ' one run')}"

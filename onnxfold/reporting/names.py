@@ -23,6 +23,6 @@ def explain_names(run: Run, result: StoredModel) -> str:
     ops = listing((f"{op_type} {count}" for op_type, count in (before - after).most_common()), 5)
     lines = (
         f"Several input axes are named {listing(names, 4)}, and the graph does not prove them equal.",
-        f"If they always are, --trust-dim-names would leave {before.total() - after.total()} fewer nodes: {ops}.",
+        f"If they are always equal, --trust-dim-names would remove {before.total() - after.total()} more nodes: {ops}.",
     )
     return "\n".join(map(printable, lines))

@@ -1,16 +1,19 @@
 """What a run did and what it refused, as data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
+from onnxfold import __version__
 from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import own_refusal
+from onnxfold.reporting.changes import ChangeGroup
 from onnxfold.reporting.explain import RootCause, describe_change, why
 from onnxfold.reporting.latency import Latency
+from onnxfold.reporting.suggestions import Suggestion
 from onnxfold.reporting.tracing import Causes
 from passes.run import Run
 
@@ -56,6 +59,10 @@ class Report:
     latency: Latency | None = None  # only if it was measured
     precomputed: "Precomputed | None" = None
     check: "Verdict | None" = None  # only if the result was checked
+    options: Mapping[str, Any] = field(default_factory=dict)  # those that were given, as JSON can hold them
+    changes: tuple[ChangeGroup, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def nodes_before(self) -> int:
@@ -70,12 +77,17 @@ class Report:
         totals = ("nodes_before", "nodes_after", "bytes_before", "bytes_after", "ops_before", "ops_after")
         return {
             "format": FORMAT,
+            "version": __version__,
+            "options": dict(self.options),
             "status": self.status,
             **{name: getattr(self, name) for name in totals},
             "arithmetic": asdict(self.arithmetic),
             "latency": asdict(self.latency) if self.latency else None,
             "precomputed": asdict(self.precomputed) if self.precomputed else None,
             "check": None if self.check is None else {name: getattr(self.check, name) for name in _OF_CHECK},
+            "changes": [asdict(group) | {"rules": list(group.rules)} for group in self.changes],
+            "suggestions": list(map(asdict, self.suggestions)),
+            "warnings": list(self.warnings),
             "causes": [
                 {
                     "reason": c.reason,

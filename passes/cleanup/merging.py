@@ -51,5 +51,11 @@ def _give_way(run: Run, node: Node, value: Value, leader: Value) -> None:
         run.round.held.add(twin)
     if refusal := default_session.objection([node], [], {value: leader}):
         node.remark = refusal
-    elif run.editor.forward(value, leader, run.budget.affords_name):
+        return
+    if run.log.examples.wants(rule) and not (value.pinned or value.fact.constant):
+        twins = [] if is_input or not leader.producer else [leader.producer]
+        run.log.examples.offer(
+            rule, [*twins, node], twins, {value: leader} if is_input else {leader: leader, value: leader}
+        )
+    if run.editor.forward(value, leader, run.budget.affords_name):
         run.log.credits[node] = rule

@@ -188,6 +188,9 @@ class _Frontier:
     def _store(self, values: Sequence[Value], cost: Growth | None = None) -> None:
         if self.run.options.fold_quantized:
             self.run.budget.allowance += (cost or self._cost(values)).granted
+        if self.run.log.examples.wants("fold"):
+            nodes = [item for item in freed_by(values) if isinstance(item, Node)]
+            self.run.log.examples.offer("fold", nodes, [], {value: value for value in values})
         for value in values:
             self.run.pool.place(value)
         self.run.collect("unused")

@@ -49,6 +49,8 @@ def tie_weights(run: Run) -> None:
             node.inputs, node.refusal = [kept], TIED
             turned = node.add_output(f"{kept.name}_transposed")
             turned.fact = copy.fact
+            run.log.rewrites["tie_weights"] += 1
+            run.log.examples.offer("tie_weights", [], [node], {copy: turned})
             run.editor.insert(node, kept.graph.sink.next)
             run.editor.forward(copy, turned, lambda name, value: True)
     run.collect("tie_weights")

@@ -115,6 +115,9 @@ def _apply(proposal: Proposal, offer: Quote, name: str) -> list[Node]:
     """Make the graph read the values of a proposal, and list the nodes where a rule may apply now."""
     run, root = proposal.run, proposal.root
     editor = run.editor
+    run.log.rewrites[name] += 1
+    run.log.saved[name] -= offer.price.ticks
+    run.log.examples.offer(name, offer.dying, offer.nodes, proposal.replacements)
     editor.lost_readers.clear()
     readers = [reader for old in proposal.replacements for reader in old.uses]
     if _held(proposal, offer):

@@ -146,7 +146,7 @@ class _Unrolling:
 
     def apply(self) -> None:
         loop, node, body = self.loop, self.node, self.body
-        carried = len(loop.state)
+        carried, start = len(loop.state), len(self.editor.came)
         state = [value for value in node.inputs[loop.leading :][:carried] if value]
         flag: list[Value] = []
         rows: list[list[Value]] = []
@@ -163,6 +163,9 @@ class _Unrolling:
             value and self._stacked(position, [row[position] for row in rows])
             for position, value in enumerate(node.outputs[carried:])
         ]
+        copies = [item for item in self.editor.came[start:] if isinstance(item, Node)]
+        replaced = {old: new for old, new in zip(node.outputs, (*state, *scans)) if old}
+        self.run.log.examples.offer("unroll", [node], [*body, *copies], replaced)
         bodies.set_inputs(self.editor, body.sink, [*state, *scans])
         self.run.log.credits[node] = "unroll"
         self.editor.inline(node, body, self.run.budget.affords_name)

@@ -8,19 +8,16 @@
 Neither half is optimized again: alone, the first would not see the steps that its last bits decide in the second.
 """
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from shlex import quote
 from typing import NamedTuple
 
 from onnx import ValueInfoProto
 
-from folding.analysis.cost import CALL, ticks_of
-from folding.analysis.dependence import CHANCE, input_bits, sources_of_nodes, steady_nodes
+from folding.analysis.dependence import CHANCE, input_bits, other_axes, sources_of_nodes, steady_nodes
 from folding.errors import OnnxFoldError, listing
 from folding.graph import pairs
-from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value, label_of
-from folding.shapes.dims import Atom, Expr
 from folding.storage.model import StoredModel
 from passes.cleanup.pruning import drop_unused_functions
 from passes.precompute.cut import choose_cut, why_it_cannot_pass
@@ -31,8 +28,8 @@ from passes.run import Run
 class Split(NamedTuple):
     once: StoredModel  # the first model
     passed: list[ValueInfoProto]
-    shares: tuple[float, float]  # of the time of a run that has gone; see `shares_of`
-    pays_from: int  # the number of runs from which the pair takes less time than one model
+    first: list[Node]  # the nodes of the first model
+    moved: list[Node]  # those of them that the second model does without
 
 
 def split(run: Run) -> Split:
@@ -60,37 +57,9 @@ def split(run: Run) -> Split:
     infos, once = declarations(module, proto, passed), model.copied()
     pairs.first_half(once.proto, run.options.precompute, infos)
     results = {name for node in once.proto.graph.node for name in node.output}
-    first = CALL + sum(ticks_of(node) for node in steady if any(v and v.name in results for v in node.outputs))
-    done = Split(once, infos, shares_of(run, inputs, moved), first // sum(map(ticks_of, moved)) + 1)
+    first = [node for node in steady if any(value and value.name in results for value in node.outputs)]
     pairs.second_half(model.proto, run.options.precompute, infos, _remove(run, inputs, passed, moved, results))
-    return done
-
-
-def shares_of(run: Run, inputs: Collection[Value], nodes: Iterable[Node]) -> tuple[float, float]:
-    """Estimate the share of these nodes in the time of a run: as usual, and in a short step."""
-
-    def share() -> float:
-        ticks = {node: ticks_of(node) for node in run.module.graph}
-        return sum(map(ticks.__getitem__, nodes)) / max(sum(ticks.values()), 1)
-
-    with _short_steps(run, inputs):
-        of_short_step = share()
-    return share(), of_short_step
-
-
-@contextmanager
-def _short_steps(run: Run, inputs: Collection[Value]) -> Iterator[None]:
-    """Estimate a decoder's step: a batch of 1, and 1 for each axis whose name none of these inputs has."""
-    sizes = (size for value in inputs for size in value.fact.shape or ())
-    own = {size.atom.origin for size in sizes if isinstance(size, Expr) and size.atom}
-    names = {axis.name for axis in own if isinstance(axis, InputAxis)} - {""}
-
-    def is_short(atom: Atom) -> bool:
-        axis = atom.origin
-        return isinstance(axis, InputAxis) and (axis.axis == 0 or not (axis in own or axis.name in names))
-
-    with run.sweep.facts.algebra.shortening(is_short):
-        yield
+    return Split(once, infos, first, moved)
 
 
 def _remove(run: Run, inputs: Collection[Value], passed: list[Value], moved: list[Node], first: set[str]) -> set[str]:
@@ -126,10 +95,15 @@ def _why_nothing(run: Run, sources: dict[Node, int], names: Collection[str]) -> 
             return f'{start}: "{value.name}" {why}'
     node = next((node for node, found in sources.items() if found & own and found & ~chosen), None)
     if node is None:
-        return f"{start}: the model does no work on it that would pay"
+        return f"{start}: the model does too little work on it"
     where = f'{node.operation.op_type} "{label_of(node)}"'
     if sources[node] & ~chosen == CHANCE:
         return f"{start}: {where} is random or unknown to onnxfold, or reads the result of such an op"
     other = next(value for value, bit in bits.items() if bit & sources[node] & ~chosen)
-    advice = "; --freeze-initializers takes such defaults as constants" if other in module.graph.stored else ""
+    loose = steady_nodes(sources_of_nodes(module, doubting=True, by_shapes=False), chosen)
+    flags = " ".join(
+        f"--dim {quote(f'{axis.name}=N')}" for axis in other_axes(loose, run.options.precompute) if axis.name
+    )
+    advice = f"; it needs only a size of that input, so try {flags}" if flags and node in loose else ""
+    advice = "; --freeze-initializers takes such defaults as constants" if other in module.graph.stored else advice
     return f'{start}: {where} also depends on the input "{other.name}"{advice}'
