@@ -40,7 +40,7 @@ READ_BY_RULES = {
     kind: Modelled(attributes, inputs)
     for kinds, attributes, inputs in (
         ("Identity Not Relu HardSwish Mish Softplus Softsign SequenceLength SequenceEmpty", "", 1),
-        ("Abs Neg Sign Floor Ceil Round Exp Sin Cos Tanh Erf Sigmoid IsNaN", "", 1),
+        ("Abs Neg Sign Floor Ceil Round Exp Log Sin Cos Tanh Erf Sigmoid IsNaN", "", 1),
         ("Sqrt Reciprocal Tan Sinh Cosh NonZero Size", "", 1),
         ("IsInf", "detect_negative detect_positive", 1),
         ("Add Sub Mul Div Pow MatMul PRelu Expand Tile StringConcat SequenceAt SequenceErase", "", 2),
@@ -73,6 +73,9 @@ READ_BY_RULES = {
         ("GlobalAveragePool GlobalMaxPool", "", 1),
         ("LpNormalization", "axis p", 1),
         ("OneHot", "axis", 3),
+        ("MeanVarianceNormalization", "axes", 1),
+        ("MaxPool", f"{WINDOW} ceil_mode storage_order", 1),
+        ("STFT", "onesided", 4),
         ("GridSample", "align_corners mode padding_mode", 2),
         ("DynamicQuantizeLinear", "", 1),
         ("Resize Upsample", f"{INTERPOLATION} axes scales extrapolation_value keep_aspect_ratio_policy", 4),

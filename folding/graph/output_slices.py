@@ -15,13 +15,14 @@ from folding.errors import OnnxFoldError, listing, nearest
 from folding.graph.annotations import declared_dims
 from folding.graph.interface import names_in, unused_name
 from folding.graph.pairs import rename_values
-from folding.graph.versions import opset_of
+from folding.graph.versions import opset_of, set_opset
 from folding.ops.traits import figures_of
 from folding.shapes.dims import Shape
 from folding.storage.elements import proto_of
 
 Index = tuple[int | slice | EllipsisType, ...]
 
+_USUAL_OPSET = 11
 _NUMBER = r"\s*([-+]?\d{1,18})?\s*"
 _EXAMPLE = "write it as in NumPy and in quotes, such as 'logits[:, -1:]'"
 
@@ -67,11 +68,24 @@ def checked_index(name: str, given: object) -> Index:
             raise OnnxFoldError(f'the slice of "{name}" has a step of 0')
     if sum(item is ... for item in index) > 1:
         raise OnnxFoldError(f'the slice of "{name}" has more than one "..."')
-    return index
+
+    def plain(number: int | None) -> int | None:
+        return None if number is None else max(-INT64_MAX + 1, min(int(number), INT64_MAX - 1))
+
+    return tuple(
+        slice(*map(plain, (item.start, item.stop, item.step)))
+        if isinstance(item, slice)
+        else item
+        if item is ...
+        else plain(item) or 0
+        for item in index
+    )
 
 
 def slice_output(model: ModelProto, name: str, index: Index, inferred: Shape | None) -> None:
     """Let an output be only this part of what it was. `inferred` is its shape, if that is known."""
+    if not opset_of(model):  # it has only ops of other domains so far
+        set_opset(model, _USUAL_OPSET)
     graph, opset = model.graph, opset_of(model)
     outputs = {info.name: info for info in graph.output}
     if name not in outputs:

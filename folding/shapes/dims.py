@@ -23,7 +23,7 @@ Terms = dict[Monomial, int]
 class Atom:
     """An integer that is not a polynomial of others: an input axis, a quotient, a minimum, or a mere unknown."""
 
-    __slots__ = ("arguments", "high", "kind", "low", "nominal", "number", "origin")
+    __slots__ = ("arguments", "high", "kind", "like", "low", "nominal", "number", "origin")
 
     def __init__(self, number: int, kind: str, arguments: Shape, low: int, high: int, origin: object) -> None:
         self.number = number
@@ -32,6 +32,7 @@ class Atom:
         self.low = low
         self.high = high
         self.origin = origin  # the input axis that it is, or the fact of which it is an element
+        self.like: tuple[Dim, float] | None = None  # for the report's estimates: a size, and its share that this is
         self.nominal = {at: self.guess(at, at) for at in AXIS_SIZES}
 
     def guess(self, at: int, unknown: int) -> int:
@@ -168,7 +169,7 @@ class Algebra:
         """Let the unknowns have these sizes for a while, where they would count as `NOMINAL_SIZE`."""
         before = [atom.nominal[NOMINAL_SIZE] for atom in self.atoms]
         for atom in self.atoms:
-            atom.nominal[NOMINAL_SIZE] = atom.guess(NOMINAL_SIZE, size_of(atom))
+            atom.nominal[NOMINAL_SIZE] = _likely_value(atom, size_of(atom))
         try:
             yield
         finally:
@@ -239,6 +240,27 @@ def evaluated(dim: Dim, size_of: Callable[[Atom], int]) -> int:
     if not isinstance(dim, Expr):
         return dim
     return sum(factor * prod(value(dim.algebra.atoms[n]) for n in monomial) for monomial, factor in dim.terms.items())
+
+
+def _likely_value(atom: Atom, unknown: int) -> int:
+    """Estimate an atom more closely than `Atom.guess`, which must be quick and need only compare two proposals."""
+    if atom.like:
+        return max(round(nominal(atom.like[0]) * atom.like[1]), 1)
+    match atom.kind, list(map(nominal, atom.arguments)):
+        case "slice", [start, end, step, size] if step and size >= 0:
+            return len(range(size)[start:end:step])
+        case "where", [condition, a, b]:
+            return a if condition else b
+        case "equal" | "less", [a, b]:
+            return int(a == b if atom.kind == "equal" else a < b)
+    return atom.guess(NOMINAL_SIZE, unknown)
+
+
+def resembling(size: Dim, other: Dim, share: float = 1) -> Dim:
+    """Note that a size which is not known is about this share of another. Only estimates rely on that."""
+    if isinstance(size, Expr) and size.atom and size.atom.kind in ("unknown", "windows", "scaled"):
+        size.atom.like = (other, share)
+    return size
 
 
 def _nominal_value(kind: str, arguments: list[int], at: int) -> int:

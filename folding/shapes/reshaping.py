@@ -5,7 +5,7 @@ from collections import Counter
 from folding.errors import Reason, require, required
 from folding.kernels.movement import flatten_axis, inferred_axis, permutation, squeezed, unsqueezed
 from folding.shapes.calculus import at_most, differ, exact_quotient, floor_div, maximum, unless_zero
-from folding.shapes.dims import Dim, Expr, Shape, low, product
+from folding.shapes.dims import Dim, Expr, Shape, low, product, resembling
 from folding.shapes.facts import Fact
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
@@ -26,7 +26,7 @@ def reshape(site: Site, data: Fact, shape: Fact | None = None) -> ShapeOrFact:
         if entry == -1 or low(entry) > 0:
             size = entry
         elif not at_most(0, entry) and inferred is None:  # it may be the -1
-            size = site.algebra.fresh()
+            size = resembling(site.algebra.fresh(), entry)
         elif allowzero or (source is not None and axis >= len(source)):
             size = maximum(entry, 0)
         else:

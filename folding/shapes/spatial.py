@@ -8,7 +8,7 @@ from folding.errors import Reason, require, required
 from folding.kernels.checks import checked_axes
 from folding.kernels.sliding import slides
 from folding.shapes.calculus import at_most, ceil_div, floor_div, maximum
-from folding.shapes.dims import Dim, Shape
+from folding.shapes.dims import Dim, Shape, resembling
 from folding.shapes.facts import Fact, static_shape
 from folding.shapes.registry import ShapeOrFact, Site, shape_rule
 
@@ -37,7 +37,9 @@ def window_counts(site: Site, sizes: Shape, kernel: Sequence[int]) -> Shape:
             if ceil_mode and not at_most((count - 1) * stride + 1, size + before):
                 count = None  # the last window may start in the padding
         key = (reach, k, stride, before, after, same, ceil_mode, site.operation.kind)
-        result.append(site.algebra.size("windows", size, key=key) if count is None else count)
+        result.append(
+            resembling(site.algebra.size("windows", size, key=key), size, 1 / stride) if count is None else count
+        )
     return tuple(result)
 
 
@@ -92,7 +94,7 @@ def _scaled(site: Site, size: Dim, scale: float) -> Dim:
         return size * int(scale)
     if (1 / scale).is_integer() and int(1 / scale).bit_count() == 1:
         return floor_div(size, int(1 / scale))
-    return site.algebra.size("scaled", size, key=scale)
+    return resembling(site.algebra.size("scaled", size, key=scale), size, float(scale))
 
 
 @shape_rule("Resize", "Upsample")

@@ -90,7 +90,8 @@ def guessed_shapes(graph: GraphProto, known: KnownSizes, sizes: Sizes) -> Shapes
     """Give each input a shape by the names of its axes alone."""
     inputs, caches, named = fed_inputs(graph), caches_of(graph), dict(known.axes)
     shapes: Shapes = {}
-    past, lengths = sizes.past, list[int]()
+    asked = (key_of(axis) for axis in dynamic_axes(graph) if axis.input in caches and not is_batch(axis, 2))
+    past, lengths = next((named[key] for key in asked if key in named), sizes.past), list[int]()
     # Masks come last: beside a cache, an axis that only they have covers both the cache and the new tokens.
     for info in sorted(inputs, key=lambda info: ("mask" in info.name.lower(), info.name not in caches)):
         kind, shape = tensor_type_of(info.type), list[int]()
@@ -105,7 +106,6 @@ def guessed_shapes(graph: GraphProto, known: KnownSizes, sizes: Sizes) -> Shapes
                 shape.append(named.setdefault(key, sizes.batch))
             elif info.name in caches:
                 shape.append(named.setdefault(key, past))
-                past = shape[-1] if info.name == min(caches) and position == len(kind.shape.dim) - 2 else past
             elif caches and lengths and may_be_mask:
                 shape.append(named.setdefault(key, past + lengths[0]))
             else:
@@ -120,7 +120,7 @@ def _usual(axis: InputAxis, info: ValueInfoProto, caches: set[str]) -> int:
     kind = tensor_type_of(info.type)
     if caches and "encoder" not in f"{axis.name} {axis.input}":
         return 1
-    if kind.elem_type in FLOATS and len(kind.shape.dim) == 4:
+    if kind.elem_type in FLOATS and len(kind.shape.dim) == 4 and fixed_size(kind.shape.dim[3]) != 2:  # or it has points
         return _COLOURS if "channel" in axis.name.lower() else _PIXELS
     return _SAMPLES if kind.elem_type in FLOATS and len(kind.shape.dim) == 2 and axis.axis == 1 else _TOKENS
 

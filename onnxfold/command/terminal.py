@@ -19,7 +19,7 @@ from onnxfold.reporting.changes import grouped_changes
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.warnings import notable_refusals
 
-_MOST_OPS = _MOST_CHANGES = 8
+_MOST_OPS, _MOST_CHANGES = 8, 10
 _MOST_REFUSALS = _MOST_OUTPUTS = 3
 _LABEL = 13  # columns
 _PROGRESS_AFTER = 1.0  # seconds
@@ -57,17 +57,17 @@ def _table(optimization: Optimization) -> list[Row]:
 
 def _count(number: int) -> str:
     units = (("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3))
-    return next((f"{number / scale:,.1f} {unit}" for unit, scale in units if number >= 10 * scale), str(number))
+    unit, scale = next(((unit, scale) for unit, scale in units if number >= scale), ("", 1))
+    return f"{number / scale:,.{2 if number < 10 * scale else 1}f} {unit}" if unit else str(number)
 
 
 def _changes(optimization: Optimization) -> list[str]:
     groups = grouped_changes(optimization.run)
-    shown = groups if len(groups) <= _MOST_CHANGES + 1 else groups[:_MOST_CHANGES]
-    rest = sum(group.count for group in groups[len(shown) :])
-    return [
-        *(group.text for group in shown),
-        *([f"and {rest:,} smaller changes, which --report lists"] if rest else []),
-    ]
+    rare = sorted(groups[_MOST_CHANGES // 2 :], key=lambda group: -group.count)[_MOST_CHANGES // 2 :]
+    if len(rare) < 2:
+        return [group.text for group in groups]
+    rest = f"and {sum(group.count for group in rare):,} other changes, which --report lists"
+    return [*(group.text for group in groups if group not in rare), rest]
 
 
 def _refusals(optimization: Optimization) -> list[str]:
@@ -102,7 +102,7 @@ def _sizes(optimization: Optimization) -> list[str]:
         return []
     sizes = listing((f"{name}={size}" for name, size in work.sizes.items() if "+" not in name), 6)
     what = " and ".join(["the arithmetic"] * work.is_known + ["the time"] * is_timed)
-    return [sizes, f"are assumed for {what} (--check-dim sets other sizes)"]
+    return [f"{what} {'are' if ' and ' in what else 'is'} for {sizes} (--check-dim sets other sizes)"]
 
 
 def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
@@ -122,7 +122,8 @@ def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
     yield "wrote", [" and ".join(map(str, optimization.written)) or "nothing"]
     yield "status", [outcome]
     if not (optimization.verdict is not None and optimization.verdict.differs):
-        yield "try next", [line for each in optimization.suggestions for line in (each.option, f"  {each.detail}")]
+        lines = [line for each in optimization.suggestions for line in (each.option, f"  {each.detail}")]
+        yield "try next", lines or ["onnxfold finds no option that would save 2% or more of the time or the bytes"]
 
 
 def print_summary(optimization: Optimization, outcome: str) -> None:

@@ -15,6 +15,7 @@ from onnx import GraphProto
 from folding.analysis.cost import CALL, PACKED, ticks_of
 from folding.analysis.dependence import CHANCE, input_bits, other_axes, sources_of_nodes, steady_nodes
 from folding.analysis.work import elements_of, sizes_of
+from folding.dtypes import FLOATS
 from folding.errors import format_size, listing
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value
@@ -74,6 +75,7 @@ class _Times:
         self.total = CALL + sum(self.ticks.values())
         self.bits = input_bits(run.module)
         self.sources = sources_of_nodes(run.module, doubting=True, by_shapes=False)
+        self.strict = sources_of_nodes(run.module, doubting=True)  # by their shapes too
 
     def _of(self, nodes: Iterable[Node]) -> int:
         return sum(self.ticks[node] for node in nodes)
@@ -93,7 +95,7 @@ class _Times:
     def fixed_axes(self) -> Iterator[Suggestion]:
         """The nodes that depend only on shapes become constants."""
         if option := self._fixing(list(dynamic_axes(self.graph))):
-            ticks = self._of(node for node, bits in self.sources.items() if not bits)
+            ticks = self._of(node for node, bits in self.sources.items() if not bits and self.strict[node])
             yield from _time_saver(option, ticks, self.total, "the inputs always have these sizes")
 
     def frozen_initializers(self) -> Iterator[Suggestion]:
@@ -132,7 +134,7 @@ class _Times:
 
     def _precomputing(self, inputs: list[Value], bits: int) -> Iterator[Suggestion]:
         names, nodes = [value.name for value in inputs], steady_nodes(self.sources, bits)
-        ticks = self._of(steady_nodes(sources_of_nodes(self.run.module, doubting=True), bits))
+        ticks = self._of(steady_nodes(self.strict, bits))
         option = f"--precompute {quote(','.join(names))}"
         quoted = listing(f'"{name}"' for name in names)
         condition = f"{quoted} {'stay' if names[1:] else 'stays'} the same for many runs"
@@ -142,7 +144,12 @@ class _Times:
                 self._of(nodes),
                 f"{condition} and these sizes never change",
             )
-        if len(names) == bits.bit_count() and _LEAST_PRECOMPUTED <= ticks / self.total <= _MOST_PRECOMPUTED:
+        has_data = any(value.fact.dtype in FLOATS for value in inputs)  # token ids change with every run
+        if (
+            has_data
+            and len(names) == bits.bit_count()
+            and _LEAST_PRECOMPUTED <= ticks / self.total <= _MOST_PRECOMPUTED
+        ):
             yield from _time_saver(option, ticks, self.total, condition, "each run")
 
 

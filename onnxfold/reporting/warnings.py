@@ -43,9 +43,11 @@ def warnings_of(run: Run, result: ModelProto) -> Iterator[str]:
         yield f"avoided ops are left: {listing(f'{op} {count:,}' for op, count in left.most_common())}"
     if run.options.max_rank is not None:
         yield from _too_many_axes(run)
-    if run.log.magnified:
-        kinds = listing(dict.fromkeys(node.operation.op_type for node in run.log.magnified), 4)
-        reader = named(next(iter(run.log.magnified.values())))
+    # A MatMulNBits is sensitive only because it may quantize its input, which the ops that replace it do not.
+    magnified = {node: to for node, to in run.log.magnified.items() if not (run.avoids(to) and "NBits" in to.kind)}
+    if magnified:
+        kinds = listing(dict.fromkeys(node.operation.op_type for node in magnified), 4)
+        reader = named(next(iter(magnified.values())))
         yield f"the ops that replace {kinds} round differently, and {reader} could magnify that"
     if keys := run.log.lost_metadata:
         yield f"IR version {result.ir_version} cannot hold the metadata of nodes, so it was removed: {listing(keys, 6)}"

@@ -98,7 +98,9 @@ def sum_of_products(node: Node, proposal: Proposal) -> Value | None:
     axes = [
         [axis for axis, size in enumerate(shape_of(x), len(shape) - len(shape_of(x))) if size != 1] for x in factors
     ]
-    if axes[0] == axes[1] or not all(low(shape[axis]) > 0 or node.kind == "ReduceSum" for axis in summed):
+    if axes[0] == axes[1] or (set(axes[0]) ^ set(axes[1])) & set(summed):
+        return None  # a sum over one factor alone could overflow where the products do not
+    if not all(low(shape[axis]) > 0 or node.kind == "ReduceSum" for axis in summed):
         return None
     places = Places(*factors)
     values = [in_shape(proposal, x, tuple(size for size in shape_of(x) if size != 1), places.get) for x in factors]

@@ -4,6 +4,8 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
 
+from folding.analysis.arguments import result
+from folding.dtypes import FLOATS
 from folding.errors import Reason, matched, require
 from folding.graph.functions import specialised
 from folding.graph.indexing import constant_tensor
@@ -17,11 +19,13 @@ from passes.engine.rule import lowering
 
 @lowering(
     *("BlackmanWindow", "HammingWindow", "HannWindow", "CausalConvWithState", "CenterCropPad", "GeGLU", "SwiGLU"),
-    *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
     exact=False,
 )
 def function_body(node: Node, proposal: Proposal) -> list[Value]:
     """An op that ONNX defines as a function -> the body of that function"""
+    is_whole = node.kind.endswith("Window") and result(node).fact.dtype not in FLOATS
+    require(not is_whole, Reason.RUNTIMES_DISAGREE, "a rounding error would change its integers")
     body = _body_of(node)
     values = dict(zip(body.input, filter(None, node.inputs)))
     for inner in body.node:

@@ -52,7 +52,7 @@ def as_standard_op(node: Node, proposal: Proposal) -> bool:
         found = [
             (factor == 1, end.depth, end, definition, factor)
             for (end, formula), definition in product(formulas.items(), definitions)
-            if (factor := formula.multiple_of(definition.formula)) and end.fact.shape == x.fact.shape
+            if (factor := formula.multiple_of(definition.formula)) and end.fact.shape == x.fact.shape is not None
         ]
         for *_, end, definition, factor in sorted(found, key=lambda each: each[:2], reverse=True):
             if node in freed_by([end], [x]):

@@ -11,6 +11,7 @@ from folding.kernels.slicing import Cut
 from passes.engine.builder import known_shape, sliced, transposed
 from passes.lowering.terms import Term, formula
 
+_FAR = 1e25  # a position outside any image, that can still be multiplied by its size
 _CUBIC = -0.75  # the coefficient of the cubic filter
 
 
@@ -20,7 +21,7 @@ def grid_sample_as_gathers(x: Term, grid: Term, *, mode: str, padding_mode: str,
     x.require_floats()
     proposal, count, mode = x.proposal, len(known_shape(x.value)) - 2, mode.removeprefix("bi")
     require(mode in ("nearest", "linear") or count == 2, Reason.NO_LOWERING, "it is cubic along other than two axes")
-    grid, sizes = grid.to(x.dtype), [x.size(axis) for axis in range(2, 2 + count)]
+    grid, sizes = grid.to(x.dtype).clamped(-_FAR, _FAR), [x.size(axis) for axis in range(2, 2 + count)]
     axes = []
     for axis, size in enumerate(sizes):  # the grid lists the last axis first
         given = grid.like(sliced(proposal, grid.value, {count + 1: Cut(count - 1 - axis, count - axis)}))

@@ -7,6 +7,7 @@ a type that the other version lacks. The changes of meaning are in `downward.py`
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,31 @@ from onnx import AttributeProto, TensorProto, helper
 
 from folding.analysis.arguments import constant_of
 from folding.analysis.ranges import range_of
-from folding.dtypes import DOUBLE, FLOAT, FLOATS, INT32, INT64, INTEGERS, NAMES, NUMPY, Array, holds_range, is_lossless
+from folding.dtypes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    NAMES,
+    NUMPY,
+    Array,
+    holds_range,
+    integer_range,
+    is_lossless,
+)
 from folding.errors import NotChanged, Reason, require
 from folding.graph.ir import Node, Value
 from folding.ops.operations import Operation
 from folding.ops.schemas import Parameter, Signature
 from folding.ops.traits import COMPARISONS, MOVING, PICKING, SELECTING, runtime_takes
-from folding.shapes.dims import Shape
+from folding.shapes.dims import Shape, low
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import cast, dtype_of, known_shape
 from passes.engine.proposal import Proposal
+from passes.lowering.terms import Term
 from passes.next_tools import quirks
 
 Change = Callable[["Call"], list[Value] | None]  # It edits the call, or else gives the values that replace it.
@@ -173,10 +189,19 @@ class Call:
                     continue
             for position, value in zip(positions, values):
                 self.inputs[position] = cast(self.proposal, value, wider)
+            if wider != own and own not in FLOATS and self._may_choose_from_nothing():
+                self.afterwards.append(partial(_clamped_to, own, self.proposal))
             return
         names = " with ".join(dict.fromkeys(NAMES[value.fact.dtype] for value in values))
         who = "onnxruntime has no kernel" if own in self._formal(positions[0]).dtypes else "it has no version"
         raise NotChanged(Reason.DTYPE_MISMATCH, f"at opset {opset} {who} for {names}")
+
+    def _may_choose_from_nothing(self) -> bool:
+        """Tell whether the op may give the lowest or highest number of its type, as the extreme of no element."""
+        if self.op_type == "MaxPool":
+            return bool(set(self.attributes.get("dilations", ())) - {1})
+        shape = self.operand().fact.shape
+        return self.op_type in ("ReduceMax", "ReduceMin") and (shape is None or any(low(size) < 1 for size in shape))
 
     def operation(self) -> Operation:
         """Give the operation at the graph's opset. Attributes that have not changed are written as they were."""
@@ -196,6 +221,11 @@ class Call:
     def keeps(self, name: str) -> bool:
         """Tell whether an attribute of the node is still there, with its value."""
         return name in self.attributes and self.attributes[name] is self.node.operation.attributes.get(name)
+
+
+def _clamped_to(dtype: int, proposal: Proposal, value: Value) -> Value:
+    require(NUMPY[dtype].itemsize <= 2, Reason.DTYPE_MISMATCH, "it may reduce an empty axis of {}", NAMES[dtype])
+    return Term(proposal, value).to(FLOAT).clamped(*((0, 1) if dtype == BOOL else integer_range(NUMPY[dtype]))).value
 
 
 def _output_types(signature: Signature) -> Iterable[frozenset[int]]:

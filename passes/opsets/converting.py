@@ -11,6 +11,7 @@ not exist at the end, it takes its lowering, whose nodes are converted in turn. 
 from __future__ import annotations
 
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from folding.analysis.arguments import constant_of
@@ -69,7 +70,8 @@ def convert_nodes(run: Run, opset: int) -> list[Blocker]:
 def _convert(run: Run, node: Node) -> None:
     source, opset, proposal = node.operation, node.graph.opset, Proposal(run, node, Policy.AVOIDING)
     is_standard = has_op(source.op_type, source.opset)
-    if not is_standard and (callee_of(node) in run.module.functions or not has_op(source.op_type, opset)):
+    is_defined = min(versions_of(source.op_type), default=inf) <= source.opset  # if only as a deprecated op
+    if not is_defined and (callee_of(node) in run.module.functions or not has_op(source.op_type, opset)):
         return  # It is a local function, or one of onnxruntime's own ops.
     if source.fault and not is_standard:
         raise source.fault

@@ -97,6 +97,11 @@ def largest_only(call: Call) -> None:
         call.afterwards.append(lambda values: call.proposal.emit("Neg", values))
 
 
+@change(DOWN, 10, "TopK")
+def at_least_one(call: Call) -> None:
+    call.require(call.array(1).all(), "a k of 0")
+
+
 @change(DOWN, 11, "Scan")
 def scan_axes_from_front(call: Call) -> None:
     axes = (*call.attributes.get("scan_input_axes", ()), *call.attributes.get("scan_output_axes", ()))
@@ -249,6 +254,10 @@ def windows_start_inside(call: Call) -> None:
 def plain_windows(call: Call) -> None:
     if call.signature.version == 19:
         windows_fit(call)
+        has_gaps = call.attributes["auto_pad"].startswith("SAME") and any(
+            step > span for *_, step, span in _windows(call)
+        )
+        call.require(not has_gaps, "auto_pad with a stride that is longer than the window")
     if set(call.attributes.get("dilations", ())) <= {1}:
         call.drop("dilations")
     if call.attributes["ceil_mode"] and call.signature.version != 19:

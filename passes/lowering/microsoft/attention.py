@@ -6,6 +6,7 @@ from typing import Any
 from folding.analysis.range_rules import largest_finite
 from folding.dtypes import FLOAT, FLOAT16, INT64
 from folding.errors import Reason, require
+from folding.graph.ir import Node
 from passes.lowering.heads import HEADS_FIRST, in_heads, joined_heads, rotated
 from passes.lowering.terms import Term, fused
 
@@ -38,6 +39,7 @@ def _attended(
 ) -> Term:
     """Attend with q, k and v of the shape [batch, heads, length, size], and join the heads."""
     scores, keys = _scores(q, k, scale), k.size(2).counted()
+    mask = None if mask and mask.shape[1:] == (1,) else mask  # it treats all keys alike, so onnxruntime ignores it
     added = scores.like(0).where(_hidden(mask, q.size(0), keys), mask_filter_value) if mask else None
     if unidirectional:
         queries = (q.size(2).counted() + (k.size(2) - q.size(2))).unsqueezed(1)
@@ -134,6 +136,7 @@ def multi_head_attention(
     past_key: Term | None = None,
     past_value: Term | None = None,
     *shared: Term | None,
+    node: Node,
     num_heads: int,
     **how: Any,
 ) -> list[Term]:
@@ -153,6 +156,9 @@ def multi_head_attention(
     k = _heads(k + bias.cut(0, width, 2 * width) if bias else k, num_heads)
     v = _heads(v + bias.cut(0, 2 * width) if bias else v, num_heads)
     if past_key and past_value:
+        require(
+            all(node.outputs[1:3]) and len(node.outputs) > 2, Reason.RUNTIMES_DISAGREE, "it has a past but no present"
+        )
         k, v = past_key.joined(k, axis=2), past_value.joined(v, axis=2)
     return [_attended(q, k, v, mask, attention_bias, **how), k, v]
 

@@ -80,8 +80,9 @@ def skip_layer_norm(
     x: Term, skip: Term, scale: Term, shift: Term | None = None, bias: Term | None = None, *, epsilon: float = _EPSILON
 ) -> list[Term | None]:
     """SkipLayerNormalization(x, skip, scale, shift, bias) -> LayerNormalization(x + bias + skip, scale, shift)"""
-    total = (x + bias if bias else x) + skip
-    return [total.apply("LayerNormalization", scale, *filter(None, [shift]), epsilon=epsilon), None, None, total]
+    total = _skipped(x, skip, bias)
+    parameters = (each.to(total.dtype) for each in (scale, shift) if each)
+    return [total.apply("LayerNormalization", *parameters, epsilon=epsilon).to(x.dtype), None, None, total.to(x.dtype)]
 
 
 @fused("SkipSimplifiedLayerNormalization")
@@ -89,12 +90,19 @@ def skip_rms_norm(
     x: Term, skip: Term, scale: Term, bias: Term | None = None, *, epsilon: float = _EPSILON
 ) -> list[Term | None]:
     """SkipSimplifiedLayerNormalization(x, skip, scale, bias) -> RMSNormalization(x + bias + skip, scale)"""
-    total = (x + bias if bias else x) + skip
+    total = _skipped(x, skip, bias)
     if has_op("RMSNormalization", x.opset):
-        return [total.apply("RMSNormalization", scale, epsilon=epsilon), None, None, total]
-    wide = total.to(FLOAT) if x.dtype == FLOAT16 else total
-    squares = x.like(reduced(x.proposal, "ReduceMean", wide.apply("Pow", 2).value, [-1]))
-    return [(wide / (squares + epsilon).apply("Sqrt")).to(x.dtype) * scale, None, None, total]
+        y = total.apply("RMSNormalization", scale.to(total.dtype), epsilon=epsilon).to(x.dtype)
+    else:
+        squares = x.like(reduced(x.proposal, "ReduceMean", total.apply("Pow", 2).value, [-1]))
+        y = (total / (squares + epsilon).apply("Sqrt")).to(x.dtype) * scale
+    return [y, None, None, total.to(x.dtype)]
+
+
+def _skipped(x: Term, skip: Term, bias: Term | None) -> Term:
+    """Add in float32 as onnxruntime does, since the sum may be too large for float16."""
+    dtype = FLOAT if x.dtype == FLOAT16 else x.dtype
+    return (x.to(dtype) + bias.to(dtype) if bias else x.to(dtype)) + skip.to(dtype)
 
 
 @fused("EmbedLayerNormalization")
