@@ -239,6 +239,40 @@ def einsum_with_weights() -> Iterator[Member]:
 
 
 @family
+def einsum_of_values() -> Iterator[Member]:
+    for equation, a, b in (
+        ("bhld,bhsd->bhls", "1,8,n,64", "1,8,n,64"),
+        ("bhls,bshd->blhd", "1,8,n,n", "1,n,8,64"),
+        ("bclhn,bcshn->bclsh", "1,4,n,2,16", "1,4,n,2,16"),
+        ("bhwc,wkc->bhwk", "n,14,14,64", "14,14,64"),
+        ("ij,kj->ik", "n,4", "n,4"),
+        ("bd,bd->b", "n,64", "n,64"),
+        ("bi,bj->bij", "n,64", "n,64"),
+        ("bld,bd->bl", "4,n,64", "4,64"),
+    ):
+        yield Member(f"a[{a}] b[{b}]", f'y = Einsum<equation="{equation}">(a, b)', (1, 16, 256))
+
+
+@family
+def sum_of_products() -> Iterator[Member]:
+    for (rows, inner, columns), reduction in product(
+        ((64, 64, 64), (1, 256, 64), (2, 2, 2), (3, 4, 1), (16, 2, 16), (8, 64, 1)), ("ReduceSum", "ReduceMean")
+    ):
+        body = f"p = Mul(a, b) y = {reduction}(p, [AXIS])"
+        yield Member(f"a[n,{rows},{inner},1] b[n,1,{inner},{columns}]", body.replace("AXIS", "2"), (1, 16, 256))
+        yield Member(f"a[n,{rows},1,{inner}] b[n,1,{columns},{inner}]", body.replace("AXIS", "3"), (1, 16, 256))
+
+
+@family
+def repeats_before_quantizer() -> Iterator[Member]:
+    for (heads, copies), rows in product(((2, 4), (4, 2)), (1, "n")):
+        grouped = f"u = Unsqueeze(k, [2]) e = Expand(u, [1,1,{copies},1,1]) r = Reshape(e, [1,8,-1,64])"
+        body = f"{grouped} t = Transpose<perm=[0,1,3,2]>(r) s = MatMul(q, t) p = Softmax(s) c = MatMul(p, r)"
+        layer = "y1, y2, y3 = DynamicQuantizeLinear(c) y = MatMul(x, W(512,2048))"
+        yield Member(f"q[1,8,{rows},64] k[1,{heads},n,64] x[1,512]", f"{body} {layer}", LENGTHS)
+
+
+@family
 def repeats() -> Iterator[Member]:
     batch = "s = Shape<end=1>(x) b = Concat<axis=0>(s, [1,1])"
     for width, step in product((4, 64), ("Relu(e)", "MatMul(e, W({0},{0}))", "Softmax(e)")):

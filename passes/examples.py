@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Literal, NamedTuple
 
-from folding.dtypes import NAMES
+from folding.dtypes import FLOATS, NAMES
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Dim, Expr
 
-_MOST_NODES = 10  # that are drawn on each side
+_MOST_NODES, _MOST_RESULTS = 10, 4  # that are drawn on each side
 _MOST_TRIES = 20  # rewrites of one kind, among which a good example is looked for
-_MOST_NUMBERS = 4  # of a constant that is spelled out
+_MOST_NUMBERS = 6  # of a constant that is spelled out
 
 
 class Box(NamedTuple):
@@ -27,7 +27,7 @@ class Box(NamedTuple):
     inputs: tuple[int, ...] = ()  # the positions of earlier boxes
 
 
-Sketch = list[Box]
+Sketch = list[Box]  # each box comes after those that it reads
 
 
 class Example(NamedTuple):
@@ -55,10 +55,13 @@ class Examples(dict[str, Example]):
         self._tries[rule] += _MOST_TRIES if is_good else 1
 
 
-def sketch(nodes: Collection[Node], results: Sequence[tuple[str, Value]], most: int = _MOST_NODES) -> Sketch:
+def sketch(
+    nodes: Collection[Node], results: Sequence[tuple[str, Value]], most: int = _MOST_NODES, with_sizes: bool = False
+) -> Sketch:
     """Describe those of the nodes that are nearest to these named results, and the values that they read."""
-    results = results[: _MOST_NUMBERS + 1]
-    shown = _nearest(set(nodes), [value for _, value in results], most)
+    are_sizes = with_sizes or all(value.fact.symbols or value.fact.constant for _, value in results)
+    results = [pair for pair in results if are_sizes or not pair[1].fact.symbols][:_MOST_RESULTS]
+    shown = _nearest(set(nodes), [value for _, value in results], most, are_sizes)
     boxes: Sketch = []
     places: dict[object, int] = {}
 
@@ -68,7 +71,8 @@ def sketch(nodes: Collection[Node], results: Sequence[tuple[str, Value]], most: 
         return places[key]
 
     def is_given(value: Value) -> bool:
-        return value.fact.constant and value.producer not in nodes
+        is_size = bool(value.fact.symbols) and not are_sizes  # beside data, the nodes that compute sizes are left out
+        return is_size or (value.fact.constant and value.producer not in nodes)
 
     def box_of(value: Value) -> int:
         node = value.producer
@@ -93,12 +97,12 @@ def sketch(nodes: Collection[Node], results: Sequence[tuple[str, Value]], most: 
     return boxes
 
 
-def _nearest(nodes: set[Node], values: Iterable[Value | None], most: int) -> set[Node]:
+def _nearest(nodes: set[Node], values: Iterable[Value | None], most: int, with_sizes: bool) -> set[Node]:
     found, pending = set[Node](), list(values)
     for value in pending:
         if value and (node := value.producer) and node in nodes and node not in found and len(found) < most:
             found.add(node)
-            pending += node.inputs
+            pending += (read for read in node.inputs if read and (with_sizes or not read.fact.symbols))
     return found
 
 
@@ -117,12 +121,14 @@ def _size(size: Dim) -> str:
 
 def _constant(value: Value) -> str:
     tensor = value.fact.tensor
+    if tensor is None and value.fact.symbols:
+        return "sizes"
     if not (
         tensor
         and tensor.at_hand
         and tensor.poison is None
         and len(tensor.shape) < 2
-        and prod(tensor.shape) <= _MOST_NUMBERS
+        and prod(tensor.shape) <= (1 if tensor.dtype in FLOATS else _MOST_NUMBERS)
     ):
         return _type(value)
     numbers = tensor.array().ravel().tolist()

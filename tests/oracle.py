@@ -380,4 +380,4 @@ def reasons(result):
 
 def may_magnify(result):
     """Tell whether the summary warns that an op which had to be replaced now rounds otherwise before a sensitive one."""
-    return any("could magnify" in warning for warning in result._optimization.warnings)
+    return any("could magnify" in warning for warning in result.report.warnings)

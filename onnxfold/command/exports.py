@@ -42,7 +42,10 @@ def check_output(folder: Path, output: Path, files: Collection[Path], copied: Co
         raise OnnxFoldError(f"{folder} is a folder, so {output} must be a folder too")
     if any(same_file(output, each) for each in (folder, *folder.resolve().parents)):
         raise OnnxFoldError(f"{output} holds the original models: give a new folder as OUT")
-    may_be_other_export = fit_one_pattern(folder, output)
+    is_inside = any(same_file(folder, each) for each in output.resolve().parents)
+    if is_inside and output.is_dir() and (others := set(filter(is_model, files_in(output, None))) - set(files)):
+        raise OnnxFoldError(f"{output} holds the original model {min(others)}: give a new folder as OUT")
+    may_be_other_export = is_inside or fit_one_pattern(folder, output)
     own = {(folder / file).resolve() for file in files}
     for file in files:
         target = output / file

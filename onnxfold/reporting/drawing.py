@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from folding.errors import printable
 from passes.examples import Box, Sketch
 
-_LETTER, _LONGEST = 7, 36  # pixels for one letter, and the most letters in a line
+_LETTER, _LONGEST = 7, 42  # pixels for one letter, and the most letters in a line
 _HEIGHT, _ROW, _GAP, _TOP = 38, 62, 16, 34  # of a box; from one row to the next; between boxes; for the heading
 _STYLE = """
 text { font: 11px ui-monospace, Menlo, Consolas, monospace; text-anchor: middle; fill: #4b5668 }
@@ -109,4 +109,4 @@ def _width(box: Box | None) -> int:
 
 def _short(text: str) -> str:
     text = printable(str(text))
-    return text if len(text) <= _LONGEST else f"{text[:12]}\N{HORIZONTAL ELLIPSIS}{text[13 - _LONGEST :]}"
+    return text if len(text) <= _LONGEST else f"{text[:18]}\N{HORIZONTAL ELLIPSIS}{text[19 - _LONGEST :]}"

@@ -16,7 +16,7 @@ from onnxfold import __version__
 from onnxfold.checking.sizes import fed_inputs
 from onnxfold.checking.verdict import Comparison
 from onnxfold.reporting.causes import named
-from onnxfold.reporting.changes import ChangeGroup
+from onnxfold.reporting.changes import ChangeGroup, kind_of
 from onnxfold.reporting.drawing import svg_of
 from onnxfold.reporting.report import Report
 from onnxfold.reporting.warnings import notable_refusals
@@ -40,7 +40,15 @@ def page_data(name: str, report: Report, run: Run, original: GraphProto, result:
         "inputs": _interface(fed_inputs(original), fed_inputs(result)),
         "outputs": _interface(original.output, result.output),
         "differences": [[row.name, row.ok, f"{row.largest_difference or 0:.3g}", row.note] for row in _rows(report)],
-        "changes": [{"text": group.text, "rules": group.rules, **_pictures(run, group)} for group in report.changes],
+        "changes": [
+            {
+                "text": group.text,
+                "meaning": kind_of(group.rules[0]).meaning,
+                "rules": group.rules,
+                **_pictures(run, group),
+            }
+            for group in report.changes
+        ],
         "refusals": [
             [named(node), refusal.reason, refusal.detail] for node, refusal in islice(notable_refusals(run), 20)
         ],

@@ -159,6 +159,8 @@ def _last_logits(run: Run, graph: GraphProto, shapes: Shapes) -> list[Suggestion
     shape = logits.fact.shape if logits else None
     if not (logits and shape and len(shape) == 3) or run.options.exact or "logits" in run.options.output_slices:
         return []
+    if any("encoder" in name for name in shapes):  # the decoder of a translation or of speech gets no long prompt
+        return []
     layer = logits.producer
     while layer and layer.kind in ("Add", "Mul", "Cast", *RESHAPES):
         layer = next((value.producer for value in layer.inputs if value and not value.fact.constant), None)

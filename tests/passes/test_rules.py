@@ -348,6 +348,32 @@ CASES = {
         ("int32[n,3] x", INTS, "a = ReduceSum<keepdims=0>(x, i1); y = Unsqueeze(a, i1)", "ReduceSum"),
         ("int32[n,3] x", INTS, "a = ReduceSum<keepdims=0>(x, i1); y = Unsqueeze(a, i0)", None),
     ],
+    "nonzero_of_ones": [
+        ("float[n] x", "", "s = Shape(x); a = ConstantOfShape<value=int64[1] {1}>(s); y = NonZero(a)", "Shape Squeeze Range Unsqueeze"),
+        ("float[n] x", "", "y = NonZero(x)", None),
+    ],
+    "threshold_in_float": [
+        ("float[n] x", "double k = {0.1}", "d = Cast<to=11>(x); y = Greater(d, k)", "Greater"),
+        ("float[n] x", "double k = {0.1}", "y1 = Cast<to=11>(x); y2 = Greater(y1, k)", None),
+    ],
+    "scale_into_batch_norm": [
+        ("float[n,2,5] x", CONV, "a = BatchNormalization(x, g, b, b, v); m = Mul(a, c); y = Add(m, c)", "BatchNormalization"),
+        ("float[n,2,2] x", CONV, "a = BatchNormalization(x, g, b, b, v); y = Mul(a, g)", None),
+    ],
+    "pad_into_max_pool": [
+        ("float[n,2,5] x", "int64[6] p = {0,0,1,0,0,1}, float k = {-inf}", "a = Pad(x, p, k); y = MaxPool<kernel_shape=[3]>(a)", "MaxPool"),
+        ("float[n,2,5] x", "int64[6] p = {0,0,1,0,0,1}", "a = Pad(x, p); y = MaxPool<kernel_shape=[3]>(a)", None),
+    ],
+    "einsum_of_values": [
+        ("float[n,32,4,16] x, float[n,32,4,16] z", "", 'y = Einsum<equation="blhd,bshd->bhls">(x, z)', "Transpose Transpose MatMul"),
+        ("float[n,32] x, float[n,32] z", "", 'y = Einsum<equation="bi,bj->bij">(x, z)', None),
+    ],
+    "sum_of_products": [
+        ("float[n,32,16,1] x, float[n,1,16,32] z", INTS, "p = Mul(x, z); y = ReduceSum<keepdims=0>(p, i2)", "Squeeze Squeeze MatMul"),
+        ("float[n,32,16] x, float[n,32,16] z", INTS, "p = Mul(x, z); y = ReduceSum(p, i2)", None),
+        ("float[32,1,1] x, float[1,32,64] z", INTS, "p = Mul(x, z); y = ReduceSum(p, i2)", None),  # the sum of z may overflow
+        ("float[n,32,16,1] x, float[n,1,16,32] z", INTS, "y1 = Mul(x, z); y2 = ReduceSum(y1, i2)", None),
+    ],
     "sources": [
         ("float[n,m,4] x", INTS, f"{N}; y = Concat<axis=0>(m, n)", "Shape Gather"),
         ("float[n,m] x", INTS, f"{N}; p = Add(n, m); y = Concat<axis=0>(p, n)", "Shape Shape Add Concat"),

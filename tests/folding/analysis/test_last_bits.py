@@ -115,10 +115,14 @@ def test_an_interpolation_of_integers_is_not_narrowed():
         assert op_types(keeps_promises(model, feeds).model)[0] == first
 
 
-def test_a_choice_among_numbers_is_lowered_before_a_step_but_a_formula_is_not():
+def test_an_avoided_op_is_lowered_before_a_sensitive_op_with_a_warning_if_it_rounds_differently():
     model = sketch("float[n] x", "", "a = Relu(x); b = Softsign(a); y = Round(b)")
-    result = keeps_promises(model, avoid_ops=["Relu", "Softsign"])
-    assert (op_types(result.model), reasons(result)) == (["Max", "Softsign", "Round"], {"Softsign": "last_bits"})
+    assert keeps_promises(model, avoid_ops=["Relu"]).report.warnings == ()
+    result = keeps_promises(model, avoid_ops=["Softsign"])
+    assert result.report.warnings == (
+        'the ops that replace Softsign round differently, and Round "y" could magnify that',
+    )
+    assert reasons(keeps_promises(model, avoid_ops=["Softsign"], exact=True)) == {"Softsign": "inexact"}
 
 
 def test_a_constant_that_is_one_rounding_away_from_an_equality_stays():

@@ -13,7 +13,9 @@ CUT = "int64[1] zero = {0}, int64[1] one = {1}"
 
 
 def test_each_op_that_a_rule_starts_from_says_what_rules_model_of_it():
-    assert {kind for rule in RULES for kind in rule.roots if not kind.startswith("onnxfold.")} <= READ_BY_RULES.keys()
+    """The function of a fused op says that by its parameters, and ONNX's own function bodies model all of their ops."""
+    kinds = {kind for rule in RULES if rule.name != "function_body" for kind in rule.roots}
+    assert {kind for kind in kinds if not kind.startswith(("onnxfold.", "com.microsoft"))} <= READ_BY_RULES.keys()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_no_cut_passes_an_einsum_whose_shape_onnx_infers_wrongly():
     body = 'a = Exp(x); b = Exp(z); e = Einsum<equation="ij,ij->ij">(ORDER); y = Gather<axis=1>(e, one)'
     for order, last in (("a, b", "Gather"), ("b, a", "Einsum")):
         model = sketch("float[1,50] x, float[50,50] z", CUT, body.replace("ORDER", order))
-        assert op_types(keeps_promises(model).model)[-1] == last
+        assert op_types(keeps_promises(model, skip_passes=["products"]).model)[-1] == last
 
 
 def test_a_nan_among_the_updates_of_an_avoided_scatter_reaches_only_its_target():

@@ -57,3 +57,19 @@ def prepared_input(b):
         else:
             x = b.add(op, x, b.floats(b.choice([[], [x.shape[1], *[1] * (x.rank - 2)], x.shape[-1:]])))
     convolved(b, x, b.between(1, 4), b.between(1, 2))
+
+
+@pattern
+def slow_product(b):
+    x = b.pick(ranks=[2, 3], fits=lambda v: 0 < v.sample.size < 200)
+    z = (
+        b.pick(ranks=[x.rank], fits=lambda v: v.shape[-1] == x.shape[-1])
+        if b.chance(0.7)
+        else b.floats([16, x.shape[-1]])
+    )
+    if b.opset >= 12 and b.chance():
+        b.add("Einsum", x, z, equation=f"{'bld'[-x.rank :]},{'bsd'[-z.rank :]}->{b.choice(['ls', 'sl'])}")
+        return
+    rows, columns = (b.listed("Unsqueeze", v, axes=[v.rank - place], offered=False) for v, place in ((x, 1), (z, 2)))
+    product = b.add("Mul", rows, columns, offered=b.chance(0.1))
+    b.listed(b.choice(["ReduceSum", "ReduceMean"]), product, axes=[b.choice([-1, -1, -2])], keepdims=int(b.chance()))

@@ -36,3 +36,25 @@ def equations_with_weights():
         if len(shapes) == 2 and all(isinstance(size, int) for size in shapes[1]):
             body = f'y = Einsum<equation="{equation}">(x, {typed(shapes[1])}?)'
             yield case(f"{typed(shapes[0])} x", body, opset=rng.choice([12, 18]))
+
+
+@family("einsum_of_values")
+def equations_of_two_values():
+    for equation, shapes, rng in equations(1500):
+        if len(shapes) == 2:
+            body = f'y = Einsum<equation="{equation}">(a, b)'
+            yield case(f"{typed(shapes[0])} a, {typed(shapes[1])} b", body, opset=rng.choice([12, 18]))
+
+
+@family("sum_of_products")
+def products_that_broadcast():
+    rng = random.Random(0)
+    for _ in range(600):
+        sizes = rng.choices([8, 16, 16, 1, "n", "m"], k=rng.randint(2, 4))
+        a, b = ([size if rng.random() < 0.7 else 1 for size in sizes[rng.random() < 0.2 :]] for _ in range(2))
+        axes = rng.sample(range(-min(len(a), len(b)), 0), rng.choice([1, 1, min(len(a), len(b), 2)]))
+        reduction = f"{rng.choice(['ReduceSum', 'ReduceMean'])}<keepdims={rng.randint(0, 1)}>"
+        is_layer = rng.random() < 0.2 and all(isinstance(size, int) for size in b)
+        inputs = f"{typed(a)} a" + ("" if is_layer else f", {typed(b)} b")
+        body = f"p = Mul(a, {f'{typed(b)}?' if is_layer else 'b'}); y = {reduction}(p, {axes})"
+        yield case(inputs, body, opset=rng.choice([11, 13, 18]), sizes=(0, 1, 3))

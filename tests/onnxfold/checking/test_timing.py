@@ -29,7 +29,7 @@ def test_the_command_prints_and_reports_the_times_on_the_largest_given_inputs(co
     latency = json.loads((tmp_path / "r.json").read_text())["latency"]
     assert (code, latency["shapes"]) == (0, {"x": [9, 4], "z": [9, 4]})
     assert min(latency["before_ms"], latency["after_ms"], latency["ratio"]) > 0
-    assert re.search(rf"time +{latency['before_ms']:.4g} ms before, .* \+/- .* on x \[9, 4\]", out)
+    assert re.search(rf"time +{latency['before_ms']:.4g} ms before, .* \+/- .*\nsizes .* batch=9 ", out)
 
 
 @pytest.mark.parametrize("options", [{}, {"input_value": {"z": 1.0}, "dim": {"batch": 2}}, {"inputs": ["b"]}])

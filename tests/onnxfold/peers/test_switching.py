@@ -153,7 +153,6 @@ def test_flags_that_ask_for_nothing_change_nothing(command):
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        ("--target-opset 18", "onnx.version_converter"),
         ("--static-quantize", "onnxruntime.quantization"),
         ("--dtype=fp16", "keeps the model's types"),
         ("--input-fill ones", "--check-inputs"),
@@ -195,7 +194,6 @@ def test_simplify_uses_their_tolerances_and_saves_nothing_that_differs():
     ("keywords", "message"),
     [
         ({"test_input_shapes": {"xx": [1, 2]}}, 'no input "xx"'),
-        ({"target_opset_version": 18}, "version_converter"),
         ({"initializers_as_constants": False}, "make the weights inputs"),
         ({"custom_lib": "ops.so"}, "register_kernel"),
     ],

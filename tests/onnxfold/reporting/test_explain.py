@@ -45,13 +45,10 @@ def test_following_the_way_out_folds_the_node(parts, flags, cause, command, tmp_
     text = command(tmp_path / "m.onnx", "-q", "--explain", "it", *flags).out
     assert cause in text
     advice = (
-        re.search("Way out: (.*) would fold it", text)[1]
-        .replace("=N", "=3")
-        .replace("SHAPE", "3")
-        .replace("SIZE", "1MB")
+        re.search(r"To fold it, use (.*)\.", text)[1].replace("=N", "=3").replace("SHAPE", "3").replace("SIZE", "1MB")
     )
     assert (
-        "is gone: its result is a constant"
+        "was removed: its result is a constant"
         in command(tmp_path / "m.onnx", "-q", "--explain", "it", *shlex.split(advice)).out
     )
 
@@ -64,7 +61,7 @@ def test_causes_are_ranked_and_each_frees_the_nodes_that_it_says():
         ("--dim rows=N", 4, 3),
         ("--dim columns=N", 2, 1),
     ]
-    assert "--dim rows=N --dim columns=N would fold 5 of them" in result.explain()
+    assert "--dim rows=N --dim columns=N would fold up to 5 of these" in result.explain()
     assert len(op_types(optimized(model, dim={"rows": 2}).model)) == 6 - 3
     assert op_types(optimized(model, dim={"rows": 2, "columns": 3}).model) == ["Neg"]
 
@@ -75,11 +72,11 @@ def test_no_way_out_is_promised_where_the_data_decides():
     assert 'the input "x"' in result.explain("y")
     assert result.explain("y").endswith("No option folds it.")
     assert 'the shape of the result of NonZero "k" (it depends on the input "x")' in result.explain()
-    assert "way out" not in result.explain()
+    assert "to fix this" not in result.explain()
 
 
 def test_nothing_is_held_back_where_every_node_works_on_data():
-    assert optimized(sketch("float[n] x", "", "y = Neg(x)")).explain().startswith("Nothing is held back")
+    assert optimized(sketch("float[n] x", "", "y = Neg(x)")).explain().startswith("Nothing more can be folded")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 """The HTML report, in headless Chromium."""
 
+import base64
+import getpass
 import html
 import os
 import re
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
+import onnx
 import pytest
 from onnx import helper
 
@@ -22,7 +26,11 @@ pytestmark = pytest.mark.skipif(
 
 def rendered(path, fragment=""):
     """The page's markup after its script has run, without the script and its data."""
-    flags = [*FLAGS.split(), f"--user-data-dir={path.parent / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags = [
+        *FLAGS.split(),
+        f"--user-data-dir={path.parent / 'profile'}",
+        *["--no-sandbox"] * (getpass.getuser() == "root"),
+    ]
     done = subprocess.run(
         ["chromium", *flags, "--dump-dom", path.as_uri() + fragment], capture_output=True, text=True, timeout=90
     )
@@ -38,9 +46,38 @@ def test_a_page_for_ten_thousand_nodes_with_a_hostile_name(tmp_path):
     assert not re.search(r"https?:|<link|src=\"", (tmp_path / "r.html").read_text())
 
     page = rendered(tmp_path / "r.html")
-    assert "<img" not in page
-    assert f'<small class="">{html.escape(HOSTILE, quote=False)}</small>' in page  # the end of the drawn path
+    assert all(source.startswith("data:image/svg") for source in re.findall(r'<img src="([^"]*)', page))
+    assert "<img src=x" not in page
+    assert f"<small>{html.escape(HOSTILE, quote=False)}</small>" in page  # the end of the drawn path
     assert "10,002 → 2" in page
     assert "10,002 of 10,002 remarks" in page
     assert page.count("<tr") < 300
     assert "11 of 10,002 remarks" in rendered(tmp_path / "r.html", "#search=STEP999")
+
+
+def test_a_folder_has_a_page_for_each_model_with_its_verdict_times_and_pictures(command, monkeypatch, root, tmp_path):
+    monkeypatch.setattr("onnxfold.checking.timing._SECONDS", 0)
+    model = onnx.load(root / "models/conv_batch_norm.onnxtxt")
+    model.graph.node[-1].output[0] = model.graph.output[0].name = "<b>&y"
+    (tmp_path / "export").mkdir()
+    onnx.save(model, tmp_path / "export/conv.onnx")
+    (tmp_path / "export/empty.onnx").touch()
+    command(tmp_path / "export", "--time", "--rtol", "0", "--atol", "0", "--report", tmp_path / "r.html")
+
+    overview, page = rendered(tmp_path / "r.html"), rendered(tmp_path / "r.html", "#model=0")
+    assert ("export: 2 models" in overview, "is empty" in overview) == (True, True)
+    titles = [
+        "Do not use this result",
+        "time of one run, measured",
+        "Inputs",
+        "What changed",
+        "Time by op",
+        "its own time",
+    ]
+    assert sorted(titles, key=page.index) == titles
+    pictures = [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall(r'base64,([^"]*)', page)]
+    before, after = (list(picture.itertext()) for picture in pictures[:2])
+    assert [("BatchNormalization" in texts, "<b>&y" in texts) for texts in (before, after)] == [
+        (True, True),
+        (False, True),
+    ]

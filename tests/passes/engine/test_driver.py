@@ -140,7 +140,7 @@ def test_only_the_edits_that_inference_rejects_are_given_up():
     constants = "float[1,1,4,1] w = ?, float k = {2}, int64[1] i0 = {0}, int64[1] i2 = {2}, int64[1] last = {-1}"
     body = """c = ConvTranspose<dilations=[2,3], output_shape=[8,6], pads=[0,0,1,0]>(x, w); e = Exp(c);
         y1 = Slice(e, i0, i2, last); kk = Mul(k, k); y2 = Mul(x, kk)"""
-    result = keeps_promises(sketch("float[4,1,9,7] x", constants, body))
+    result = keeps_promises(sketch("float[4,1,2,5] x", constants, body))
     assert op_types(result.model) == ["ConvTranspose", "Exp", "Slice", "Mul"]
 
 

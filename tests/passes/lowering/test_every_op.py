@@ -31,6 +31,7 @@ NODES = [
     *("GlobalAveragePool(p)", "GlobalMaxPool(p)", "OneHot(i, 3, float[2]?)", "Unsqueeze(x, [2])"),
     *("Gather<axis = 1>(x, [2, 0])", "Gemm<transB = 1>(x, z, float[1]?)", 'Einsum<equation = "ij,kj">(x, z)'),
     *("ReduceMean(z, [1])", "Where(a, 1.0, 2.0)", "Div(x, 3.0)", "GatherElements(float[2, 3]?, k)"),
+    *("MeanVarianceNormalization(p)", "Pad(x, [0, 1, 0, 2])"),
     "InstanceNormalization(p, float[4]?, float[4]?)",
     "BatchNormalization(p, float[4]?, float[4]?, float[4]?, float[4]?)",
 ]
@@ -39,7 +40,8 @@ SINCE = {"Clip(x)": 8, "Expand(x, s)": 9, "GlobalMaxPool(p)": 9, "Tile(x, s)": 1
 SINCE |= {"Equal(x, z)": 11, "Max(x, z)": 9, "Min(x, z)": 9}
 # These have families of their own in the harness.
 OTHERS = "Attention GroupNormalization NonZero RotaryEmbedding ScatterElements ScatterND Split"
-OTHERS += " SimplifiedLayerNormalization com.microsoft::QuickGelu"
+OTHERS += " SimplifiedLayerNormalization GatherND GridSample STFT LSTM GRU RNN Range"
+OTHERS += " QuantizeLinear DequantizeLinear DynamicQuantizeLinear"
 
 
 def op_type_of(node):
@@ -54,7 +56,9 @@ def model_with(body, opset=18, inputs=INPUTS):
 
 
 def test_every_lowering_has_a_node_here():
-    assert {kind for rule in LOWERINGS for kind in rule.roots} == {*map(op_type_of, NODES), *OTHERS.split()}
+    rules = [rule for rule in LOWERINGS if rule.name not in ("as_standard_op", "function_body")]
+    kinds = {kind for rule in rules for kind in rule.roots if not kind.startswith("com.microsoft")}
+    assert kinds == {*map(op_type_of, NODES), *OTHERS.split()}
 
 
 @pytest.mark.parametrize("node", NODES)

@@ -11,7 +11,7 @@ BATCH = "s = Shape<end=1>(x); b = Concat<axis=0>(s, [1,1])"
 GROUPED = "u = Unsqueeze(k, [2]); e = Expand(u, [1,1,4,1,1]); r = Reshape(e, [0,8,-1,16])"
 CACHE = "float[n,8,l,16] q, float[n,2,t,16] k"
 NEAREST = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", float[4]{1,1,2,3})'
-GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Mul", "Where"}
+GLUE = {"Shape", "Concat", "Gather", "Reshape", "Unsqueeze", "Squeeze", "Mul", "Where"}
 
 
 def model_for(inputs, body):
@@ -50,15 +50,21 @@ def test_one_head_of_keys_is_read_once_also_if_the_queries_may_have_one_head():
     assert [node.input[1] for node in result.graph.node if node.op_type == "MatMul"] == ["k"]
 
 
-def test_exact_keeps_the_shapes_that_could_round_differently():
-    model = model_for(CACHE, f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)")
-    assert "Expand" in op_types(keeps_promises(model, exact=True).model)
+@pytest.mark.parametrize("keys", ["n", "m"], ids=["one batch", "batches that are not proved equal"])
+@pytest.mark.parametrize(("reader", "options"), [("Neg(a)", {"exact": True}), ("DynamicQuantizeLinear(a)", {})])
+def test_copies_of_keys_are_removed_with_the_same_bits_where_those_matter(keys, reader, options):
+    results = "y" if options else "i, scale, zero"
+    body = f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(r); a = MatMul(q, t); {results} = {reader}"
+    body += "" if options else "; y = DequantizeLinear(i, scale, zero)"
+    model = model_for(f"float[n,8,l,16] q, float[{keys},2,t,16] k", body)
+    sizes = [{"n": n, "m": m, "l": 3, "t": 37} for n, m in ((2, 2), (1, 1), (2, 1))]
+    assert "Expand" not in op_types(keeps_promises(model, sizes=sizes, tolerance=0, **options).model)
 
 
 def test_explain_says_where_the_copies_stopped():
     result = optimized(model_for("float[n,9,16] x", f"{BATCH}; e = Expand(float[1,9,16]?, b); y = Softmax<axis=0>(e)"))
     why = 'its copies cannot move below Softmax "y": it needs all copies along axis 0'
-    assert f'Expand "e" only repeats, but {why}' in result.explain()
+    assert f'Expand "e" repeats its input, but {why}' in result.explain()
     assert why in result.explain("e")
 
 
