@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from folding.errors import NotChanged, OnnxFoldError, Reason
-
-__version__ = "0.3.0"
+from onnxfold.version import __version__ as __version__
 
 __all__ = [
     "NotChanged",

@@ -141,7 +141,7 @@ def _moved_bytes(node: Node, at: int) -> int:
 
 def _own_ticks(node: Node, at: int, lanes: int) -> tuple[str, int]:
     """Name the kernel of a node, and give the ticks that it takes beside starting and moving bytes."""
-    kind, after = node.kind, sizes_of(result(node).fact, at)
+    kind, after = node.kind, sizes_of(next(filter(None, node.outputs)).fact, at)  # a recurrent op may omit its first
     if kind == "Conv":
         attributes = node.operation.attributes
         weights, strides = sizes_of(operand(node, 1).fact, at), attributes.get("strides") or ()

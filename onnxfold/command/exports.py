@@ -36,22 +36,27 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
+def may_hold_originals(folder: Path, output: Path) -> bool:
+    """Tell whether OUT may be a part of the export, or a second export that a pattern such as `models/*` has named."""
+    return any(same_file(folder, each) for each in output.resolve().parents) or fit_one_pattern(folder, output)
+
+
 def check_output(folder: Path, output: Path, files: Collection[Path], copied: Collection[Path]) -> None:
     """Refuse an OUT in which a file of IN, or of another export, would be overwritten."""
     if output.exists() and not output.is_dir():
         raise OnnxFoldError(f"{folder} is a folder, so {output} must be a folder too")
     if any(same_file(output, each) for each in (folder, *folder.resolve().parents)):
         raise OnnxFoldError(f"{output} holds the original models: give a new folder as OUT")
-    is_inside = any(same_file(folder, each) for each in output.resolve().parents)
-    if is_inside and output.is_dir() and (others := set(filter(is_model, files_in(output, None))) - set(files)):
-        raise OnnxFoldError(f"{output} holds the original model {min(others)}: give a new folder as OUT")
-    may_be_other_export = is_inside or fit_one_pattern(folder, output)
+    is_suspect = output.is_dir() and may_hold_originals(folder, output)
+    for file in set(files_in(output, None)) - set(files) if is_suspect else ():
+        if is_model(file) and not file.name.endswith(".once.onnx"):
+            raise OnnxFoldError(f"{output} looks like another export, since it has {file}: give a new folder as OUT")
     own = {(folder / file).resolve() for file in files}
     for file in files:
         target = output / file
         if target.resolve() in own:
             raise OnnxFoldError(f"{target} is a link to a file of {folder}: give a new folder as OUT")
-        if may_be_other_export and file in copied and target.is_file() and not filecmp.cmp(folder / file, target):
+        if is_suspect and file in copied and target.is_file() and not filecmp.cmp(folder / file, target):
             raise OnnxFoldError(
                 f"{output} looks like another export, since it has another {file}: give a new folder as OUT"
             )

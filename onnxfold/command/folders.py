@@ -15,11 +15,10 @@ from folding.storage.files import same_file
 from folding.storage.model import StoredModel
 from folding.storage.reading import read_model
 from folding.storage.writing import Progress
-from onnxfold import __version__
 from onnxfold.checking.sizes import fed_inputs
 from onnxfold.command import narrowing
 from onnxfold.command.arguments import keywords_of
-from onnxfold.command.exports import check_output, copy_file, files_in, is_model, make_folder
+from onnxfold.command.exports import check_output, copy_file, files_in, is_model, make_folder, may_hold_originals
 from onnxfold.command.streams import DIFFERENT, DONE, UNUSABLE, UNVERIFIED, message_of, say, standard_output
 from onnxfold.command.terminal import Note, Row, percent_change, print_table, progress_bar
 from onnxfold.command.work import check_and_save, exit_code, optimize, options_of, outcome_of
@@ -27,6 +26,7 @@ from onnxfold.optimization import Optimization, is_page, load_with, write_report
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.report import FORMAT, Status
 from onnxfold.reporting.suggestions import Suggestion
+from onnxfold.version import __version__
 from passes.options import Options
 
 _FROM_BEST_TO_WORST = (DONE, UNVERIFIED, UNUSABLE, DIFFERENT)
@@ -114,7 +114,9 @@ def _handle(common: Namespace, file: Path, options: Options, progress: Progress 
             args.check_inputs, args.check = None, True
         if args.output:
             make_folder(args.output.parent)
-        optimization = optimize(args, model, options, progress)
+        optimization = optimize(
+            args, model, options, progress, bool(args.output) and may_hold_originals(common.input, common.output)
+        )
         if args.explain is not None:
             with suppress(OnnxFoldError):  # another model has that node
                 outcome.explanation = optimization.explain(args.explain, with_suggestions=args.quiet)

@@ -23,9 +23,16 @@ from onnxfold.optimization import Optimization
 _SAMPLED = 4  # elements along each axis of a weight, which tell two models apart
 
 
-def refuse_second_input(source: Path, target: Path, optimization: Optimization) -> None:
-    """Raise an error if the target is a model of its own that a shell pattern may have put in the place of OUT."""
-    if not (target.is_file() and not optimization.original.is_at(target) and fit_one_pattern(source, target)):
+def refuse_second_input(source: Path, target: Path, optimization: Optimization, is_suspect: bool) -> None:
+    """Raise an error if the target is a model of its own that a shell pattern may have put in the place of OUT.
+
+    With `is_suspect`, there is another reason to doubt that the target was meant, and no pattern need fit.
+    """
+    if (
+        not target.is_file()
+        or optimization.original.is_at(target)
+        or not (is_suspect or fit_one_pattern(source, target))
+    ):
         return
     is_other_model = False
     with suppress(OnnxFoldError), closing(read_model(target)) as found:

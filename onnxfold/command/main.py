@@ -6,9 +6,9 @@ import signal
 from collections.abc import Sequence
 from typing import NoReturn
 
-from onnxfold import __version__
 from onnxfold.command.arguments import make_parser, read_arguments
 from onnxfold.command.streams import DONE, INTERRUPTED, UNUSABLE, message_of, prepare_streams, say, standard_output
+from onnxfold.version import __version__
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -58,7 +58,9 @@ def options_of(args: Namespace) -> Options:
     return options_from(keywords_of(args, Keywords.__annotations__))
 
 
-def optimize(args: Namespace, model: StoredModel, options: Options, progress: Progress | None) -> Optimization:
+def optimize(
+    args: Namespace, model: StoredModel, options: Options, progress: Progress | None, is_suspect: bool = False
+) -> Optimization:
     """Make sure that the files may be written, and then optimize the model and time it."""
     args.request = request = _peer_request(args)
     model.option_files |= {*request.files, *([args.check_inputs] if args.check_inputs else [])}
@@ -72,7 +74,7 @@ def optimize(args: Namespace, model: StoredModel, options: Options, progress: Pr
             raise OnnxFoldError(f"the report would overwrite {path}")
     optimization = Optimization(model, options, request.folding_only, progress)
     if args.output:
-        refuse_second_input(args.input, args.output, optimization)
+        refuse_second_input(args.input, args.output, optimization, is_suspect)
     optimization.set_inputs(args.check_inputs or request.feeds(optimization.interface), request.test_shapes)
     optimization.time()
     return optimization

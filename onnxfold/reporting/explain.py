@@ -102,7 +102,7 @@ def explain_model(causes: Causes) -> str:
     if unlowered := [f'"{label_of(node)}"' for node in causes.of_node if node.operation.domain in OWN_DOMAINS]:
         lines += [f"No runtime knows the framework nodes that are left: {listing(unlowered, 3)}.", ""]
     lines += _ranking(causes) or ["Nothing more can be folded: every node that is left needs the values of an input."]
-    stuck = [node for node in causes.of_node if node.proto and node.remark and node.remark.reason != Reason.SLOWER]
+    stuck = list(filter(_has_telling_remark, causes.of_node))
     slices = [node for node in stuck if _stop_of(node, causes) and not _makes_copies(node)]
     stops = [
         (elements_of(operand(node).fact), f"{named(node)} reads only a part of its input", node) for node in slices
@@ -114,6 +114,12 @@ def explain_model(causes: Causes) -> str:
     if stops := sorted(stops, key=lambda stop: -stop[0])[:_MOST_STOPS]:
         lines += ["", *(f"{what}, but {node.remark}." for _, what, node in stops)]
     return "\n".join(map(printable, lines))
+
+
+def _has_telling_remark(node: Node) -> bool:
+    """Leave out what would not be faster anyway. Of a node that onnxfold made, only a stop by rounding is of use."""
+    reason = node.remark and node.remark.reason
+    return reason not in (None, Reason.SLOWER) if node.proto else reason in (Reason.INEXACT, Reason.LAST_BITS)
 
 
 def _ranking(causes: Causes) -> list[str]:

@@ -12,7 +12,6 @@ from onnx import GraphProto, ValueInfoProto
 
 from folding.errors import printable
 from folding.graph.interface import describe, type_name
-from onnxfold import __version__
 from onnxfold.checking.sizes import fed_inputs
 from onnxfold.checking.verdict import Comparison
 from onnxfold.reporting.causes import named
@@ -20,6 +19,7 @@ from onnxfold.reporting.changes import ChangeGroup, kind_of
 from onnxfold.reporting.drawing import svg_of
 from onnxfold.reporting.report import Report
 from onnxfold.reporting.warnings import notable_refusals
+from onnxfold.version import __version__
 from passes.run import Run
 
 _MOST_CAUSES = 50

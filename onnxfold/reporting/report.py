@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from folding.errors import Kept, Reason
 from folding.graph.ir import Node, label_of
-from onnxfold import __version__
 from onnxfold.reporting.arithmetic import Arithmetic
 from onnxfold.reporting.causes import own_refusal
 from onnxfold.reporting.changes import ChangeGroup
@@ -15,6 +14,7 @@ from onnxfold.reporting.explain import RootCause, describe_change, why
 from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.suggestions import Suggestion
 from onnxfold.reporting.tracing import Causes
+from onnxfold.version import __version__
 from passes.run import Run
 
 if TYPE_CHECKING:

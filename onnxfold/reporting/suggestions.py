@@ -27,7 +27,6 @@ from passes.run import Run
 
 _MOST = 3
 _LEAST_SHARE = 0.02  # of the time or the bytes; less would be lost in the noise of a measurement
-_LEAST_TICKS = 400_000  # 10 microseconds
 _LEAST_PRECOMPUTED, _MOST_PRECOMPUTED = 0.1, 0.9  # A second model must be worth the trouble, and leave some work.
 _MOST_INPUTS = 3  # to precompute. Nearly all of a decoder depends only on all inputs but its last cache.
 _VOCABULARY = 1000  # tokens, at least
@@ -62,7 +61,7 @@ def _tied_weights(run: Run, size: int) -> Iterator[Suggestion]:
 
 
 def _time_saver(option: str, ticks: float, total: int, condition: str, of: str = "the time") -> Iterator[Suggestion]:
-    if ticks >= _LEAST_TICKS:
+    if ticks:
         yield Suggestion(option, "time", ticks / total, f"saves about {ticks / total:.0%} of {of}, if {condition}")
 
 

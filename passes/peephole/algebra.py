@@ -168,11 +168,16 @@ def gelu_halves_first(node: Node, proposal: Proposal) -> bool:
     return True
 
 
-@rule("algebra", "NonZero")
+@rule("algebra", "NonZero", policy=Policy.ANY_PRICE)  # runtimes can then infer the shapes that follow
 def nonzero_of_ones(node: Node, proposal: Proposal) -> Value | None:
     """NonZero(a vector of ones) -> Unsqueeze(Range(its length)), which is how old exporters wrote `arange`"""
     ones = operand(node)
-    if len(shape_of(ones)) != 1 or range_of(ones).holds(0) or proposal.opset < 11:
+    if (
+        len(shape_of(ones)) != 1
+        or range_of(ones).holds(0)
+        or proposal.opset < 11
+        or "Range" in proposal.run.options.avoid_ops
+    ):
         return None
     places = Places(*filter(None, ones.producer.inputs if ones.producer else ()), *proposal.graph.root.inputs, ones)
     length = matched(reshaped(proposal, size_vector(proposal, shape_of(ones), places.get), ()))

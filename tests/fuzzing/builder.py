@@ -18,6 +18,7 @@ _LIST_AS_INPUT_FROM = {
     "Unsqueeze": 13,
     "Split": 13,
     "ReduceSum": 13,
+    "ReduceMean": 18,
     "Slice": 10,
     "Pad": 11,
     "ReduceMax": 18,

@@ -135,7 +135,7 @@ def test_callers_that_give_one_model_refuse_it():
 
 
 def test_explain_gives_the_option():
-    assert "--precompute states does this work once" in optimized(EXAMPLE).explain()
+    assert "--precompute states saves about" in optimized(EXAMPLE, check_dim={"source": 1500}).explain()
     assert "--precompute" not in optimized(sketch(INPUTS, WEIGHTS, "s = Add(x, a); y = MatMul(s, w)")).explain()
 
 
@@ -143,7 +143,7 @@ def test_the_command_checks_times_and_writes_the_pair(tmp_path, capsys):
     out, report = tmp_path / "step.onnx", tmp_path / "report.json"
     assert main([str(EXAMPLE), str(out), "--precompute", "states", "--check", "--time", "--report", str(report)]) == 0
     summary = capsys.readouterr().out
-    assert all(part in summary for part in ("float keys[4,source]", "which pays from run", "passed on", "ms once"))
+    assert all(part in summary for part in ("float keys[4,source]", "now runs once", "passed on", "ms once"))
     facts = json.loads(report.read_text())
     assert facts["bytes_after"] == out.stat().st_size + (tmp_path / "step.once.onnx").stat().st_size
     assert (facts["precomputed"]["nodes"], facts["nodes_after"]) == (3, 3)

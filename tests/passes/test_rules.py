@@ -365,8 +365,8 @@ CASES = {
         ("float[n,2,5] x", "int64[6] p = {0,0,1,0,0,1}", "a = Pad(x, p); y = MaxPool<kernel_shape=[3]>(a)", None),
     ],
     "einsum_of_values": [
-        ("float[n,32,4,16] x, float[n,32,4,16] z", "", 'y = Einsum<equation="blhd,bshd->bhls">(x, z)', "Transpose Transpose MatMul"),
-        ("float[n,32] x, float[n,32] z", "", 'y = Einsum<equation="bi,bj->bij">(x, z)', None),
+        ("float[2,32,4,16] x, float[2,32,4,16] z", "", 'y = Einsum<equation="blhd,bshd->bhls">(x, z)', "Transpose Transpose MatMul"),
+        ("float[64,64] x, float[64,64] z", "", 'y = Einsum<equation="bi,bj->bij">(x, z)', None),
     ],
     "sum_of_products": [
         ("float[n,32,16,1] x, float[n,1,16,32] z", INTS, "p = Mul(x, z); y = ReduceSum<keepdims=0>(p, i2)", "Squeeze Squeeze MatMul"),

@@ -70,6 +70,11 @@ def slow_product(b):
     if b.opset >= 12 and b.chance():
         b.add("Einsum", x, z, equation=f"{'bld'[-x.rank :]},{'bsd'[-z.rank :]}->{b.choice(['ls', 'sl'])}")
         return
-    rows, columns = (b.listed("Unsqueeze", v, axes=[v.rank - place], offered=False) for v, place in ((x, 1), (z, 2)))
+    rows, columns = (b.listed("Unsqueeze", v, axes=[v.rank - place]) for v, place in ((x, 1), (z, 2)))
     product = b.add("Mul", rows, columns, offered=b.chance(0.1))
-    b.listed(b.choice(["ReduceSum", "ReduceMean"]), product, axes=[b.choice([-1, -1, -2])], keepdims=int(b.chance()))
+    b.listed(
+        b.choice(["ReduceSum", "ReduceMean"]),
+        product,
+        attributes={"keepdims": int(b.chance())},
+        axes=[b.choice([-1, -1, -2])],
+    )

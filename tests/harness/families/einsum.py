@@ -50,9 +50,11 @@ def equations_of_two_values():
 def products_that_broadcast():
     rng = random.Random(0)
     for _ in range(600):
-        sizes = rng.choices([8, 16, 16, 1, "n", "m"], k=rng.randint(2, 4))
+        sizes = rng.choices([16, 16, 32, "n", "m"], k=rng.randint(3, 4))
         a, b = ([size if rng.random() < 0.7 else 1 for size in sizes[rng.random() < 0.2 :]] for _ in range(2))
         axes = rng.sample(range(-min(len(a), len(b)), 0), rng.choice([1, 1, min(len(a), len(b), 2)]))
+        for axis in axes if rng.random() < 0.9 else ():
+            a[axis] = b[axis] = sizes[axis]
         reduction = f"{rng.choice(['ReduceSum', 'ReduceMean'])}<keepdims={rng.randint(0, 1)}>"
         is_layer = rng.random() < 0.2 and all(isinstance(size, int) for size in b)
         inputs = f"{typed(a)} a" + ("" if is_layer else f", {typed(b)} b")

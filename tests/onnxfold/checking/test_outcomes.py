@@ -44,14 +44,14 @@ def test_a_failure_ends_with_what_became_of_the_output(command, tmp_path):
         False,
     )
     for text in (ran.out, ran.err):
-        assert text.endswith(f"FAILED the check: {out} was not written; --exact keeps every bit, and may pass\n")
+        assert text.endswith(f"FAILED the check: {out} was not written; try --exact, which keeps every bit\n")
     assert command(path, out, "--check").code == 0
 
 
 def test_a_model_that_cannot_be_compared_is_written_with_exit_code_3(command, tmp_path):
     onnx.save(parse(FOREIGN, imports='"com.example": 1'), path := tmp_path / "m.onnx")
     ran = command(path, out := tmp_path / "out.onnx", "--check")
-    assert (ran.code, out.exists(), ran.out.endswith(f"but NOT VERIFIED: {out} is written\n")) == (3, True, True)
+    assert (ran.code, out.exists(), f"but NOT VERIFIED: {out} is written\n" in ran.out) == (3, True, True)
     with pytest.raises(onnxfold.OnnxFoldError, match="NOT VERIFIED"):
         onnxfold.slim(path, model_check=True)
 

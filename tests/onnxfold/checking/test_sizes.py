@@ -10,9 +10,9 @@ from onnxfold.checking import timing
 from oracle import optimized, parse, sketch
 
 STEP = """g (int64[batch,seq] ids, float[batch,2,past,4] keys, int64[batch,total] attention_mask) => (float[?,?,?,?] y)
-    <float[9,4] table = {%s}, int64[1] one = {1}, int64[4] heads = {1,2,1,1}, int64[2] at = {1,3}> {
+    <float[9,4] table = {ONES}, int64[1] one = {1}, int64[4] heads = {1,2,1,1}, int64[2] at = {1,3}> {
     e = Gather(table, ids) u = Unsqueeze(e, one) k = Tile(u, heads) c = Concat<axis=2>(keys, k)
-    f = Cast<to=1>(attention_mask) m = Unsqueeze(f, at) y = Mul(c, m) }""" % ",".join(["1"] * 36)
+    f = Cast<to=1>(attention_mask) m = Unsqueeze(f, at) y = Mul(c, m) }""".replace("ONES", ",".join(["1"] * 36))
 
 
 @pytest.mark.parametrize(

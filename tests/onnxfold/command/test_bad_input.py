@@ -112,7 +112,7 @@ def test_bad_text_models(name, data, cause, command, tmp_path):
     [
         ("", "no model is given"),
         ("gone.onnx", "gone.onnx: No such file"),
-        (".", "is a folder"),
+        (". m.onnx", "must be a folder too"),
         ("m.onnx gone/out.onnx", 'folder "gone" does not exist'),
         ("m.onnx .", "it is a folder"),
         ("m.onnx out.onnx --report gone/r.json", 'folder "gone" does not exist'),

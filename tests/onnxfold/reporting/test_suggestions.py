@@ -31,9 +31,10 @@ DEFAULTS = with_weights(
     "g (float[1,256] x, float[256,256] w) => (float[1,256] y) { t = Tanh(w) y = MatMul(x, t) }", w=(256, 256)
 )
 PROMPTS = with_weights(
-    """g (float[b,256,64] image, float[p,1,64] prompts) => (float[?,256,64] y) <int64[2] ones = {1, 1}> {
-    n = Shape<end=1>(prompts) r = Concat<axis=0>(n, ones) t = Tile(image, r) k = MatMul(t, w) a = Add(k, prompts)
-    y = MatMul(a, w) }""",
+    """g (float[b,256,64] image, float[p,1,64] prompts) => (float[?,256,64] y)
+    <int64[1] one = {1}, int64[3] flat = {-1, 256, 64}> {
+    n = Shape<end=1>(prompts) r = Concat<axis=0>(one, n, one, one) u = Unsqueeze(image, one) t = Tile(u, r)
+    f = Reshape(t, flat) k = MatMul(f, w) a = Add(k, prompts) y = MatMul(a, w) }""",
     w=(64, 64),
 )
 

@@ -161,8 +161,8 @@ def test_a_tiny_model_that_asks_for_too_much_is_refused_within_a_gigabyte(body, 
         ", int64 zero = {0}, int64 one = {1}, int64 seven = {7}, int64 mega = {1000000}, int64 tera = {1000000000000}"
     )
     onnx.save(parse(f"g () => (y) <{constants}> {{ {body.replace(';', '')} }}"), tmp_path / "in.onnx")
-    ran = process(tmp_path / "in.onnx", tmp_path / "out.onnx", RLIMIT_AS=1 << 30)
+    ran = process(tmp_path / "in.onnx", tmp_path / "out.onnx", "--explain", RLIMIT_AS=1 << 30)
     assert (ran.code, ran.err) == (0, "")
-    assert "too_large" in ran.out or ("a60" in body and "growth" in ran.out)  # that chain is released as it goes
+    assert "too_large" in ran.out or ("a60" in body and "--max-growth" in ran.out)  # that chain is released as it goes
     assert "not enough memory" not in ran.out
     assert (tmp_path / "out.onnx").stat().st_size < 8192

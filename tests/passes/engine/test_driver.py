@@ -10,6 +10,7 @@ from onnxfold import Reason, Status
 from oracle import keeps_promises, op_types, optimized, parse, reasons, sketch
 from passes.engine.price import Policy
 from passes.engine.rule import rule
+from passes.next_tools import inference_guard
 
 
 @pytest.fixture
@@ -135,12 +136,13 @@ def test_a_model_that_breaks_the_spec_is_left_alone():
     assert "allows only from opset 11" in result.explain("kk")
 
 
-def test_only_the_edits_that_inference_rejects_are_given_up():
+def test_only_the_edits_that_inference_rejects_are_given_up(monkeypatch):
     """Inference gives this ConvTranspose two axes where it has four, so it takes an axis of -1 but not one of 3."""
+    monkeypatch.setattr(inference_guard, "_MAY_BREACH", ())  # or else the whole model would be left alone
     constants = "float[1,1,4,1] w = ?, float k = {2}, int64[1] i0 = {0}, int64[1] i2 = {2}, int64[1] last = {-1}"
     body = """c = ConvTranspose<dilations=[2,3], output_shape=[8,6], pads=[0,0,1,0]>(x, w); e = Exp(c);
         y1 = Slice(e, i0, i2, last); kk = Mul(k, k); y2 = Mul(x, kk)"""
-    result = keeps_promises(sketch("float[4,1,2,5] x", constants, body))
+    result = keeps_promises(sketch("float[4,1,9,7] x", constants, body))
     assert op_types(result.model) == ["ConvTranspose", "Exp", "Slice", "Mul"]
 
 

@@ -37,7 +37,7 @@ NODES = [
 ]
 # These need an op that older opsets lack. OneHot means something else there.
 SINCE = {"Clip(x)": 8, "Expand(x, s)": 9, "GlobalMaxPool(p)": 9, "Tile(x, s)": 11, "OneHot(i, 3, float[2]?)": 11}
-SINCE |= {"Equal(x, z)": 11, "Max(x, z)": 9, "Min(x, z)": 9}
+SINCE |= {"Equal(x, z)": 11, "Max(x, z)": 9, "Min(x, z)": 9, "Pad(x, [0, 1, 0, 2])": 8}
 # These have families of their own in the harness.
 OTHERS = "Attention GroupNormalization NonZero RotaryEmbedding ScatterElements ScatterND Split"
 OTHERS += " SimplifiedLayerNormalization GatherND GridSample STFT LSTM GRU RNN Range"

@@ -51,7 +51,7 @@ def test_a_mask_of_one_column_hides_nothing():
     [
         ("y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x, , , , k, k)", Reason.RUNTIMES_DISAGREE),
         ("y, a, b = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x, , , , k, k, n)", Reason.NO_LOWERING),
-        ('y = com.microsoft.Gelu<approximate="new">(x)', Reason.NO_LOWERING),
+        ('y = com.microsoft.Gelu<approximate="new">(x)', Reason.BAD_ATTRIBUTE),
     ],
     ids=["a past without a present", "a shared buffer", "an unknown attribute"],
 )

@@ -63,15 +63,17 @@ def test_a_quantized_layer_stays_between_its_quantization_nodes():
 
 def test_the_gain_and_the_stop_are_reported():
     result = optimized(
-        sketch(TOKENS, LAYER, "s = Softmax<axis=1>(x); a = MatMul(s, head); y = Gather<axis=1>(a, last)")
+        sketch(TOKENS, LAYER, "s = Softmax<axis=1>(x); a = MatMul(s, head); y = Gather<axis=1>(a, last)"),
+        check_dim={"n": 64, "m": 64},
     )
     softmax, token = 64 * 64 * 4, 64 * 4 * 300
     assert result.report.to_dict()["arithmetic"] == {
         "before": softmax + 64 * token,
         "after": softmax + token,
         "sizes": {"n": 64, "m": 64},
+        "is_known": True,
     }
-    assert 'cannot move above Softmax "s": axis 1 does not pass through it' in result.explain()
+    assert 'cannot move above Softmax "s": axis 1 does not pass through it' in result.report.remarks[-1].detail
 
 
 @pytest.mark.parametrize(

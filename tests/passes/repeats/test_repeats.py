@@ -28,7 +28,7 @@ def model_for(inputs, body):
         ("float[n,9,16] x", f"{BATCH}; e = Expand(float[1,9,16]?, b); m = MatMul(e, float[16,16]?); t = Tanh(m); y = Add(t, x)", "Add"),
         ("float[n,9,16] x", f"{BATCH}; e = Tile(float[1,9,16]?, b); y = Softmax(e)", "Expand"),
         ("float[n,9,16] x", "s = Shape(x); e = ConstantOfShape(s); m = MatMul(e, float[16,16]?); a = Add(m, float[9,16]?); y = Sub(x, a)", "Sub"),
-        ("float[n,9,16] x, float[1,9,16] z", f"{BATCH}; e = Expand(z, b); f = Reshape(e, [-1,16]); y = Gemm(f, float[16,64]?)", "Squeeze Gemm Tile"),
+        ("float[n,9,16] x, float[1,9,16] z", f"{BATCH}; e = Expand(z, b); f = Reshape(e, [-1,16]); y = Gemm(f, float[16,64]?)", "Gemm Tile"),
         (CACHE, f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)", "Transpose MatMul"),
         (CACHE, "r = Gather<axis=1>(k, [0,0,0,0,1,1,1,1]); t = Transpose<perm=[0,1,3,2]>(r); y = MatMul(q, t)", "Transpose MatMul"),
         (CACHE, f"{GROUPED}; t = Transpose<perm=[0,1,3,2]>(q); y = MatMul(r, t)", "Transpose MatMul"),
