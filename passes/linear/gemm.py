@@ -1,5 +1,7 @@
 """Rules that choose the op of a product: MatMul or Gemm. A runtime may then add in another order, so none is exact."""
 
+from math import prod
+
 from folding.analysis.arguments import operand, perm_of, result, shape_of
 from folding.analysis.axis_maps import reduced_by
 from folding.analysis.range_rules import terms_of_reduction
@@ -7,7 +9,7 @@ from folding.dtypes import FLOAT, FLOATS
 from folding.errors import matched, required
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RESHAPES
-from folding.shapes.dims import low, product
+from folding.shapes.dims import low, nominal, product
 from passes.engine.builder import cast, in_shape, reshaped
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
@@ -15,6 +17,8 @@ from passes.engine.sizes import Places, size_vector
 from passes.linear.decoding import data_of, is_quantized
 from passes.lowering.einsum import contracted, spelled_einsum
 from passes.next_tools import quirks
+
+_LEAST_PRODUCT = 1024  # multiply-adds for one pair of matrices; a runtime takes as long to set up a smaller product
 
 
 def _with_constant(add: Node) -> tuple[Value, Value] | None:
@@ -101,6 +105,9 @@ def sum_of_products(node: Node, proposal: Proposal) -> Value | None:
     if axes[0] == axes[1] or (set(axes[0]) ^ set(axes[1])) & set(summed):
         return None  # a sum over one factor alone could overflow where the products do not
     if not all(low(shape[axis]) > 0 or node.kind == "ReduceSum" for axis in summed):
+        return None
+    batch = set(axes[0]).intersection(axes[1]).difference(summed)
+    if prod(nominal(size) for axis, size in enumerate(shape) if axis not in batch) < _LEAST_PRODUCT:
         return None
     places = Places(*factors)
     values = [in_shape(proposal, x, tuple(size for size in shape_of(x) if size != 1), places.get) for x in factors]
