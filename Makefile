@@ -55,4 +55,5 @@ $(VENV)/.dev: $(VENV)/.product
 build/bench-env/.peers: pyproject.toml
 	$(PYTHON) -m venv build/bench-env
 	build/bench-env/bin/pip install -q '.[check]' onnxsim onnxslim onnxscript huggingface_hub torch==2.13.0 transformers
+	build/bench-env/bin/pip install -q --no-deps openvino # without its telemetry
 	touch $@

@@ -1,12 +1,17 @@
-"""What a user gets from one result: `python examine.py ORIGINAL RESULT [--no-run]` prints it as JSON."""
+"""What a user gets from one result: `python examine.py ORIGINAL RESULT` prints it as JSON.
+
+With `--no-run` the models are only counted. With `--everywhere` they are timed on all threads and in OpenVINO too.
+"""
 
 import json
 import statistics
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from time import monotonic, perf_counter, thread_time
+from time import monotonic, perf_counter, process_time, thread_time
+from types import SimpleNamespace
 from typing import Any
 
 import onnxruntime
@@ -15,7 +20,7 @@ import onnxfold
 from folding.storage.model import bodies_of, nodes_of
 from folding.storage.reading import read_model
 from onnxfold.checking.inputs import input_sets
-from onnxfold.checking.sizes import KnownSizes
+from onnxfold.checking.sizes import USUAL, VARIED, KnownSizes
 
 Feeds = dict[str, Any]
 
@@ -29,17 +34,35 @@ def inputs_beside(original: Path) -> Path | None:
 
 
 def session_of(path: Path, threads: int) -> Any:
-    """With onnxruntime's optimizations. 0 threads are as many as there are cores.
-
-    SkipLayerNormalization is left out: annotations decide whether it is fused, which would blur what a tool gains.
-    """
+    """Give a default session. 0 threads are as many as there are cores."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Idle threads would go on spinning during the other session's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(
-        path, options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
-    )
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+class OpenVinoSession:
+    """A model in OpenVINO, in float32 on one thread, with the methods of an onnxruntime session that are used here."""
+
+    def __init__(self, path: Path) -> None:
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+        self.model = openvino.Core().compile_model(str(path), "CPU", settings)
+        self.request = self.model.create_infer_request()
+
+    def get_inputs(self) -> list[Any]:
+        return [SimpleNamespace(name=name) for port in self.model.inputs for name in port.get_names()]
+
+    def get_overridable_initializers(self) -> list[Any]:
+        return []
+
+    def get_outputs(self) -> list[Any]:
+        return [SimpleNamespace(name=port.get_any_name()) for port in self.model.outputs]
+
+    def run(self, names: None, feeds: Feeds) -> list[Any]:
+        return list(self.request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
 def own_feeds(session: Any, feeds: Feeds) -> Feeds:
@@ -57,14 +80,12 @@ def seconds_of(session: Any, feeds: Feeds, runs: int, clock: Callable[[], float]
     return (clock() - start) / runs
 
 
-def latency(original: Path, results: list[Path], feed_sets: list[Feeds], threads: int) -> float | None:
-    """The two take turns, so whatever else slows the machine slows both. The share is the median over the turns.
+def latency(sessions: list[Any], feed_sets: list[Feeds], clock: Callable[[], float]) -> float | None:
+    """Time the original and the result alternately, so that whatever else slows the machine slows both.
 
-    One thread is timed in CPU time, and more in wall time. Of two results, the first runs once and is not timed.
+    The share is the median over the turns. A model between the two is the one that runs once, and is not timed.
     """
-    onnxruntime.set_default_logger_severity(4)
-    before, *once, after = (session_of(path, threads) for path in (original, *results))
-    clock = thread_time if threads == 1 else perf_counter
+    before, *once, after = sessions
     for feeds in feed_sets:
         with suppress(Exception):  # the model does not accept these inputs
             for first in once:
@@ -80,7 +101,7 @@ def latency(original: Path, results: list[Path], feed_sets: list[Feeds], threads
     return None
 
 
-def main(original: Path, result: Path, runs: bool) -> None:
+def main(original: Path, result: Path, runs: bool, everywhere: bool) -> None:
     """One line after each step, since onnxruntime may take longer to load a result than the caller waits."""
     results = [path for path in (result.with_suffix(".once.onnx"), result) if path.exists()]
     models = list(map(read_model, results))
@@ -91,11 +112,18 @@ def main(original: Path, result: Path, runs: bool) -> None:
         inputs, graph = inputs_beside(original), read_model(original).proto.graph
         verdict = onnxfold.check(original, (results[0], result) if results[1:] else result, inputs)
         print(json.dumps({"correct": "yes" if verdict.ok else "no" if verdict.differs else "unknown"}), flush=True)
-        feed_sets = list(input_sets(graph, inputs, KnownSizes()).sets)
-        for key, threads in (("latency", 1), ("latency_all", 0)):
-            if share := latency(original, results, feed_sets, threads):
-                print(json.dumps({key: share}), flush=True)
+        known, paths = KnownSizes(), (original, *results)
+        feed_sets = list(input_sets(graph, inputs, known, [USUAL, *VARIED]).sets)
+        onnxruntime.set_default_logger_severity(4)
+        ways: list[tuple[str, Callable[[Path], Any], Callable[[], float]]] = [
+            ("latency", partial(session_of, threads=1), thread_time),
+            ("latency_all", partial(session_of, threads=0), perf_counter),
+            ("latency_openvino", OpenVinoSession, process_time),
+        ]
+        for key, load, clock in ways if everywhere else ways[:1]:
+            with suppress(RuntimeError):  # OpenVINO does not load it
+                print(json.dumps({key: latency(list(map(load, paths)), feed_sets, clock)}), flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), runs="--no-run" not in sys.argv[3:])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), "--no-run" not in sys.argv[3:], "--everywhere" in sys.argv[3:])

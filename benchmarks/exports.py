@@ -135,9 +135,29 @@ def pruned() -> Export:
     return Export(lambda images: model(images).logits, [model], [torch.randn(2, 3, 224, 224)], [(0,)])
 
 
+def mamba2() -> Export:
+    """Two layers of a state-space model with random weights, on 256 tokens."""
+    from transformers import Mamba2Config, Mamba2Model
+
+    sizes = {"hidden_size": 256, "num_heads": 8, "head_dim": 64, "state_size": 64, "chunk_size": 64}
+    model = Mamba2Model(Mamba2Config(num_hidden_layers=2, n_groups=1, vocab_size=9000, **sizes))
+    return Export(lambda ids: model(ids, use_cache=False).last_hidden_state, [model], _tokens(1, 256)[:1], [()])
+
+
 EXPORTS = {
     function.__name__: function
-    for function in (classifier, next_token, boxes, adapters, encoder_512, step_4096, whisper_step, detr, pruned)
+    for function in (
+        classifier,
+        next_token,
+        boxes,
+        adapters,
+        encoder_512,
+        step_4096,
+        whisper_step,
+        detr,
+        pruned,
+        mamba2,
+    )
 }
 
 

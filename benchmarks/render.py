@@ -22,9 +22,19 @@ def _time(row: Row) -> str:
     return row.get("failure") or f"{row['seconds']:.2f} s, {row['peak_mb']:,.0f} MB"
 
 
-def _latency(row: Row) -> str:
-    shares = "/".join(f"{row[key]:.2f}" for key in ("latency", "latency_all") if key in row) or "-"
-    return shares + {"no": " (differs)", "unknown": " (unchecked)"}.get(row.get("correct", ""), "")
+def _latency(row: Row, key: str = "latency") -> str:
+    share = f"{row[key]:.2f}" if row.get(key) else "-"
+    return share + {"no": " (differs)", "unknown": " (unchecked)"}.get(row.get("correct", ""), "")
+
+
+def _own_latencies(results: Results) -> list[str]:
+    title = "The run time of onnxfold's result, as a share of the original's:"
+    lines = [title, "", "| Model | onnxruntime, one thread | onnxruntime, all threads | OpenVINO, one thread |"]
+    lines.append("|---|---:|---:|---:|")
+    for model, rows in results.items():
+        cells = (_latency(rows["onnxfold"], key) for key in ("latency", "latency_all", "latency_openvino"))
+        lines += [f"| {' | '.join([model.replace('|', '&#124;'), *cells])} |"] if "latency" in rows["onnxfold"] else []
+    return [*lines, ""]
 
 
 def _size(row: Row) -> str:
@@ -41,7 +51,8 @@ def _grid(results: Results, title: str, cell: Callable[[Row], str]) -> list[str]
 
 
 def table(results: Results) -> str:
-    lines = _grid(results, "The result's latency as a share of the original's, on one thread and on all", _latency)
+    lines = _own_latencies(results)
+    lines += _grid(results, "The same share for each tool's result, in onnxruntime on one thread", _latency)
     lines += _grid(results, "The tool's own time and peak memory", _time)
     lines += _grid(results, "The result's nodes, and its size in MB", _size)
     for label, tools in (("The fastest Python peer", PYTHON_PEERS), ("onnxruntime", ("onnxruntime",))):

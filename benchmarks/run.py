@@ -23,7 +23,9 @@ TOOLS = ("copy", "onnxfold", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
 FLAGS = {
     "kokoro": ["--exact"],  # it amplifies any change in rounding
     "whisper_step": ["--precompute", "input1"],  # the encoder's states
+    "encoder_opset13": ["--opset", "13"],
 }
+_ONLY_OURS = ("encoder_opset13",)  # the other tools have their row in `encoder_512`
 _REPEATED_BELOW = 3  # seconds; a slower run is made once
 _LARGE = 10**9  # bytes; the peers and onnxruntime need several times a model's size in memory
 
@@ -70,7 +72,8 @@ def measure(tool: str, source: Path, runs: int, limit: float, loads: bool) -> di
             samples.append((seconds, peak))
         row = dict(zip(("seconds", "peak_mb"), map(statistics.median, zip(*samples))))
         python = ["env", f"PYTHONPATH={HERE.parent}", sys.executable, "-P"]  # examine.py imports from the checkout
-        examined = timed([*python, HERE / "examine.py", source, target, *([] if loads else ["--no-run"])], 3 * limit)
+        how = ["--no-run"] if not loads else ["--everywhere"] if tool == "onnxfold" else []
+        examined = timed([*python, HERE / "examine.py", source, target, *how], 5 * limit)
         for line in examined[3].splitlines():
             row |= json.loads(line)
     return row
@@ -98,7 +101,7 @@ def main() -> None:
     for source in sources:
         size = sum(file.stat().st_size for file in folder.glob(f"{source.name}*"))
         loads, limit = args.large or size < _LARGE, args.limit * max(size / _LARGE, 1)
-        for tool in TOOLS if loads else TOOLS[:2]:
+        for tool in TOOLS if loads and source.stem not in _ONLY_OURS else TOOLS[:2]:
             row = results.setdefault(source.stem, {})[tool] = measure(tool, source, args.runs, limit, loads)
             print(source.stem, tool, json.dumps(row), flush=True)
         (args.out / "results.json").write_text(json.dumps(results, indent=1))

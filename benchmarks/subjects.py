@@ -29,6 +29,7 @@ EXPORTED = (
     "whisper_step",
     "detr",
     "pruned",
+    "mamba2",
 )
 
 
@@ -130,7 +131,26 @@ def _sparse(path: Path) -> None:
     onnx.save(model, path)
 
 
+def _quantized_step(path: Path) -> None:
+    """`step_4096` with int8 weights, as onnxruntime's dynamic quantizer makes it, after 1,024 tokens."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(path.with_name("step_4096.onnx"))
+    del model.graph.value_info[:]  # the quantizer's own shape inference rejects the exporter's annotations
+    quantize_dynamic(model, path, op_types_to_quantize=["MatMul"])
+    with np.load(path.with_name("step_4096.npz")) as long:
+        arrays = {name: array[:, :, :1024] if array.ndim == 4 else array[:, :1025] for name, array in long.items()}
+    np.savez(path.with_suffix(".npz"), **arrays)
+
+
+def _same_as(name: str, path: Path) -> None:
+    for suffix in (".onnx", ".npz"):
+        shutil.copyfile(path.with_name(name + suffix), path.with_suffix(suffix))
+
+
 GENERATED: dict[str, Callable[[Path], None]] = {
+    "step_int8": _quantized_step,
+    "encoder_opset13": lambda path: _same_as("encoder_512", path),
     "long_20k": lambda path: _long(path, 20_000),
     "copies_5k": lambda path: _copies(path, 5_000),
     "heavy_270mb": lambda path: _heavy(path, 4, external=False),

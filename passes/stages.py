@@ -197,10 +197,15 @@ def _knows_more_than_result(run: Run) -> bool:
     """Tell whether a second run might see the result otherwise, and so change it again.
 
     A run remembers that a dynamic axis must have a certain size, even after the node that proved it has been removed.
-    And `--write-shapes` writes sizes that only the nodes of the original could tell.
+    And `--write-shapes` writes sizes that only the nodes of the original could tell. The other way round, the
+    Reshapes of `--max-rank` may prove sizes that the original did not.
     """
     solutions = run.sweep.facts.algebra.solved.values()
-    return run.options.write_shapes or any(isinstance(solution, int) for solution in solutions)
+    return (
+        run.options.write_shapes
+        or run.log.rewrites["ranks"] > 0
+        or any(isinstance(solution, int) for solution in solutions)
+    )
 
 
 def _write_back(run: Run) -> None:
