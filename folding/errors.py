@@ -1,4 +1,4 @@
-"""The two ways of saying no: an error ends the run, a refusal leaves one node as it is."""
+"""Errors, which end the run, and refusals, which leave one node as it is."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator

@@ -39,7 +39,7 @@ class Result:
         return self._optimization.report()
 
     def explain(self, name: str | None = None) -> str:
-        """Say why the named node stayed, or without a name, rank the root causes by how many nodes they hold back."""
+        """Say why the named node was kept. Without a name, rank the root causes by how many nodes they keep."""
         return self._optimization.explain(name)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:

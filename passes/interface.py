@@ -93,7 +93,7 @@ def _specialise(
         others.pop(info.name, None)
         for axis, (dim, size) in enumerate(zip(declared_dims(info) or (), shape)):
             if fixed_size(dim) is not None and not isinstance(size, int):
-                why = "its nodes may hold that size as a constant, so export the model anew with a dynamic axis"
+                why = "its nodes may hold that size as a constant, so export the model again with a dynamic axis"
                 done.warnings.append(f'axis {axis} of "{info.name}" stays fixed at {dim.dim_value}: {why}')
     if shapes or sizes:
         interface.fix_axes(graph, shapes, sizes, options.distinct_dims)

@@ -1,4 +1,4 @@
-"""The passes, in the order in which each round runs them. Rounds go on until one edits nothing."""
+"""The passes, in the order in which each round runs them. Rounds are repeated until one edits nothing."""
 
 from collections.abc import Callable, Container
 from importlib import import_module
@@ -114,7 +114,7 @@ def simplify(run: Run) -> None:
                 tying.tie_weights(run)
             return
     _sweep(run)
-    detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will go on from there"
+    detail = f"the run stopped at its limit of {limits.ROUNDS} rounds; another run will continue from there"
     run.log.limit = NotChanged(Reason.TOO_MUCH_WORK, detail)
     for node in run.module.nodes():
         if computed_constants(node.outputs) or node in run.sweep.taken:

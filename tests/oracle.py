@@ -322,7 +322,7 @@ def keeps_promises(model, feeds=None, sizes=(2, 3, 1, 0), tolerance=1e-5, **opti
         assert after.ByteSize() <= len(before) + max(len(before) // 100, 4096)
     assert optimized(model, **options).model == after
     again = optimized(after, **{name: value for name, value in options.items() if name != "dim"})
-    is_spent = any("left of the allowance" in remark.detail for remark in result.report.remarks)
+    is_spent = any("left of the allowed growth" in remark.detail for remark in result.report.remarks)
     if not (is_spent or _constant_rows(after) > _constant_rows(model)):  # the two exceptions that the promise names
         assert (again.status, again.model) == (Status.NOT_CHANGED, after)
 

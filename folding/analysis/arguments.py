@@ -1,4 +1,4 @@
-"""Readers of a node's operands and arguments, however its opset spells them. They refuse what is not known."""
+"""Read the operands and arguments of a node, at any opset. Each function refuses if the answer is not known."""
 
 from collections.abc import Sequence
 

@@ -2,7 +2,7 @@
 
 Time is counted in *ticks*. In one tick a core does one float32 multiply-add of a large product, or reads or writes one
 byte; that is about 1/40 ns. The constants are the same on every machine, so that results are too. They were fitted to
-onnxruntime on a CPU, and `benchmarks/harm.py` holds them against a clock.
+onnxruntime on a CPU, and `benchmarks/harm.py` compares them with measured times.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the nodes of the main graph depend on: which inputs, and whether chance."""
+"""Which inputs each node of the main graph depends on, and whether it depends on a random op."""
 
 from collections.abc import Container, Iterable
 

@@ -19,7 +19,9 @@ def skipped_cast(source: Tensor, exact: bool) -> NotChanged | None:
         if (np.isinf(after) & ~np.isinf(before)).any():
             return NotChanged(Reason.RUNTIMES_DISAGREE, "it overflows float16, but not in runtimes that widen it")
         if _vanishes(before != 0, after != 0):
-            return NotChanged(Reason.RUNTIMES_DISAGREE, "it vanishes in float16, but not in runtimes that widen it")
+            return NotChanged(
+                Reason.RUNTIMES_DISAGREE, "it becomes 0 in float16, but not in runtimes that compute in float32"
+            )
         if exact and ((before != after) & (after == after)).any():
             return NotChanged(Reason.INEXACT, "runtimes that widen float16 skip this rounding before the next node")
     return None

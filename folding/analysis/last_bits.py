@@ -1,4 +1,4 @@
-"""Find the values whose last bits matter, so that no rewrite may round them differently.
+"""Find the values in which a rounding error would matter, so that no rewrite may round them differently.
 
 A rewrite such as merging two layers moves a float by about a millionth. That is harmless until a sensitive op reads it
 (see `sensitivity.py`). From each such op this module walks up the graph, and marks what each value on the way *needs*.

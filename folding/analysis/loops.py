@@ -211,7 +211,7 @@ def obstacle(body: Graph) -> NotChanged:
     """Give the reason why the last sweep of a body gave no constants."""
     for node in body.walk():
         if node.refusal and all(value.fact.constant for value in node.reads()):
-            return NotChanged(node.refusal.reason, f'"{label_of(node)}" in its body stays: {node.refusal.detail}')
+            return NotChanged(node.refusal.reason, f'"{label_of(node)}" in its body is kept: {node.refusal.detail}')
     return NotChanged(Reason.RUNTIME_INPUT, "its body reads a value that is known only at run time")
 
 
@@ -223,14 +223,16 @@ def run(loop: Loop, facts: FactTable, sweep_body: Callable[[Graph, Sequence[Fact
         inputs = loop.next_step(step, state, outputs, facts)
         if inputs is None:
             break
-        require(step < limits.LOOP_STEPS, Reason.TOO_MUCH_WORK, "it runs for more than {:,} steps", limits.LOOP_STEPS)
+        require(
+            step < limits.LOOP_STEPS, Reason.TOO_MUCH_WORK, "it runs for more than {:,} iterations", limits.LOOP_STEPS
+        )
         outputs = sweep_body(loop.body, inputs)
         if not all(fact.constant for fact in outputs):
             raise obstacle(loop.body)
         state = loop.state_after(outputs)
         rows.append(outputs[loop.skipped + len(state) :])
     scans = len(loop.body.sink.inputs) - loop.skipped - len(state)
-    require(rows or not scans, Reason.UNDEFINED_RESULT, "with no step at all, a scan output has no shape")
+    require(rows or not scans, Reason.UNDEFINED_RESULT, "with no iteration at all, a scan output has no shape")
     columns = ([_values(fact) for fact in column] for column in zip(*rows))
     return state + [facts.constant(ArrayTensor(_stacked(c, *loop.stacking(i)))) for i, c in enumerate(columns)]
 

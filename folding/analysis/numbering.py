@@ -1,4 +1,4 @@
-"""The facts of one node without subgraphs. Equal operations on equal facts are worked out once."""
+"""Work out the facts of one node without subgraphs. Equal ops on equal facts are worked out only once."""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence

@@ -1,4 +1,4 @@
-"""Formulas in one value, in a normal form that does not depend on how an exporter has spelled them.
+"""Formulas in one value, in a normal form that does not depend on how an exporter has written them.
 
 A formula is a polynomial. Its variables are the value, the constant tensors, and the results of functions such as Erf
 or a mean. So `x * 0.5 * (Erf(x / 1.414) + 1)` and `(x + x * Erf(0.707 * x)) / 2` have one form. Exporters round their

@@ -1,4 +1,4 @@
-"""Repeats: along which axes a value is only copies of a smaller one, and how that goes through a Reshape."""
+"""Along which axes a value only repeats a smaller tensor, and how a Reshape changes those axes."""
 
 from itertools import groupby
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The trip count of a Loop whose body computes the condition. The nodes that decide it are followed step by step."""
+"""Count the iterations of a Loop whose body computes the condition, by evaluating the nodes that decide it."""
 
 from folding.analysis.loops import While
 from folding.analysis.numbering import Numbering

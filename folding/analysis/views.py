@@ -1,4 +1,4 @@
-"""How the axes of a Reshape or a Transpose lie in its input: which it merges, parts, adds or moves."""
+"""How the axes of a Reshape or a Transpose come from its input: which it merges, splits, adds or moves."""
 
 from folding.analysis.arguments import operand, perm_of, result, shape_of
 from folding.errors import Reason, require

@@ -1,4 +1,4 @@
-"""The window of its input that a Slice, Split or Gather takes.
+"""The part of its input that a Slice, Split or Gather takes, which the code calls a *window*.
 
 `windows_of` decodes all three into constant cuts or lists of positions. `spans_of` gives a Slice's window as positions
 counted from the front, which may be symbolic.

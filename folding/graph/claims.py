@@ -1,11 +1,11 @@
-"""Decide which declared sizes and axis names may stay in the result. This is the one place that does.
+"""Decide which declared sizes and axis names may be kept in the result. This is the one place that does.
 
 A declared size or name is a *claim* that no runtime checks. But onnxruntime fuses nodes by the sizes, and reuses the
 buffer of one value for another whose axes have the same names. It also carries the claims through the graph by
 inference, and in a simpler graph they travel further. So a false claim that did no harm in the original can make the
 result fail, with "Shape mismatch attempting to re-use buffer" or at a Reshape.
 
-- A fixed size stays only if it is proved, or if it is on an output of the model that no node reads.
+- A fixed size is kept only if it is proved, or if it is on an output of the model that no node reads.
 - A name stands for one size. If several sizes claim it, even a placeholder such as `?`, the size that most values have
   keeps it. Each other size gets a name of its own, in the form `unk__N` that ONNX uses and that tract passes over.
 - The names on inputs and outputs are part of the interface, and are kept. An annotation wins over inference, so a false

@@ -1,4 +1,4 @@
-"""Make inner values the inputs of a model, and take away the inputs that it no longer needs. This edits the protos."""
+"""`--inputs`: make inner values the inputs of a model, and remove the inputs that it no longer needs."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -106,4 +106,4 @@ def drop_unread_inputs(model: ModelProto, keeping: Collection[str] = ()) -> bool
 def require_only(graph: GraphProto, names: Collection[str]) -> None:
     if missing := [f'"{info.name}"' for info in graph.input if info.name not in names]:
         remedy = "add it to --inputs, give it an --input-value, or choose other --outputs"
-        raise OnnxFoldError(f"the cut leaves {listing(missing)} undefined, which the outputs need: {remedy}")
+        raise OnnxFoldError(f"the outputs need {listing(missing)}, which --inputs leaves out: {remedy}")

@@ -1,4 +1,4 @@
-"""Local functions as their callers see them."""
+"""Local functions: their bodies with a caller's attributes filled in, and inlining them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy

@@ -67,7 +67,7 @@ def spend(work: int) -> None:
 
 def inexact(what: str) -> None:
     """Declare that runtimes may round this result differently."""
-    require(not SETTINGS.get().exact, Reason.INEXACT, "the spec does not fix the last bits of {}", what)
+    require(not SETTINGS.get().exact, Reason.INEXACT, "runtimes round {} in different ways", what)
     if budget := SETTINGS.get().budget:
         budget.approximations += 1
 

@@ -1,4 +1,4 @@
-"""Run a kernel on constant tensors: check the signature, carry poison along, and keep weights on disk."""
+"""Run a kernel on constant tensors: check its signature, track undefined elements, and keep weights on disk."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -146,7 +146,12 @@ class Evaluator:
     def _hold(self, nbytes: int) -> None:
         if nbytes >= _LARGE:
             limit = limits.HELD_RESULTS * max(self.settings.result_bytes, nbytes)
-            require(self._held + nbytes <= limit, Reason.TOO_LARGE, "{:,} bytes of results are held", self._held)
+            require(
+                self._held + nbytes <= limit,
+                Reason.TOO_LARGE,
+                "{:,} bytes of results are in memory already",
+                self._held,
+            )
             self._held += nbytes
 
 

@@ -1,4 +1,4 @@
-"""The long tail, which `onnx.reference` evaluates.
+"""Rare ops, which `onnx.reference` evaluates.
 
 An op is listed only with a guard. The guard refuses the forms on which the reference and onnxruntime differ, and
 gives the cost: the elements of the largest array that the reference makes, and its work.

@@ -1,4 +1,4 @@
-"""Floats are computed in float64 and rounded once. These functions are the way in and the way back."""
+"""Kernels compute floats in float64 and round once. These functions convert to float64 and back."""
 
 import numpy as np
 
@@ -29,7 +29,12 @@ def rounded(result: Array, dtype: DType) -> Array:
         overflows = infinite.any() and np.isfinite(result[infinite]).any()
         require(not overflows, Reason.RUNTIMES_DISAGREE, "it overflows {}, but not in runtimes that widen it", dtype)
         vanishes = settings.whole and result.any() and not wide(narrow).any()
-        require(not vanishes, Reason.RUNTIMES_DISAGREE, "it vanishes in {}, but not in runtimes that widen it", dtype)
+        require(
+            not vanishes,
+            Reason.RUNTIMES_DISAGREE,
+            "it becomes 0 in {}, but not in runtimes that compute in float32",
+            dtype,
+        )
         if (settings.exact or settings.budget) and not np.array_equal(wide(narrow), result, equal_nan=True):
             inexact(f"a {dtype} result")
     return narrow

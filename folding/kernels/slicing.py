@@ -96,13 +96,13 @@ def split_sizes(size: int, split: Sequence[int] | None, count: int, num_outputs:
     if split is not None:
         require(num_outputs is None, Reason.BAD_ATTRIBUTE, "has both split and num_outputs")
         fits = len(split) == count and min(split) >= 0 and sum(split) == size
-        require(fits, Reason.SHAPE_MISMATCH, "{} does not cut {} elements into {} parts", split, size, count)
+        require(fits, Reason.SHAPE_MISMATCH, "{} does not split {} elements into {} parts", split, size, count)
         return list(split)
     require(version < 18 or num_outputs == count, Reason.BAD_ATTRIBUTE, "num_outputs is not {}", count)
     part = -(-size // count)
     last = size - part * (count - 1)
     fits = last == part or (version >= 18 and last >= 0)
-    require(fits, Reason.SHAPE_MISMATCH, "{} elements cannot be cut into {} parts", size, count)
+    require(fits, Reason.SHAPE_MISMATCH, "{} elements cannot be split into {} parts", size, count)
     return [part] * (count - 1) + [last]
 
 

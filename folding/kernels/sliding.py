@@ -1,4 +1,4 @@
-"""How a window slides over the spatial axes. Each of its taps is one operation on whole arrays."""
+"""How the window of a Conv or a pool slides over an image. Each kernel element is one operation on whole arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product

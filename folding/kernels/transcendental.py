@@ -1,4 +1,4 @@
-"""Elementwise functions whose last bits differ between runtimes."""
+"""Elementwise functions, such as Exp, that each runtime rounds in its own way."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""What is known of a value. A fact is also its number: two values that have the same fact are equal."""
+"""A *fact* is what is known of a value: its type, its shape, and perhaps its elements.
+
+Two values that have the same fact are equal.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shape rules for ops that cut, join, pad, index or create tensors."""
+"""Shape rules for ops that slice, join, pad, index or create tensors."""
 
 from itertools import pairwise
 

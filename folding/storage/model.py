@@ -1,4 +1,4 @@
-"""A model whose large payloads are set aside: a small proto, and the bytes that its tokens stand for."""
+"""A model whose large tensors are left on disk. Its proto holds a short token in the place of each."""
 
 import os
 from collections.abc import Iterable, Iterator

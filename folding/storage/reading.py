@@ -1,4 +1,4 @@
-"""From a file or a ModelProto to a `StoredModel`."""
+"""Read a file or a ModelProto into a `StoredModel`."""
 
 from pathlib import Path
 

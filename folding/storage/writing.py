@@ -1,4 +1,4 @@
-"""From a `StoredModel` to the content of its files."""
+"""Decide what goes into each file of a `StoredModel`."""
 
 from collections.abc import Callable
 from functools import partial

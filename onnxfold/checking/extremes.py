@@ -1,4 +1,4 @@
-"""Variants of a set of inputs on which values tie, overflow, vanish or wrap, if they ever do."""
+"""Variants of a set of inputs that provoke ties, overflows and underflows."""
 
 from collections.abc import Iterator
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""What each of the two models is fed, where an option has bound an input, dropped one, or cut the model."""
+"""The inputs for each of the two models, where an option has fixed, removed or added an input."""
 
 from collections.abc import Mapping
 from typing import Any

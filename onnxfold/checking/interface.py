@@ -1,4 +1,4 @@
-"""Whether a result has its original's inputs and outputs, but for what an option asked for."""
+"""Check that a result has the inputs and outputs of its original, except where an option asked for others."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""Time both models in onnxruntime. They take turns, so that whatever else the machine does slows both alike."""
+"""Time both models in onnxruntime. They run alternately, so that whatever else the machine does slows both alike."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack

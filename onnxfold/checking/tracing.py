@@ -1,4 +1,4 @@
-"""What lies behind a value of the original: a random op, or a change that onnxfold made."""
+"""Find what a value of the original comes from: a random op, or a change that onnxfold made."""
 
 from collections import deque
 from collections.abc import Collection

@@ -139,7 +139,7 @@ def _judged_channels(samples: Sequence[Sample], axis: int, tolerance: Tolerance)
     # A channel whose elements are all alike may be one value near zero, repeated.
     has_size = (elements >= _ELEMENTS_OF_CHANNEL) & (least < peak / 2)
     return {
-        "has vanished": (sets >= _SETS_OF_CHANNEL) & (alive == 0) & (rtol < 1),
+        "has become 0": (sets >= _SETS_OF_CHANNEL) & (alive == 0) & (rtol < 1),
         "differs, for its size": has_size & (gap > tolerance.noise + max(rtol, rtol**0.5) * peak),
     }
 

@@ -24,14 +24,18 @@ from onnxfold.peers.flags import add_peer_flags
 
 EXAMPLES = """\
 examples:
-  onnxfold model.onnx small.onnx                 fold and simplify
-  onnxfold model.onnx small.onnx --check         and compare the two in onnxruntime
-  onnxfold model.onnx --explain                  what holds nodes back? (writes nothing)
-  onnxfold model.onnx b1.onnx --dim batch=1      fix an axis, so that more folds
-  onnxfold model.onnx --report report.html       one page with all the details
+  onnxfold model.onnx small.onnx                fold and simplify
+  onnxfold model.onnx small.onnx --check        also compare the two in onnxruntime
+  onnxfold model.onnx --explain                 say why nodes are kept, and write nothing
+  onnxfold model.onnx b1.onnx --dim batch=1     fix a dynamic axis, so that more is folded
+  onnxfold model.onnx old.onnx --opset 13       convert to another opset
+  onnxfold export/ fast/ --report report.html   optimize a folder, and draw what changed
 
-exit codes: 0 done, changed or not; 1 --check found a difference; 2 bad usage or file;
-            3 --check could compare nothing"""
+exit codes:
+  0  done, whether or not the model was changed
+  1  --check found a difference
+  2  an option or a file cannot be used
+  3  --check could not compare any values"""
 
 _MODEL_FILE = re.compile(r"(?i).*\.(onnx\w*|textproto|prototxt|pbtxt|txtpb|pb|json|ort|bin)")
 
@@ -57,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="onnxfold",
         usage="onnxfold IN [OUT] [options]",
-        description="Fold the constants of an ONNX model, and say why for each node that has to stay.",
+        description="Fold the constants of an ONNX model, simplify it, and say why a node was kept.",
         epilog=EXAMPLES,
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
         allow_abbrev=False,
@@ -71,60 +75,83 @@ def make_parser() -> argparse.ArgumentParser:
         group.add_argument(name, action="extend", nargs="+", metavar=metavar, help=help)
 
     parser.add_argument(
-        "input", metavar="IN", nargs="?", type=Path, help="the model: .onnx, or a text form such as .onnxtxt"
+        "input",
+        metavar="IN",
+        nargs="?",
+        type=Path,
+        help="a model (.onnx, or a text form such as .onnxtxt), or a folder of models",
     )
-    parser.add_argument("output", metavar="OUT", nargs="?", type=Path, help="the result; without it nothing is written")
+    parser.add_argument(
+        "output", metavar="OUT", nargs="?", type=Path, help="where to write the result; without it, nothing is written"
+    )
     parser.add_argument("-h", "--help", action="store_true", help="show this help and exit")
     parser.add_argument("--version", action="store_true", help="show the version and exit")
 
-    group = parser.add_argument_group("what may be touched")
-    listed("--only-ops", "OP", "only nodes of these op types")
-    listed("--skip-ops", "OP", "no nodes of these op types")
-    listed("--avoid-ops", "OP", "remove these ops, which the next tool lacks")
+    group = parser.add_argument_group("what may be changed")
+    listed("--only-ops", "OP", "change only nodes of these op types")
+    listed("--skip-ops", "OP", "do not change nodes of these op types")
+    listed("--avoid-ops", "OP", "replace these ops, or all ops of a domain, by other ops")
     group.add_argument("--opset", type=int, metavar="N", help="convert the model to this opset, from 9 up")
-    group.add_argument("--max-rank", type=int, metavar="N", help="remove inner values of more than N axes")
-    listed("--keep", "GLOB", "no nodes whose name matches")
-    listed("--skip-passes", "NAME", "leave out these passes or rules")
-    group.add_argument("--max-growth", metavar="SIZE", help="let the file grow this much (10MB, 1.5GiB)")
-    flag("--exact", help="no fold or rewrite that can change a bit")
-    flag("--freeze-initializers", help="take initializers that are also inputs as constants")
+    group.add_argument("--max-rank", type=int, metavar="N", help="rewrite inner values that have more than N axes")
+    listed("--keep", "GLOB", "do not change nodes whose name matches this pattern")
+    listed("--skip-passes", "NAME", "do not run these passes or rules")
+    group.add_argument("--max-growth", metavar="SIZE", help="let the file grow by this much, such as 10MB")
+    flag("--exact", help="make no change that rounds differently")
+    flag("--freeze-initializers", help="treat initializers that are also inputs as constants")
     flag("--fold-quantized", help="fold QuantizeLinear and DequantizeLinear too")
     flag("--tie-weights", help="store a weight and its transpose only once")
     flag("--inline-functions", help="replace calls of local functions by their bodies")
 
     group = parser.add_argument_group("shapes and interface")
-    listed("--input-shape", "NAME:SHAPE", "fix an input's axes (x:1x3x224x224)")
-    listed("--dim", "NAME=SIZE", "fix every input axis of this name (batch=1)")
-    listed("--input-value", "NAME=VALUE", "make an input a constant (sr=16000, or FILE.npy)")
-    listed("--inputs", "NAME", "keep only these values as inputs")
-    listed("--outputs", "NAME", "keep only these values as outputs")
+    listed("--input-shape", "NAME:SHAPE", "fix the shape of an input, as in x:1x3x224x224")
+    listed("--dim", "NAME=SIZE", "fix every input axis of this name, as in batch=1")
+    listed("--input-value", "NAME=VALUE", "make an input a constant, as in sr=16000 or x=FILE.npy")
+    listed("--inputs", "NAME", "make these values the only inputs")
+    listed("--outputs", "NAME", "make these values the only outputs")
     listed("--output-slice", "'NAME[...]'", "compute only this part of an output, as in 'logits[:, -1:]'")
     flag("--drop-unread-inputs", help="remove the inputs that nothing reads")
-    listed("--precompute", "NAME", "these inputs stay the same for many runs: split off their work")
-    group.add_argument("--precompute-to", type=Path, metavar="FILE", help="where it goes (default: NAME.once.onnx)")
-    flag("--trust-shapes", help="believe the file's inner shape annotations")
-    flag("--trust-dim-names", help="take input axes of one name as equal")
-    flag("--distinct-dims", help="let --input-shape and --input-value touch no other input")
+    listed("--precompute", "NAME", "move the work on these inputs into a second model, which runs once")
+    group.add_argument(
+        "--precompute-to",
+        type=Path,
+        metavar="FILE",
+        help="where to write that model (default: beside OUT, as NAME.once.onnx)",
+    )
+    flag("--trust-shapes", help="rely on the shape annotations inside the model")
+    flag("--trust-dim-names", help="assume that input axes with the same name are equal")
+    flag("--distinct-dims", help="do not fix the axes of the same name in other inputs")
     flag("--write-shapes", help="store the inferred shapes as value_info")
-    group.add_argument("--rank", type=int, metavar="R", help="specialise sharded slices for this rank")
+    group.add_argument("--rank", type=int, metavar="R", help="compute sharded OneFlow slices for this device")
 
     group = parser.add_argument_group("checking")
     flag("--check", help="compare the result with the original in onnxruntime")
-    flag("--time", help="time the original and the result in onnxruntime, on the inputs of a check")
+    flag("--time", help="time the original and the result in onnxruntime")
     group.add_argument(
-        "--check-inputs", type=Path, metavar="FILE.npz", help="check on these inputs, not generated ones"
+        "--check-inputs",
+        type=Path,
+        metavar="FILE.npz",
+        help="check and time on these inputs, instead of generated ones",
     )
-    listed("--check-dim", "NAME=SIZE", "check, time and estimate at these sizes; the model stays dynamic")
-    group.add_argument("--rtol", type=float, metavar="X", help="relative tolerance (default: by dtype)")
-    group.add_argument("--atol", type=float, metavar="X", help="absolute tolerance (default: by dtype and scale)")
+    listed("--check-dim", "NAME=SIZE", "check, time and estimate at these sizes, without fixing the axes")
+    group.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance of the check")
+    group.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance of the check")
 
     group = parser.add_argument_group("saving and reporting")
     flag("--external-data", help="put the weights in OUT.data")
     group.add_argument(
-        "--explain", nargs="?", const="", metavar="NAME", help="why a node stayed; without NAME, rank the causes"
+        "--explain",
+        nargs="?",
+        const="",
+        metavar="NAME",
+        help="say why this node was kept; without NAME, rank all causes",
     )
     group.add_argument(
-        "--report", action="extend", nargs="+", type=Path, metavar="FILE", help="write a report: .html, or else JSON"
+        "--report",
+        action="extend",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="write a report: a web page for .html, and otherwise JSON",
     )
     flag("-q", "--quiet", help="print no summary")
 

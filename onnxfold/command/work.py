@@ -1,4 +1,4 @@
-"""What the command does with a model: optimize, check, save, and tell."""
+"""What the command does with one model: optimize it, check it, save it, and print the summary."""
 
 from argparse import Namespace
 from collections.abc import Sequence

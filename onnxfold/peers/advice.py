@@ -19,7 +19,7 @@ _ADVICE = {
     "providers|cuda": "leave it out, as onnxfold folds with NumPy and checks on the CPU",
     "enable_onnxruntime_optimization": "let onnxruntime save the result, by its optimized_model_filepath",
     "enable_optimization|extra_optimizers|list_(default|other)_optimizers|gemm_fusion_backend|range_opt": (
-        "leave it out, as all of onnxfold's rules are on (docs/rewrites.md lists them)"
+        "leave it out, as all of onnxfold's rules are on (docs/reference/rewrites.md lists them)"
     ),
     "custom_rewriter|function_rewrite_rules": "apply your rewrites to the model before or after onnxfold",
     "initializers_as_(non_)?constants": (
@@ -30,7 +30,7 @@ _ADVICE = {
     "certify|check_hazards|check_gradients|gradient_precision": (
         "--check compares the two models in onnxruntime, and --exact allows only changes that keep every bit"
     ),
-    "profile|ort_profile|merge_ort_profile": "--report FILE.html shows where onnxfold's time goes",
+    "profile|ort_profile|merge_ort_profile": "--time --report FILE.html shows the model's time by op, and onnxfold's own",
     "graph_diff|node_reduction_plot|dump_to_disk": "--report FILE.html or FILE.json lists the counts and every change",
     "inspect": "`onnxfold IN` without OUT shows a model's counts and writes nothing",
 }
@@ -41,5 +41,5 @@ def advice_on(name: str) -> str | None:
     keyword = name.removeprefix("--").replace("-", "_")
     for pattern, advice in _ADVICE.items():
         if re.fullmatch(pattern, keyword):
-            return f"{name} is not taken here: {advice}"
+            return f"{name} is not an option of onnxfold: {advice}"
     return None

@@ -47,7 +47,7 @@ def free_axes(model: StoredModel, shapes: Shapes, options: Options) -> bool:
     if misfits := _misfits(resized, options):
         before = _misfits(given, options)
         if node := next((node for node in misfits if node not in before), None):
-            raise OnnxFoldError(f"{node} cannot take the new input shape ({misfits[node]}): export the model anew")
+            raise OnnxFoldError(f"{node} cannot take the new input shape ({misfits[node]}): export the model again")
     return True
 
 

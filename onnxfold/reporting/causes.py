@@ -1,4 +1,4 @@
-"""The root causes that keep a node in the result, each with its way out."""
+"""The root causes that keep a node in the result, each with the option that removes it."""
 
 from collections.abc import Hashable
 from shlex import quote
@@ -92,7 +92,9 @@ def variable_cause(value: Value, graph: Graph) -> Cause:
     if isinstance(value.proto, SparseTensorProto):
         return Cause(Reason.NO_KERNEL, f'the sparse initializer "{value.name}"', detail="it is kept sparse")
     if graph.owner:
-        return Cause(Reason.RUNTIME_INPUT, f'"{value.name}", which differs in each step of "{label_of(graph.owner)}"')
+        return Cause(
+            Reason.RUNTIME_INPUT, f'"{value.name}", which differs in each iteration of "{label_of(graph.owner)}"'
+        )
     if isinstance(graph.proto, FunctionProto):
         return Cause(Reason.RUNTIME_INPUT, f'the argument "{value.name}" of the function "{graph.proto.name}"')
     if value.proto is None:

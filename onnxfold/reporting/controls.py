@@ -1,4 +1,4 @@
-"""What decides an If or the length of a Loop, and the small inputs of the model that this comes down to."""
+"""Find the small inputs of a model that decide an If or the length of a Loop."""
 
 from folding.analysis.loops import While, loop_of
 from folding.analysis.trips import deciding_part

@@ -202,7 +202,7 @@ _CHANGES = {
     "unused": "nothing reads its result",
     "unused_function": "nothing calls its function",
     "branch": "the condition of the If is known",
-    "hoist": "it is the same in every step of its loop",
+    "hoist": "it is the same in every iteration of its loop",
     "unroll": "its loop was unrolled",
     "repeat": "an earlier value is equal to its result",
     "no_op": "its result is its input",

@@ -1,1 +1,1 @@
-"""Passes that remove what is unread, repeated or decided."""
+"""Passes that remove unused nodes, duplicates, and Ifs whose condition is known."""

@@ -1,6 +1,6 @@
-"""A node whose result has the number of an earlier value in scope gives way to that value.
+"""Replace a node's result by an earlier value in scope that has the same fact, and so is equal to it.
 
-This removes repeats, shape values that are computed again by another route, and nodes that provably do nothing.
+This removes duplicate nodes, shape values that are computed again by another route, and nodes that provably do nothing.
 """
 
 from collections import ChainMap

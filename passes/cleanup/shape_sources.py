@@ -1,6 +1,6 @@
 """Compute each shape value from the earliest and cheapest source in scope.
 
-Merging has left one node for each symbolic value. Here that node gives way to a shorter route, if there is one: the
+Merging has left one node for each symbolic value. Here a shorter route replaces that node, if there is one: the
 Shape of a tensor that has these sizes, a Gather from a vector that holds them, or a Concat of vectors that exist.
 """
 

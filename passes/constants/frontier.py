@@ -1,7 +1,7 @@
-"""The folding pass: decide which constants to store, at the frontier where nodes that stay read them.
+"""The folding pass: decide which constants to store, at the *frontier* where the remaining nodes read them.
 
-A fold's cost is the bytes that it stores, less those of all that dies with it. Where the cost is too high the
-node stays, which moves the frontier one step up its chain.
+A fold's cost is the bytes that it stores, less those of everything that is removed with it. Where the cost is too high
+the node is kept, which moves the frontier one node further up.
 """
 
 from collections.abc import Sequence
@@ -198,7 +198,9 @@ class _Frontier:
     def _refuse_size(self, value: Value, cost: Growth, bound: str = "") -> None:
         if self._is_fair(cost):
             left = self.run.budget.left()
-            detail = f"storing its result would add {bound}{cost.bytes:,} bytes, and {left:,} are left of the allowance"
+            detail = (
+                f"storing its result would add {bound}{cost.bytes:,} bytes, and {left:,} are left of the allowed growth"
+            )
         else:
             nodes = f"{cost.nodes} node{'s' * (cost.nodes != 1)}"
             detail = f"storing its result would add {bound}{cost.bytes:,} bytes to remove {nodes}"

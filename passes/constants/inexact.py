@@ -1,4 +1,4 @@
-"""Leave to the runtime each constant whose last bits it may compute otherwise, where those bits would show.
+"""Leave a constant to the runtime if the runtime may round it differently, and that could change an answer.
 
 `Floor(Log(8192) / Log(2))` is 12 or 13, by how the logarithm is rounded. Floor is a *sensitive* op, which can turn a
 rounding error into a large one. If all nodes from the constant down to such ops are constant too, they are evaluated

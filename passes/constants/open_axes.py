@@ -1,7 +1,7 @@
 """Find the sizes of the axes that `--input-value mask=1` has left open. Their names prove nothing.
 
 The mask is then taken to be as large as what it is applied to. In `Add(scores[n, past + new], mask[?, ?])`, its axes
-are `n` and `past + new`, which other inputs give. An axis that meets nothing may still go with the mask itself.
+are `n` and `past + new`, which other inputs give. An axis that meets nothing is removed with the mask.
 """
 
 from contextlib import suppress

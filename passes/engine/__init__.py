@@ -1,1 +1,1 @@
-"""How a rule proposes a rewrite, and how the driver prices and applies it."""
+"""How a rule proposes a rewrite, and how the driver estimates and applies it."""

@@ -49,7 +49,7 @@ class SizeBudget:
         """
         left = self.left() if self._for_avoiding is None else self._for_avoiding
         if growth > left:
-            detail = f"removing it would add {growth:,} bytes, and {left:,} are left of the allowance"
+            detail = f"removing it would add {growth:,} bytes, and {left:,} are left of the allowed growth"
             raise Declined(Reason.GROWTH, detail)
         if self._for_avoiding is not None and growth > 0:
             self._for_avoiding -= growth

@@ -1,4 +1,4 @@
-"""From a proposal to an edit: price it, ask whether a policy accepts that, check its conditions, and apply it."""
+"""Turn a proposal into an edit: estimate its cost, ask whether a policy accepts that, check it, and apply it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -68,7 +68,7 @@ def _objection(proposal: Proposal, offer: Quote) -> NotChanged | None:
             return None if _affords_tie(proposal, offer.growth) else _UNPROFITABLE
     if run.budget.affords(offer.growth):
         return None
-    detail = f"rewriting it would add {offer.growth:,} bytes, and {run.budget.left():,} are left of the allowance"
+    detail = f"rewriting it would add {offer.growth:,} bytes, and {run.budget.left():,} are left of the allowed growth"
     return Declined(Reason.GROWTH, detail)
 
 

@@ -1,4 +1,4 @@
-"""The terms in which proposals are compared with what they replace."""
+"""The costs by which a proposal is compared with the nodes that it replaces."""
 
 from enum import Enum, auto
 from typing import NamedTuple

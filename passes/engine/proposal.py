@@ -276,7 +276,7 @@ class Proposal:
         try:
             return self.lowered(node)
         except Declined as refusal:  # a remark is up to the rule that asked
-            raise NotChanged(refusal.reason, f"{detail} and would stay: {refusal.detail}") from None
+            raise NotChanged(refusal.reason, f"{detail} and could not be replaced: {refusal.detail}") from None
 
     def lowered(self, node: Node) -> list[Value]:
         """Emit the lowering of a node in its place, and give the results. Refuse one that leads back here."""

@@ -22,7 +22,7 @@ RuleFunction = Callable[[Node, Proposal], Answer]
 
 class Rule(NamedTuple):
     name: str
-    family: str  # the name by which `--skip-passes` turns it off together with its kin
+    family: str  # the name by which `--skip-passes` turns it off together with similar rules
     roots: tuple[str, ...]
     exact: bool  # whether every bit of every result stays
     rounds: bool  # whether it may round differently; an inexact rule may also change only a NaN or the sign of a zero

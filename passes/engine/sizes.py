@@ -1,4 +1,4 @@
-"""Nodes that compute symbolic sizes, and the bounds that a Slice needs to take a symbolic window."""
+"""Emit nodes that compute symbolic sizes, and the bounds of a Slice that depend on such sizes."""
 
 from collections.abc import Callable
 from functools import partial, reduce

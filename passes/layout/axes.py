@@ -1,4 +1,4 @@
-"""Emit a node anew on data whose axes lie elsewhere, because they were permuted or merged."""
+"""Emit a copy of a node for data whose axes were permuted or merged."""
 
 from collections.abc import Sequence
 

@@ -6,7 +6,7 @@
     y = Reshape(c, [12, 16, 5])                          y = Reshape(c, [12, 16, 5])
 
 `merging.py` rebuilds each node around such a value on merged axes, and `permuting.py` takes several Transposes where
-one will not do. A value goes only if its producer and all its readers can do without it.
+one will not do. A value is removed only if its producer and all its readers can do without it.
 """
 
 from collections.abc import Collection, Iterable
@@ -49,7 +49,7 @@ def _lower(run: Run, graph: Graph, nodes: list[Node]) -> None:
         if failed := _rebuild(proposal, set(useful)):
             stopped |= failed
         elif commit(proposal, "ranks") is None:
-            stopped |= dict.fromkeys(useful, proposal.root.remark or NotChanged(Reason.EXCLUDED, "it must stay"))
+            stopped |= dict.fromkeys(useful, proposal.root.remark or NotChanged(Reason.EXCLUDED, "it must be kept"))
         else:
             restore_order(graph)
             return

@@ -76,13 +76,13 @@ def _absorb(node: Node, proposal: Proposal) -> bool:
 
 @rule("weights", "BatchNormalization", after=_LAYER_ENDS, when=data_of, exact=False)
 def batch_norm_into_weights(node: Node, proposal: Proposal) -> bool:
-    """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and so for ConvTranspose, Gemm and MatMul"""
+    """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), also for ConvTranspose, Gemm and MatMul"""
     return _absorb(node, proposal)
 
 
 @rule("weights", "Mul", "Div", after=_LAYER_ENDS, when=data_of, exact=False)
 def scale_into_weights(node: Node, proposal: Proposal) -> bool:
-    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), and so for / and for ConvTranspose, Gemm and MatMul
+    """Conv(x, w, b) * c -> Conv(x, w * c, b * c), also for / and for ConvTranspose, Gemm and MatMul
 
     A MatMul's bias may lie in between, and views that keep the channels. For a scalar, any view may.
     """
@@ -91,13 +91,13 @@ def scale_into_weights(node: Node, proposal: Proposal) -> bool:
 
 @rule("weights", "Add", "Sub", after=_LAYER_ENDS, when=data_of, exact=False)
 def bias_into_weights(node: Node, proposal: Proposal) -> bool:
-    """Conv(x, w, b) + c -> Conv(x, w, b + c), and so for - and for ConvTranspose, Gemm and a MatMul with a bias"""
+    """Conv(x, w, b) + c -> Conv(x, w, b + c), also for - and for ConvTranspose, Gemm and a MatMul with a bias"""
     return _absorb(node, proposal)
 
 
 @rule("weights", *LAYERS, after=[*AFFINE, *PICKS, *VIEWS], when=data_of, exact=False)
 def input_into_weights(node: Node, proposal: Proposal) -> bool:
-    """Conv(x * c + d, w, b) -> Conv(x, w', b'), and so for BatchNormalization, reordered channels and joined Slices
+    """Conv(x * c + d, w, b) -> Conv(x, w', b'), also for BatchNormalization, reordered channels and joined Slices
 
     Zeros of the padding must not be shifted. Then the shift stays, as Conv(x + d / c, w', b).
     """
@@ -175,7 +175,7 @@ def _pick(proposal: Proposal, node: Node, layer: Layer, axis: int, is_moved: boo
 
 @rule("weights", *LAYERS, after=_LAYER_ENDS, when=data_of, exact=False)
 def layers_in_a_row(node: Node, proposal: Proposal) -> bool:
-    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), and so for Gemm, and for a Conv before or after a 1x1 Conv
+    """MatMul(MatMul(x, a), b) -> MatMul(x, a @ b), also for Gemm, and for a Conv before or after a 1x1 Conv
 
     Before a layer without a window, views that keep the channels may lie in between.
     """

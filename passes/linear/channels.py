@@ -4,7 +4,7 @@
     r = Relu(a)             channel 2 is Relu(b[2])
     y = Conv(r, v)          can leave channel 2 unread, and add what it would have given
 
-A layer also leaves a channel unread that only zeros multiply. The pass `unread` then cuts such channels all the way up.
+A layer also leaves a channel unread that only zeros multiply. The pass `unread` then removes such channels further up.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Constant factors and shifts in a row, where no layer is near to take them."""
+"""Merge constant scales and shifts in a row, where there is no layer to take them."""
 
 from math import prod
 

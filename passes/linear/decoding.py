@@ -1,4 +1,4 @@
-"""Nodes as linear layers. One that is none is a refusal."""
+"""Read a node as a linear layer, or refuse if it is not one."""
 
 from collections.abc import Sequence
 from math import prod

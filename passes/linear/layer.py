@@ -1,4 +1,4 @@
-"""The linear layer: weights and a bias along one axis of channels. Two in a row are one, as are two side by side."""
+"""A linear layer: weights and a bias along one axis of channels. Two such layers can be merged into one."""
 
 from collections.abc import Hashable
 from math import gcd

@@ -1,4 +1,4 @@
-"""A Pad goes into the windows that read it. A runtime may then add in another order, so it is not exact."""
+"""Merge a Pad into the Conv or pool after it. A runtime may then add in another order, so this is not exact."""
 
 from folding.analysis.arguments import list_of, operand, optional, result, shape_of
 from folding.analysis.ranges import is_all, range_of

@@ -1,4 +1,4 @@
-"""A linear layer as nodes again, unless its weights would not survive their type or a quantizer."""
+"""Turn a linear layer back into nodes, unless its weights would not fit their type or would quantize badly."""
 
 from math import sqrt
 

@@ -1,4 +1,4 @@
-"""A layer that works on each position alone goes where there are the fewest positions.
+"""Move a layer that works on each position alone, such as a 1x1 Conv, to where there are the fewest positions.
 
 It commutes with whatever takes weighted averages of positions, in each channel alike: a Resize, a pool, a mean.
 """
@@ -87,7 +87,7 @@ def layer_before_resize(node: Node, proposal: Proposal) -> bool:
 
 @rule("weights", *_AVERAGES, *_RESIZES, after=[*LAYERS, "Add"], exact=False)
 def layer_after_average(node: Node, proposal: Proposal) -> Value | None:
-    """AveragePool(Conv(x)) with a 1x1 kernel -> Conv(AveragePool(x)), and so for MatMul, a mean and a Resize"""
+    """AveragePool(Conv(x)) with a 1x1 kernel -> Conv(AveragePool(x)), also for MatMul, a mean and a Resize"""
     layer, add = layer_giving(proposal, operand(node))
     _require_pointwise(layer)
     data, attributes = input_of(layer), node.operation.attributes

@@ -1,10 +1,10 @@
-"""A *web* of layers, scales, shifts and sums from one value to one result becomes one layer.
+"""A subgraph of layers, scales, shifts and sums from one value to one result becomes one layer.
 
     h = x @ w + b                                       y = x @ (g * (w + a @ c)) + b
     y = h + (g - 1) * (h - b) + g * (x @ a @ c)    ->
 
 The rule starts at a sum, and takes the sums right under it along. Their operands are the *terms*. Each term is followed
-back as far as nothing outside the web reads the values on its way. Terms that meet in one value become layers on
+back as far as nothing outside the subgraph reads the values on its way. Terms that meet in one value become layers on
 that value, and those are added wherever the sum takes no more time than the two. All other terms stay as they are.
 """
 
@@ -223,7 +223,7 @@ def _may_join(node: Node) -> bool:
 
 @rule("weights", *_SUMS, after=_STEPS, when=_may_join, exact=False)
 def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
-    """x @ w + (x @ a) @ b -> x @ (w + a @ b), and so for any web of Gemms, Convs, scales, shifts and sums"""
+    """x @ w + (x @ a) @ b -> x @ (w + a @ b), also for any subgraph of Gemms, Convs, scales, shifts and sums"""
     if proposal.sole_reader(result(node), *_SUMS) and _is_inner_sum(proposal, result(node)):
         return None
     sums, terms = _terms(proposal, node)
@@ -242,8 +242,8 @@ def layers_side_by_side(node: Node, proposal: Proposal) -> Value | None:
             new[branch.terms[0].place] = _placed_as(proposal, branch.layer, data, result(node))
     if refusals and not new:
         first = next((each for each in refusals if isinstance(each, Declined)), refusals[0])
-        raise Declined(first.reason, f"its linear branches stay apart: {first.detail}")
-    proposal.if_slower = "its linear branches stay apart: one layer would take longer than they do"
+        raise Declined(first.reason, f"its linear branches are not merged: {first.detail}")
+    proposal.if_slower = "its linear branches are not merged: one layer would take longer than they do"
     return _rebuilt(proposal, sums, new)
 
 
@@ -251,7 +251,9 @@ def _placed_as(proposal: Proposal, layer: Layer, data: Value, total: Value) -> V
     """Emit a layer in the type of its node. That is refused if it could overflow where a wider sum does not."""
     dtype, back = result(matched(layer.node)).fact.dtype, proposal.sole_reader(total, "Cast")
     if total.fact.dtype != dtype and not (back and result(back).fact.dtype == dtype):
-        raise Declined(Reason.PRECISION, "its linear branches stay apart: it has another type than their largest layer")
+        raise Declined(
+            Reason.PRECISION, "its linear branches are not merged: it has another type than their largest layer"
+        )
     return cast(proposal, placed(proposal, layer, cast(proposal, data, dtype)), total.fact.dtype)
 
 

@@ -77,7 +77,7 @@ def refusing_underflow() -> Iterator[None]:
         with np.errstate(under="raise"):
             yield
     except FloatingPointError:
-        raise Declined(Reason.PRECISION, "the weights would vanish even in float64") from None
+        raise Declined(Reason.PRECISION, "the weights would become 0 even in float64") from None
 
 
 class RoundedWeights(PiecewiseTensor):
@@ -152,7 +152,9 @@ def _derived(
     work = max(work, *(source.work for source in sources))
     weights = Weights(tuple(shape), block, operands, steps, work, precision, shortcut, (), sources[0].by_columns)
     if steps > 4 * _MOST_STEPS and weights.is_large:
-        raise Declined(Reason.TOO_MUCH_WORK, "merging so many large layers is over the limit; another run will go on")
+        raise Declined(
+            Reason.TOO_MUCH_WORK, "merging so many large layers is over the limit; another run will continue"
+        )
     return held(weights.values(), precision) if steps > _MOST_STEPS and not weights.is_large else weights
 
 

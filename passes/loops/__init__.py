@@ -1,1 +1,1 @@
-"""Loop and Scan: taking out of a body what does not depend on the step, and unrolling it."""
+"""Loop and Scan: moving work that is the same in every iteration out of the body, and unrolling."""

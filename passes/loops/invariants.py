@@ -1,4 +1,4 @@
-"""Take out of a Loop or Scan what is the same in every step: state that never changes, and the work on it."""
+"""Move out of a Loop or Scan what is the same in every iteration: state that never changes, and work on it."""
 
 from itertools import combinations
 

@@ -1,4 +1,4 @@
-"""Put the steps of a Loop or Scan of known length in its place, one after the other."""
+"""Replace a Loop or Scan of known length by one copy of its body for each iteration."""
 
 from typing import Any
 
@@ -59,14 +59,16 @@ def _steps(run: Run, loop: Loop, most: int) -> int | None:
 def _check_possible(loop: Loop, steps: int) -> None:
     node, opset, nodes = loop.node, loop.node.graph.opset, list(loop.body.walk())
     is_short = steps <= limits.LOOP_STEPS and (steps - 1) * len(nodes) <= limits.UNROLLED_NODES
-    require(is_short, Reason.TOO_MUCH_WORK, "{:,} steps of {} nodes are too many to unroll", steps, len(nodes))
+    require(is_short, Reason.TOO_MUCH_WORK, "{:,} iterations of {} nodes are too many to unroll", steps, len(nodes))
     for inner in nodes:
         label = label_of(inner)
         if isinstance(inner.frozen, Kept):
-            raise NotChanged(inner.frozen.reason, f'"{label}" in its body stays as it is: {inner.frozen.detail}')
+            raise NotChanged(inner.frozen.reason, f'"{label}" in its body must be kept: {inner.frozen.detail}')
         # Copies of a seeded random op would all draw the same.
         reason = Reason.RANDOM if inner.operation.known else Reason.UNKNOWN_OP
-        require(steps <= 1 or is_repeatable(inner), reason, '"{}" in its body may keep a state between steps', label)
+        require(
+            steps <= 1 or is_repeatable(inner), reason, '"{}" in its body may keep a state between iterations', label
+        )
     for value in (value for graph in loop.body.graphs() for value in graph.stored):
         require(value.tensor and not value.pinned, Reason.NO_KERNEL, '"{}" cannot leave its body', value.name)
     results = zip(node.outputs, loop.declared.output[loop.skipped :])
@@ -107,9 +109,9 @@ def _check_avoided(run: Run, loop: Loop, steps: int) -> None:
 
 
 def _check_size(run: Run, loop: Loop, steps: int, most: int) -> None:
-    require(steps <= most, Reason.GROWTH, "it runs for more than {} steps, so it is not unrolled by default", most)
+    require(steps <= most, Reason.GROWTH, "it runs for more than {} iterations, so it is not unrolled by default", most)
     growth = _growth(loop, steps)
-    detail = "unrolling its {} steps would add up to {:,} bytes, and {:,} are left of the allowance"
+    detail = "unrolling its {} iterations would add up to {:,} bytes, and {:,} are left of the allowed growth"
     require(run.budget.affords(growth), Reason.GROWTH, detail, steps, growth, run.budget.left())
 
 
@@ -119,7 +121,7 @@ def _no_rows(loop: Loop, position: int) -> ArrayTensor:
     dtype = loop.declared.output[loop.skipped + len(loop.state) + position].type.tensor_type.elem_type
     sizes = [size for size in declared or () if size is not None]
     if declared != sizes or dtype not in NUMPY.keys() - {STRING}:
-        raise NotChanged(Reason.UNDEFINED_RESULT, "with no step at all, a scan output has no shape")
+        raise NotChanged(Reason.UNDEFINED_RESULT, "with no iteration at all, a scan output has no shape")
     return ArrayTensor(np.empty((0, *sizes), NUMPY[dtype]))
 
 

@@ -1,1 +1,1 @@
-"""Ops spelled in other ops: those that the next tool lacks, and those of other frameworks."""
+"""Lowerings, which write an op with other ops. They serve `--avoid-ops`, `--opset` and the framework ops."""

@@ -49,7 +49,7 @@ def leaky_relu_formula(x: Term, given: Term | None = None, *, alpha: float = 0) 
 
 @formula("Elu", "Selu", "Celu", exact=False)
 def elu_formula(x: Term, *, node: Node, alpha: float, gamma: float = 1) -> Term:
-    """Elu(x) -> Where(x < 0, (Exp(x) - 1) * alpha, x), and so for Selu and Celu"""
+    """Elu(x) -> Where(x < 0, (Exp(x) - 1) * alpha, x), also for Selu and Celu"""
     require(alpha or node.kind != "Celu", Reason.UNDEFINED_RESULT, "it divides by an alpha of 0")
     return _rectified(x, lambda x: ((x / alpha if node.kind == "Celu" else x).apply("Exp") - 1) * alpha) * gamma
 
@@ -59,7 +59,7 @@ def thresholded_relu_formula(x: Term, *, alpha: float) -> Term:
     """ThresholdedRelu(x) -> Where(x > alpha, x, 0)"""
     if alpha < 0:  # -0.0 passes, and onnxruntime's Where makes it 0.0
         require(
-            not x.proposal.run.options.exact, Reason.INEXACT, "spelled with a Where, it may lose the sign of a zero"
+            not x.proposal.run.options.exact, Reason.INEXACT, "written with a Where, it may lose the sign of a zero"
         )
         x.proposal.rounds_anew = True
     return x.like(0).where(x > alpha, x)

@@ -88,7 +88,7 @@ def range_as_nonzero(start: Term, limit: Term, delta: Term) -> Term:
 
 @lowering("Trilu")
 def trilu_as_where(node: Node, proposal: Proposal) -> list[Value]:
-    """Trilu(x, k) -> Where(columns - rows < k, 0, x), and so for the lower triangle"""
+    """Trilu(x, k) -> Where(columns - rows < k, 0, x), also for the lower triangle"""
     x, rank = Term(proposal, operand(node)), len(known_shape(operand(node)))
     require(rank >= 2, Reason.RANK_MISMATCH, "its input is no matrix")
     rows, columns = (_positions(proposal, x.value, axis) for axis in (rank - 2, rank - 1))

@@ -1,4 +1,4 @@
-"""The other direction: a spelled-out op becomes the standard op, if one of its parts is avoided. To avoid Erf:
+"""The reverse of a lowering: a formula becomes one standard op, if one of its parts is avoided. To avoid Erf:
 
     e = Erf(Div(x, 1.414))
     y = Mul(Mul(x, 0.5), Add(e, 1))      ->      y = Gelu(x)
@@ -42,7 +42,7 @@ class _Definition(NamedTuple):
 
 @rule("avoid", *sorted(OPS), exact=False, policy=Policy.ANY_PRICE)
 def as_standard_op(node: Node, proposal: Proposal) -> bool:
-    """A spelled-out Gelu, HardSwish, Mish, LayerNormalization or RMSNormalization -> that op"""
+    """The formula of Gelu, HardSwish, Mish, LayerNormalization or RMSNormalization -> that op"""
     if result(node).fact.dtype not in _TOLERANCES:
         return False
     for x in _values_above(node):

@@ -13,7 +13,7 @@ from passes.lowering.terms import Term, formula
 
 @formula("And", "Or", "Xor", "Not")
 def logic_as_arithmetic(a: Term, b: Term | None = None, *, node: Node) -> Term:
-    """And(a, b) -> Cast(Cast(a) * Cast(b)), and so for Or with Add, and for Xor and Not with Sub"""
+    """And(a, b) -> Cast(Cast(a) * Cast(b)), also for Or with Add, and for Xor and Not with Sub"""
     return a.to(FLOAT).apply({"And": "Mul", "Or": "Add"}.get(node.kind, "Sub"), b.to(FLOAT) if b else 1)
 
 
@@ -25,7 +25,7 @@ def mirrored_comparison(a: Term, b: Term, *, node: Node) -> Term:
 
 @formula("LessOrEqual", "GreaterOrEqual")
 def weak_comparison(a: Term, b: Term, *, node: Node) -> Term:
-    """LessOrEqual(a, b) -> Or(Less(a, b), Equal(a, b)), and so for GreaterOrEqual"""
+    """LessOrEqual(a, b) -> Or(Less(a, b), Equal(a, b)), also for GreaterOrEqual"""
     return (a < b if node.kind == "LessOrEqual" else a > b) | a.apply("Equal", b)
 
 
@@ -44,7 +44,7 @@ def equal_formula(a: Term, b: Term) -> Term:
     return differs.apply("Not")
 
 
-@formula("IsNaN")
+@formula("IsNaN", wide=True)
 def is_nan_formula(x: Term) -> Term:
     """IsNaN(x) -> Not(x < 1 or x > 0)"""
     return _is_nan(x)
@@ -59,7 +59,7 @@ def is_inf_formula(x: Term, *, detect_negative: int, detect_positive: int) -> Te
 
 @formula("Max", "Min", exact=False)
 def extreme_as_where(*terms: Term, node: Node) -> Term:
-    """Max(a, b) -> Where(a < b or b is NaN, b, a), and so for Min"""
+    """Max(a, b) -> Where(a < b or b is NaN, b, a), also for Min"""
     return reduce(lambda a, b: a.where(_or_nan(a < b if node.kind == "Max" else a > b, b), b), terms)
 
 

@@ -29,7 +29,7 @@ def _standardized(node: Node, proposal: Proposal, x: Value, axes: list[int]) -> 
 
 @lowering("LayerNormalization", *_WITHOUT_MEAN, exact=False)
 def layer_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
-    """LayerNormalization(x, scale, bias) -> (x - mean) / Sqrt(variance + epsilon) * scale + bias, and so for RMS"""
+    """LayerNormalization(x, scale, bias) -> (x - mean) / Sqrt(variance + epsilon) * scale + bias, also for RMS"""
     x, scale, bias = operand(node), operand(node, 1), optional(node, 2)
     axis = node.operation.attributes["axis"]
     axes = list(range(axis if axis < 0 else axis_of(node) - len(known_shape(x)), 0))
@@ -45,7 +45,7 @@ def layer_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
 
 @lowering("GroupNormalization", "InstanceNormalization", exact=False)
 def group_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
-    """GroupNormalization(x, scale, bias) -> the same formula over each group, and so for InstanceNormalization"""
+    """GroupNormalization(x, scale, bias) -> the same formula over each group, also for InstanceNormalization"""
     emit, x, rank = proposal.emit, widened(proposal, operand(node)), len(known_shape(operand(node)))
     if groups := node.operation.attributes.get("num_groups"):
         y = _standardized(node, proposal, emit("Reshape", x, proposal.integers([0, groups, -1])), [2])[0]

@@ -21,7 +21,7 @@ def pad_as_concat(
             is_inside = max(before, after) <= 0 or (
                 isinstance(size := x.shape[axis], int) and size > -min(before, after)
             )
-            require(is_inside, Reason.DYNAMIC_AXIS, "it cuts one end of an axis, perhaps beyond the other")
+            require(is_inside, Reason.DYNAMIC_AXIS, "it crops one end of an axis, perhaps beyond the other")
             x = x.cut(axis, max(-before, 0), after if after < 0 else INT64_MAX)
     for axis, (before, after) in enumerate(widths):
         if max(before, after) > 0:

@@ -59,7 +59,7 @@ def scatter_as_sum(node: Node, proposal: Proposal) -> list[Value]:
     spread = given.producer if node.kind == "ScatterElements" and given.producer else None
     indices = constant_of(operand(spread) if spread and spread.kind == "Expand" else given)
     adds = node.operation.attributes.get("reduction") == "add"
-    require(adds, Reason.NO_LOWERING, "it does not add, and its indices name no window")
+    require(adds, Reason.NO_LOWERING, "it does not add, and its indices are not evenly spaced")
     if indices is None:
         raise NotChanged(Reason.RUNTIME_INPUT, "its indices are known only at run time")
     too_large = f"as a Gather it would need indices of over {limits.LOWERED_BYTES:,} bytes"

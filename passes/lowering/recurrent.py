@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN of a known length, one step after another."""
+"""LSTM, GRU and RNN of a known length, unrolled over their time steps."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -36,7 +36,7 @@ def _reduced_as(node: Node, op_type: str, x: Term, **changes: Any) -> Term:
 
 @formula("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", exact=False, wide=True)
 def reduction_as_sum(x: Term, *_: Term | None, node: Node) -> Term:
-    """ReduceL2(x) -> Sqrt(ReduceSum(x * x)), and so for ReduceL1, ReduceSumSquare and ReduceLogSum"""
+    """ReduceL2(x) -> Sqrt(ReduceSum(x * x)), also for ReduceL1, ReduceSumSquare and ReduceLogSum"""
     if node.kind == "ReduceLogSum":
         return _reduced_as(node, "ReduceSum", x).apply("Log")
     total = _reduced_as(node, "ReduceSum", x.apply("Abs") if node.kind == "ReduceL1" else x * x)
@@ -63,7 +63,7 @@ def mean_as_sum(x: Term, *_: Term | None, node: Node) -> Term:
 
 @formula("Softmax", "LogSoftmax", exact=False, wide=True)
 def softmax_formula(x: Term, *, node: Node, axis: int) -> Term:
-    """Softmax(x) -> Exp(x - ReduceMax(x)) / its ReduceSum, and so for LogSoftmax"""
+    """Softmax(x) -> Exp(x - ReduceMax(x)) / its ReduceSum, also for LogSoftmax"""
     axes = [axis] if node.operation.version >= 13 else list(range(len(known_shape(x.value))))[axis:]
     shifted = x - _along("ReduceMax", x, axes)
     powers = shifted.apply("Exp")
@@ -123,7 +123,7 @@ def _summed_by_shifts(x: Term, node: Node, exclusive: int, reverse: int) -> Term
 @formula("CumSum")
 def cumsum_as_matmul(x: Term, _: Term, *, node: Node, exclusive: int, reverse: int) -> Term:
     """CumSum(integers) -> MatMul(x, a triangle of ones), or along a long axis as for floats"""
-    require(x.dtype not in FLOATS, Reason.INEXACT, "spelled in other ops, it may round differently")
+    require(x.dtype not in FLOATS, Reason.INEXACT, "written with other ops, it may round differently")
     (axis, size), dtype = _scanned_axis(node), NUMPY[x.dtype]
     if not 0 < size * size * dtype.itemsize <= limits.LOWERED_BYTES:
         return _summed_by_shifts(x, node, exclusive, reverse)

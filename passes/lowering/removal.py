@@ -1,4 +1,4 @@
-"""The pass that removes avoided ops, and leaves a remark on each that stays."""
+"""The pass that removes avoided ops, and leaves a remark on each one that is kept."""
 
 from functools import partial
 
@@ -83,7 +83,7 @@ def _obstacle(run: Run, rule: Rule) -> NotChanged | None:
     if rule.name in run.skipped:
         return NotChanged(Reason.EXCLUDED, f"the rule {rule.name}, which would remove it, is in --skip-passes")
     if run.options.exact and not rule.exact:
-        return NotChanged(Reason.INEXACT, "spelled in other ops, it may round differently")
+        return NotChanged(Reason.INEXACT, "written with other ops, it may round differently")
     return None
 
 
@@ -92,9 +92,13 @@ def _why_it_stays(run: Run, node: Node) -> NotChanged:
     if 0 < node.graph.opset < limits.OLDEST_OPSET:
         return NotChanged(Reason.UNSUPPORTED_OPSET, f"nothing is rewritten before opset {limits.OLDEST_OPSET}")
     if callee_of(node) in run.module.functions:
-        return NotChanged(Reason.NO_LOWERING, "it calls a local function, which --inline-functions would spell out")
+        return NotChanged(
+            Reason.NO_LOWERING, "it calls a local function, which --inline-functions would replace by its body"
+        )
     if node.kind in ("If", "Loop", "Scan"):
-        what = "condition" if node.kind == "If" else "number of steps"
+        what = "condition" if node.kind == "If" else "number of iterations"
         return NotChanged(Reason.RUNTIME_INPUT, f"its {what} is known only at run time")
     obstacle = _obstacle(run, _BY_KIND[node.kind]) if node.kind in _BY_KIND else None
-    return obstacle or NotChanged(Reason.NO_LOWERING, f"onnxfold knows no sound way to do without this {node.kind}")
+    return obstacle or NotChanged(
+        Reason.NO_LOWERING, f"onnxfold cannot write this {node.operation.op_type} with other ops"
+    )

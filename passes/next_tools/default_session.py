@@ -13,6 +13,7 @@ from folding.graph.ir import Node, Value, input_facts
 from folding.shapes.dims import Expr, Shape, low
 
 _OUTPUT_DTYPE_FROM = 21  # the opset in which QuantizeLinear got that attribute
+_ROUND_FROM = 11
 # onnxruntime moves Q/DQ pairs past these.
 _CROSSED = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool")
 _MOST_MOVES = 64  # in a row, that are looked through
@@ -36,13 +37,17 @@ def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[V
 
 
 def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
-    """Yield each node with which the model would load before opset 21, but does not at its own."""
+    """Yield each node with which the model would load at other opsets, but does not at its own."""
     detail = f"from opset {_OUTPUT_DTYPE_FROM}, onnxruntime cannot load it right after a DequantizeLinear of int8"
     for node in nodes:
         data = node.inputs[0] if node.kind in _CROSSED else None
         integers = _dequantized(data)
         if data and integers and integers.fact.dtype == TensorProto.INT8 and _adds_broken_pair(data, node, 0):
             yield node, Declined(Reason.RUNTIMES_DISAGREE, detail)
+        bias = node.inputs[2] if node.kind in ("Conv", "ConvTranspose", "Gemm") and len(node.inputs) > 2 else None
+        if bias and node.graph.opset < _ROUND_FROM and _dequantized(node.inputs[0]) and not _dequantized(bias):
+            why = f"onnxruntime would quantize its bias with a Round, which exists only from opset {_ROUND_FROM}"
+            yield node, Declined(Reason.RUNTIMES_DISAGREE, why)
 
 
 def _may_be_harmful(value: Value, reader: Node, position: int) -> bool:

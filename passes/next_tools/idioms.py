@@ -1,4 +1,4 @@
-"""Hold the patterns that the next tool looks for in the form that exporters give them.
+"""Keep the patterns that the next tool looks for in the form that exporters give them. Their nodes are *held*.
 
 onnxruntime's transformer optimizer finds an attention block, or a sum of embeddings, by the exact ops along a few
 paths. A rewrite that saves one of these nodes costs the whole fusion. So no pass takes a held node away, though one

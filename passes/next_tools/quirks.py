@@ -24,6 +24,8 @@ _RUNS_ONLY_AT = {
         ("Swish", (), range(25)),
         ("Elu HardSigmoid HardSwish Mish Selu Softplus Softsign ThresholdedRelu", (DOUBLE,), range(18, 19)),
         ("Relu", (INT64,), range(18, 19)),
+        ("ReduceLogSumExp", (TensorProto.UINT32, TensorProto.UINT64), range(18, 19)),
+        ("MeanVarianceNormalization", (TensorProto.FLOAT16,), range(13, INT32_MAX)),
         ("LeakyRelu PRelu", (DOUBLE, *_INTEGERS), range(16, 19)),
         ("Clip", (DOUBLE,), range(12, INT32_MAX)),
         ("Clip", (TensorProto.INT16, TensorProto.UINT16), range(13, INT32_MAX)),

@@ -81,6 +81,8 @@ def _convert(run: Run, node: Node) -> None:
         return
     if source.fault:
         raise source.fault
+    if node.refusal and node.refusal.reason == Reason.BAD_AXIS:  # runtimes check that only for some versions
+        raise node.refusal
     answer = _restated(node, proposal, in_place=True)
     if isinstance(answer, Operation):
         node.operation = answer

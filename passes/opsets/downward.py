@@ -1,4 +1,4 @@
-"""What each version of an op brought, spelled in the terms of the version before it.
+"""What each version of an op brought, written in the terms of the version before it.
 
 A function here gets the call in the form of the version that it is registered for. It either edits the call, or gives
 the values that replace it. If it refuses, the op's lowering is tried. Its own nodes are converted in turn.

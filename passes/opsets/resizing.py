@@ -27,7 +27,7 @@ def _given(call: Call, position: int) -> Value | None:
 
 @change(DOWN, 19, "Resize")
 def without_symmetric_mode(call: Call) -> None:
-    """`half_pixel_symmetric` makes up for a length that was rounded, and so for nothing if the sizes are given."""
+    """`half_pixel_symmetric` makes up for a length that was rounded, also for nothing if the sizes are given."""
     if call.attributes[_TRANSFORMATION] == "half_pixel_symmetric":
         is_whole = _given(call, _SIZES) and call.attributes["keep_aspect_ratio_policy"] == "stretch"
         call.require(is_whole and call.attributes["mode"] != "nearest", "half_pixel_symmetric")

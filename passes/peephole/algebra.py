@@ -1,4 +1,4 @@
-"""Algebra that is exact in every bit. Most of it rests on fills, such as a mask of ones."""
+"""Algebra that is exact in every bit. Most of it needs a tensor of one known number, such as a mask of ones."""
 
 import numpy as np
 
@@ -133,7 +133,7 @@ def sum_of_ones(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("algebra", "Floor", "Ceil", "Round", "Sign", "Abs")
 def idempotent(node: Node, proposal: Proposal) -> Value | None:
-    """Floor(Floor(x)) -> Floor(x), and so for Ceil and Round in any order, for Sign, and for Abs of what has no sign"""
+    """Floor(Floor(x)) -> Floor(x), also for Ceil and Round in any order, for Sign, and for Abs of what has no sign"""
     data = operand(node)
     if node.kind == "Abs":
         return data if range_of(data).low >= 0 and not range_of(data).minus_zero else None

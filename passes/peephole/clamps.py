@@ -74,7 +74,7 @@ def needless_clamp(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("algebra", *_CLAMPS)
 def clamp_chain(node: Node, proposal: Proposal) -> Value | None:
-    """Min(Max(x, a), b) -> Clip(x, a, b), and so for any two of Relu, Clip, Min and Max"""
+    """Min(Max(x, a), b) -> Clip(x, a, b), also for any two of Relu, Clip, Min and Max"""
     outer = _clamp_of(node)
     inner = _clamp_of(matched(proposal.sole_source(outer.data, *_CLAMPS)))
     data, low, high = inner.data, outer.applied(inner.low), outer.applied(inner.high)

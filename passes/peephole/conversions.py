@@ -28,7 +28,7 @@ def _moved(proposal: Proposal, value: Value, moves: list[Node]) -> Value:
 
 @rule("movement", "Cast")
 def cast_chain(node: Node, proposal: Proposal) -> Value | None:
-    """Cast(lossless Cast(x)) -> Cast(x), also with Reshapes, Slices and their kin in between"""
+    """Cast(lossless Cast(x)) -> Cast(x), also with Reshapes, Slices and similar ops in between"""
     value, moves = proposal.sole_sources(operand(node), *_MOVES)
     inner = proposal.source(value, "Cast")
     if inner is None or not is_lossless(operand(inner).fact.dtype, value.fact.dtype):
@@ -43,7 +43,7 @@ def cast_chain(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("movement", "Cast")
 def cast_into_table(node: Node, proposal: Proposal) -> Value | None:
-    """Cast(Gather(table, i)) -> Gather(table', i), if that table is no larger, and so for Slice and its kin"""
+    """Cast(Gather(table, i)) -> Gather(table', i), if that table is no larger, also for Slice and similar ops"""
     table, moves = proposal.sole_sources(operand(node), *_MOVES)
     if not (moves and table.tensor and len(table.uses) == 1) or operand(node).fact.constant:
         return None
@@ -53,7 +53,7 @@ def cast_into_table(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("movement", "Cast", when=lambda node: node.operation.attributes["to"] == DOUBLE)
 def threshold_in_float(node: Node, proposal: Proposal) -> bool:
-    """Cast(float x to double) > constant -> x > the float just below that constant, and so for other comparisons"""
+    """Cast(float x to double) > constant -> x > the float just below that constant, also for other comparisons"""
     x, wider = operand(node), result(node)
     readers = proposal.visit_readers(wider, *COMPARISONS)
     if x.fact.dtype != FLOAT or wider.pinned or len(readers) < len(wider.uses):
@@ -78,7 +78,7 @@ def threshold_in_float(node: Node, proposal: Proposal) -> bool:
 def requantized_weight(node: Node, proposal: Proposal) -> Value | None:
     """QuantizeLinear(DequantizeLinear(w)) with one scale and zero point -> w, for a constant of 8 bits
 
-    With `--fold-quantized` w need not be constant, and Reshapes, Slices and their kin may lie in between.
+    With `--fold-quantized` w need not be constant, and Reshapes, Slices and similar ops may lie in between.
     """
     is_free = proposal.run.options.fold_quantized
     value, moves = (

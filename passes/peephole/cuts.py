@@ -1,4 +1,4 @@
-"""A cut of the result of a Slice or a Concat, taken from what that node reads instead."""
+"""Take a slice of the result of a Slice or a Concat directly from that node's inputs."""
 
 from bisect import bisect_left
 from itertools import accumulate

@@ -68,7 +68,7 @@ def _may_do_without(reader: Node, value: Value) -> bool:
 
 @rule("algebra", *RECURRENT, policy=Policy.ANY_PRICE)
 def default_state(node: Node, proposal: Proposal) -> bool:
-    """LSTM(x, w, r, b, full lengths, zeros, zeros) -> LSTM(x, w, r, b), and so for GRU and RNN"""
+    """LSTM(x, w, r, b, full lengths, zeros, zeros) -> LSTM(x, w, r, b), also for GRU and RNN"""
     needless = [position for position in _zeros(node, *_STATES) if _may_go(node, operand(node, position))]
     lengths = optional(node, _LENGTHS)
     if lengths and (shape := operand(node).fact.shape) and len(shape) == 3:
@@ -82,7 +82,7 @@ def default_state(node: Node, proposal: Proposal) -> bool:
 
 @rule("algebra", "Conv", "ConvTranspose", "Gemm", exact=False, policy=Policy.ANY_PRICE)
 def zero_bias(node: Node, proposal: Proposal) -> bool:
-    """Conv(x, w, zeros) -> Conv(x, w), and so for ConvTranspose, and for Gemm if the zeros are built on each run"""
+    """Conv(x, w, zeros) -> Conv(x, w), also for ConvTranspose, and for Gemm if the zeros are built on each run"""
     bias = optional(node, 2)
     if node.kind == "Gemm":  # runtimes find attention by a Gemm's stored bias
         is_finite = isfinite(node.operation.attributes["beta"])

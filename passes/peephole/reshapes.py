@@ -23,7 +23,7 @@ _REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 
 @rule("movement", *RESHAPES, after=RESHAPES)
 def reshape_chain(node: Node, proposal: Proposal) -> Value | None:
-    """Reshape(Reshape(x)) -> Reshape(x), and so for Squeeze, Unsqueeze and Flatten"""
+    """Reshape(Reshape(x)) -> Reshape(x), also for Squeeze, Unsqueeze and Flatten"""
     inner = proposal.source(operand(node), *RESHAPES)
     if inner is None:
         return None
@@ -113,7 +113,11 @@ def reshapes_cancel(node: Node, proposal: Proposal) -> Value | None:
                 forms[value] = matched(reshaped(proposal, operand(maker), outer))
             else:
                 matched(next(budget, None))
-                require(maker.kind in UNARY or not proposal.run.needs_shape(maker), Reason.INEXACT, "it may round anew")
+                require(
+                    maker.kind in UNARY or not proposal.run.needs_shape(maker),
+                    Reason.INEXACT,
+                    "it may round differently",
+                )
                 forms[value] = proposal.copy(maker, *(each and form(each) for each in maker.inputs))
         return forms[value]
 
@@ -140,7 +144,7 @@ def transpose_after_split(node: Node, proposal: Proposal) -> bool:
 
 @rule("axes", "Unsqueeze", "Reshape", after=_REDUCING)
 def reduce_keeps_axes(node: Node, proposal: Proposal) -> Value | None:
-    """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, and so for its kin"""
+    """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, also for the other reductions"""
     inner = proposal.sole_source(operand(node), *_REDUCING)
     if inner is None or inner.operation.attributes["keepdims"]:
         return None

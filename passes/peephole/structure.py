@@ -1,4 +1,4 @@
-"""Rules for joins, broadcasts and Dropout."""
+"""Rules for Concat, Expand and Dropout."""
 
 from functools import reduce
 from itertools import accumulate
@@ -66,7 +66,7 @@ def _stretcher(proposal: Proposal, value: Value) -> Node | None:
 
 @rule("movement", *sorted(BROADCASTING), after=["Expand", *RESHAPES])
 def needless_expand(node: Node, proposal: Proposal) -> Value | None:
-    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, and so for a leading Unsqueeze"""
+    """Add(Expand(x), y) -> Add(x, y), where the broadcast gives the same shape, also for a leading Unsqueeze"""
     if not any(value and _stretcher(proposal, value) for value in node.inputs):
         return None
     inputs = [matched(value) for value in node.inputs]

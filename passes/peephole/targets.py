@@ -1,4 +1,4 @@
-"""Rules that turn a computed shape argument into a constant one, which frees the glue behind it."""
+"""Rules that make a computed shape argument constant, so that the nodes which computed it are removed."""
 
 import numpy as np
 

@@ -1,1 +1,1 @@
-"""`--precompute`: the work that stays the same for many runs goes into a model of its own."""
+"""`--precompute`: move the work that is the same for many runs into a model of its own."""

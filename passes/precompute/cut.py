@@ -1,7 +1,7 @@
 """Choose which values pass from the model that runs once to the one that runs many times.
 
-A *steady* node depends only on the chosen inputs and on constants. If it stays in the second model, each run pays its
-time. If it goes, each run pays for taking its result. The cheapest choice is a minimum cut of the graph.
+A *steady* node depends only on the chosen inputs and on constants. If it is kept in the second model, each run takes
+its time. If it is moved, each run must be fed its result. The cheapest choice is a minimum cut of the graph.
 """
 
 from collections import defaultdict

@@ -5,7 +5,7 @@
     y = MatMul(tokens, k)                 each run, with k as an input:  y = MatMul(tokens, k)
 
 `cut.py` chooses the values that pass, `declaring.py` names them, and `folding/graph/pairs.py` edits the protos.
-Neither half is optimized again: alone, the first would not see the steps that its last bits decide in the second.
+Neither half is optimized again: alone, the first would not see the ops of the second that are sensitive to rounding.
 """
 
 from collections.abc import Collection

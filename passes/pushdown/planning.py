@@ -1,4 +1,4 @@
-"""Work out backwards which part of each value is read, and then forwards where computing only that part pays."""
+"""Work out backwards which part of each value is read, and then forwards where computing only that is faster."""
 
 from collections.abc import Sequence
 from math import inf

@@ -21,13 +21,13 @@ Perm = Sequence[int]  # a value's axes as they lie in its new form, which is its
 
 @rule("axes", "Transpose", when=lambda node: any(reader.kind in ON_ANY_AXES for reader in result(node).uses))
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
-    """Transpose(f(Transpose(x))) -> f(x), for any web of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
+    """Transpose(f(Transpose(x))) -> f(x), for any subgraph of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
     return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
 @rule("axes", "Transpose", after=ON_ANY_AXES)
 def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
-    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), and so for whatever else ends in constants above it"""
+    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), also through other ops on constants"""
     return _Web(proposal, operand(node), perm_of(node)).propose()
 
 

@@ -9,9 +9,9 @@
 2. `planning.plans_of` walks backwards. The axis map of Relu says that axis 1 of r is axis 1 of h, and that of MatMul
    says that it is axis 1 of x and no axis of w. So each node gets a *plan*: the window that it would make, and the
    window that it would need of each input. A value with several readers keeps the union of their windows.
-3. `planning.unprofitable` walks forwards, and gives up each plan for which cutting the result is cheaper.
-4. This module rebuilds each connected *region* of plans on the smaller values. A region pays only as a whole, so it is
-   one proposal. A Slice is emitted wherever a value holds more than is needed, as x does here.
+3. `planning.unprofitable` walks forwards, and gives up each plan for which slicing the result is cheaper.
+4. This module rebuilds each connected *region* of plans on the smaller values. A region is faster only as a whole, so
+   it is one proposal. A Slice is emitted wherever a value holds more than is needed, as x does here.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,1 +1,1 @@
-"""Moving Expand, Tile and their kin down, so that work on copies of the same data is done once."""
+"""Move Expand, Tile and similar ops down, so that work on a repeated tensor is done only once."""

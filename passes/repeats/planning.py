@@ -153,7 +153,7 @@ class Planner:
         if repeat is None and known.supposes is None and (product := _product_after(node)):
             known = known._replace(supposes=axes_that_empty(shape_of(result(product))))
             repeat = self._supposed(node, known)
-        require(repeat, Reason.SHAPE_MISMATCH, "it may mix the copies with other axes")
+        require(repeat, Reason.SHAPE_MISMATCH, "that node may mix the repeated axis with others")
         return Plan(Role.COPY, {0: known.repeat}, known._replace(repeat=matched(repeat)))
 
     def _supposed(self, node: Node, known: Repeating) -> Repeat | None:
@@ -183,7 +183,7 @@ class Planner:
             for position, each in copies.items():
                 takes[position][sources[position]] = each
         mixed = next(axis for each in known.values() for axis in each.repeat)
-        require(any(takes.values()), Reason.RUNTIME_INPUT, "it needs all copies along axis {}", mixed)
+        require(any(takes.values()), Reason.RUNTIME_INPUT, "that node needs the whole of axis {}", mixed)
         return Plan(role, takes, self._result_of(node, known, takes, repeat))
 
     def _result_of(
@@ -193,7 +193,7 @@ class Planner:
         supposed = [each.supposes for each in known.values() if each.supposes is not None]
         if supposed and not repeat:
             is_moot = frozenset().union(*supposed) <= axes_that_empty(shape_of(result(node)))
-            require(is_moot, Reason.SHAPE_MISMATCH, "a Reshape before it may mix the copies with other axes")
+            require(is_moot, Reason.SHAPE_MISMATCH, "a Reshape before it may mix the repeated axis with others")
         # One copy is there even where the original has none, and may then hold an index or a divisor that fails.
         may_fail = node.kind == "Gather" or (node.kind in ("Div", "Mod") and result(node).fact.dtype not in FLOATS)
         is_constant = all(

@@ -1,4 +1,6 @@
-"""The pass `repeats` moves Expand, Tile and their kin down, so that work on copies is done once. For q of [1, 100, 64]:
+"""The pass `repeats` moves Expand, Tile and similar ops down, so that work on a repeated tensor is done once.
+
+For q of shape [1, 100, 64]:
 
     e = Expand(q, [n, 100, 64])               h = MatMul(q, w)        a constant, if q is one
     h = MatMul(e, w)                  ->      y = Add(h, x)           which broadcasts
@@ -32,7 +34,7 @@ from passes.run import Run
 
 _MOST_BELOW = 64  # nodes that are searched for the one to blame
 _NO_MAKER = NotChanged(
-    Reason.RUNTIME_INPUT, "a node further down needs the copies, and no one node could make them there"
+    Reason.RUNTIME_INPUT, "a later node needs the repeated tensor, and no single node could make it there"
 )
 _UNPROFITABLE = NotChanged(Reason.SLOWER, "that would not be faster")
 _FURTHER_DOWN = "further down,"
@@ -179,7 +181,7 @@ def _cause_below(node: Node, planner: Planner) -> NotChanged:
             if each is node or refusal.detail.startswith(_FURTHER_DOWN):
                 return refusal
             name = f'{each.operation.op_type} "{label_of(each)}"'
-            return NotChanged(refusal.reason, f"{_FURTHER_DOWN} {name} must stay as it is, since {refusal.detail}")
+            return NotChanged(refusal.reason, f"{_FURTHER_DOWN} {name} must be kept as it is, since {refusal.detail}")
         values = (value for value in each.outputs if value and value in planner.known and len(below) < _MOST_BELOW)
         below += [reader for value in values for reader in value.uses]
     return _NO_MAKER
@@ -193,5 +195,5 @@ def _why_it_stops(source: Node, planner: Planner) -> CopiesStopped | None:
     reader = next((reader for reader in readers if reader in planner.stopped), readers[0])
     why = planner.stopped.get(source) or planner.stopped.get(reader, _UNPROFITABLE)
     return CopiesStopped(
-        why.reason, f'its copies cannot move below {reader.operation.op_type} "{label_of(reader)}": {why.detail}'
+        why.reason, f'it cannot be moved below {reader.operation.op_type} "{label_of(reader)}": {why.detail}'
     )

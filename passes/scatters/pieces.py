@@ -128,7 +128,7 @@ def _with_span(spans: Spans, axis: int, span: Span) -> Spans:
 def _ordered(condition: bool) -> None:
     """Decline the rewrite unless the condition holds, and blame a dynamic axis."""
     if not condition:
-        raise Declined(Reason.DYNAMIC_AXIS, "how its window lies among the rest depends on the size of an axis")
+        raise Declined(Reason.DYNAMIC_AXIS, "where its slice lies depends on the size of an axis")
 
 
 def _parts(layout: Layout, axis: int) -> tuple[tuple[Dim, Layout], ...]:

@@ -41,7 +41,7 @@ def scatter_of_everything(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("indices", *SCATTERS, policy=Policy.PORTABLE)
 def scatter_to_concat(node: Node, proposal: Proposal) -> bool:
-    """Scatter(Scatter(x, a window, a), a window, b) ... -> Concat(Slice(x), a, b), or Pad where the rest is a fill"""
+    """Scatters that write slices of x -> Concat(Slice(x), a, b), or a Pad if the rest of x is one number"""
     writes = Writes(proposal)
     writes.follow(node)
     writes.propose()
@@ -81,7 +81,7 @@ def _as_slice(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("indices", *GATHERS)
 def gather_to_slice(node: Node, proposal: Proposal) -> bool:
-    """Gather(x, a window) -> Slice(x), with a reshape that follows it, as in Unsqueeze(Gather(x, 4))"""
+    """Gather(x, evenly spaced indices) -> Slice(x), with a reshape that follows it, as in Unsqueeze(Gather(x, 4))"""
     reader = proposal.sole_reader(result(node), *RESHAPES)
     if (taken := _as_slice(node, proposal)) is None:
         return False

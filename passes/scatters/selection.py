@@ -1,4 +1,4 @@
-"""The window of its data that a scatter writes or a gather reads, if its indices are a grid."""
+"""The slice of its data that a scatter writes or a gather reads, if its indices are evenly spaced."""
 
 from math import prod
 from typing import NamedTuple

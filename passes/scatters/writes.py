@@ -10,7 +10,7 @@
 4. This module follows the readers of y. A further write, a read or a Transpose only changes the layout again.
 5. `assembly.py` emits Slice, Concat and Pad for each result that something outside the run still reads.
 
-The rule `scatter_to_concat` in `rules.py` starts this, and the driver applies it if it pays.
+The rule `scatter_to_concat` in `rules.py` starts this, and the driver applies it if it is faster.
 """
 
 from contextlib import suppress
@@ -45,8 +45,8 @@ class _View(NamedTuple):
     def spans(self, spans: Spans) -> Spans:
         """Translate a window of the view into one of the layout. Refuse one that may be empty or runs backward."""
         keeps_ones = all(axis is not None or span.length == 1 for axis, span in zip(self.axes, spans, strict=True))
-        require(keeps_ones and 0 not in lengths(spans), Reason.SHAPE_MISMATCH, "the window may be empty")
-        require(all(span.step > 0 for span in spans), Reason.BAD_ARGUMENT, "the window runs backward")
+        require(keeps_ones and 0 not in lengths(spans), Reason.SHAPE_MISMATCH, "the slice may be empty")
+        require(all(span.step > 0 for span in spans), Reason.BAD_ARGUMENT, "the slice runs backward")
         return tuple(Span(0, 1) if axis is None else spans[axis] for axis in self.back())
 
     def back(self) -> Axes:
@@ -112,7 +112,7 @@ class Writes:
             view = _View(read(view.layout, view.spans(spans)), view_of_view(inverted(axes, len(shape)), view.axes))
         else:
             view = self._written(node, view)
-        require(view.layout.pieces <= limits.PIECES, Reason.TOO_MUCH_WORK, "another run goes on from here")
+        require(view.layout.pieces <= limits.PIECES, Reason.TOO_MUCH_WORK, "another run will continue from here")
         self.views[result(node)] = view
         self.nodes.add(node)
 

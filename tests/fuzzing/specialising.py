@@ -48,7 +48,7 @@ def check_specialised(model, feed_sets, rng):
         return
     after, outputs = result.model, [info.name for info in model.graph.output]
     assert not options["input_value"].keys() & {info.name for info in after.graph.input}
-    if not any("left of the allowance" in remark.detail for remark in result.report.remarks):
+    if not any("left of the allowed growth" in remark.detail for remark in result.report.remarks):
         assert oracle.optimized(after).status == Status.NOT_CHANGED
     cut = [name for name in options.get("inputs", [])[:1] if name not in outputs]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in cut)

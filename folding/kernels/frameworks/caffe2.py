@@ -41,7 +41,7 @@ def slice_(sizes: Sizes | None, *inputs: Array | None, **attributes: Sequence[in
         else:
             require(not end < start < 0, Reason.BAD_ARGUMENT, "the end lies before the start on axis {}", axis)
         cuts[axis] = Cut(*(bound if bound >= 0 else bound + 1 or INT64_MAX for bound in (start, end)))
-    require(len(narrowed) <= 1, Reason.BAD_ARGUMENT, "Caffe2 cuts only one axis, not the axes {}", narrowed)
+    require(len(narrowed) <= 1, Reason.BAD_ARGUMENT, "Caffe2 slices only one axis, not the axes {}", narrowed)
     return Extent(cuts)
 
 

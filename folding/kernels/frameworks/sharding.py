@@ -61,7 +61,9 @@ def shares(
         held, before = found.get(axis, Share(None, range(size)))
         owned = _piece(before, parts, rank // prod(mesh[position + 1 :]) % parts, evenly=len(mesh) > 1)
         if label != "P":
-            require(cuts[axis] == (0, size, 1), Reason.BAD_ARGUMENT, "axis {} stays split, so it cannot be cut", axis)
+            require(
+                cuts[axis] == (0, size, 1), Reason.BAD_ARGUMENT, "axis {} stays split, so it cannot be sliced", axis
+            )
             nested = parts == 1 or before == (held or range(size))
             require(nested, Reason.BAD_ATTRIBUTE, "axis {} cannot stay split below a partial sum over it", axis)
             held = owned if parts > 1 else held

@@ -44,7 +44,7 @@ def quantized_arithmetic(
     *,
     node: Node,
 ) -> Term:
-    """QLinearAdd(a, b) -> QuantizeLinear(DequantizeLinear(a) + DequantizeLinear(b)), and so for QLinearMul"""
+    """QLinearAdd(a, b) -> QuantizeLinear(DequantizeLinear(a) + DequantizeLinear(b)), also for QLinearMul"""
     op_type = node.operation.op_type.removeprefix("QLinear")
     return _integers(_floats(a, a_scale, a_zero).apply(op_type, _floats(b, b_scale, b_zero)), scale, zero, a)
 
@@ -61,7 +61,7 @@ def quantized_unary(
     channels_last: int = 0,
     **attributes: Any,
 ) -> Term:
-    """QLinearSigmoid(x) -> QuantizeLinear(Sigmoid(DequantizeLinear(x))), and so for LeakyRelu and the pools"""
+    """QLinearSigmoid(x) -> QuantizeLinear(Sigmoid(DequantizeLinear(x))), also for LeakyRelu and the pools"""
     is_plain = "dilations" not in attributes and not (
         attributes.get("ceil_mode") and attributes.get("count_include_pad")
     )
@@ -100,7 +100,7 @@ def quantized_where(
 
 @fused("QLinearConv", "NhwcMaxPool")
 def channels_first(x: Term, *others: Term | None, node: Node, channels_last: int = 0, **window: Any) -> Term:
-    """QLinearConv(x) with the channels last -> the standard op between Transposes, and so for NhwcMaxPool"""
+    """QLinearConv(x) with the channels last -> the standard op between Transposes, also for NhwcMaxPool"""
     op_type, is_last = node.operation.op_type.removeprefix("Nhwc"), channels_last or "Nhwc" in node.kind
     return _channels_back(_channels_first(x, is_last).apply(op_type, *filter(None, others), **window), is_last)
 

@@ -163,7 +163,7 @@ def test_a_step_may_lie_behind_a_reshape_that_keeps_the_channels():
 
 def test_branches_that_stay_apart_have_a_remark():
     body = "a = Conv<pads=[0,1,0,1]>(x, float[2,2,1,3]?); b = Conv<pads=[1,0,1,0]>(x, float[2,2,3,1]?); y = Add(a, b)"
-    assert "its linear branches stay apart: the merged layer" in optimized(model_for(IMAGE, body)).explain("y")
+    assert "its linear branches are not merged: the merged layer" in optimized(model_for(IMAGE, body)).explain("y")
 
 
 @pytest.mark.parametrize("skipped", ["batch_norm_into_weights", "scale_into_weights", "bias_into_weights"])
