@@ -30,7 +30,7 @@ _ADVICE = {
     "certify|check_hazards|check_gradients|gradient_precision": (
         "--check compares the two models in onnxruntime, and --exact allows only changes that keep every bit"
     ),
-    "profile|ort_profile|merge_ort_profile": "--time --report FILE.html shows the model's time by op, and onnxfold's own",
+    "profile|ort_profile|merge_ort_profile": "--time --report FILE.html shows the model's time for each op",
     "graph_diff|node_reduction_plot|dump_to_disk": "--report FILE.html or FILE.json lists the counts and every change",
     "inspect": "`onnxfold IN` without OUT shows a model's counts and writes nothing",
 }

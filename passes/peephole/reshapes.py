@@ -144,7 +144,7 @@ def transpose_after_split(node: Node, proposal: Proposal) -> bool:
 
 @rule("axes", "Unsqueeze", "Reshape", after=_REDUCING)
 def reduce_keeps_axes(node: Node, proposal: Proposal) -> Value | None:
-    """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, also for the other reductions"""
+    """Unsqueeze(ReduceSum(x)) that puts the reduced axes back -> ReduceSum(x) with keepdims, for any reduction"""
     inner = proposal.sole_source(operand(node), *_REDUCING)
     if inner is None or inner.operation.attributes["keepdims"]:
         return None

@@ -18,7 +18,7 @@ _EDITS = ("SequenceInsert", "SequenceErase", "Identity")  # they make a sequence
 
 @rule("movement", "SplitToSequence", policy=Policy.ANY_PRICE)
 def sequence_to_split(node: Node, proposal: Proposal) -> bool:
-    """SequenceAt(SplitToSequence(x), constant) for each reader -> Split(x), or a Gather for each if the axis is dropped"""
+    """SequenceAt(SplitToSequence(x), constant) for each reader -> Split(x), or Gathers if the axis is dropped"""
     data, sequence, split = operand(node), result(node), optional(node, 1)
     readers = proposal.visit_readers(sequence, "SequenceAt")
     if sequence.pinned or len(readers) < len(sequence.uses):
@@ -64,7 +64,7 @@ def sequence_to_gather(node: Node, proposal: Proposal) -> Value | None:
 
 @rule("movement", "SplitToSequence", policy=Policy.ANY_PRICE)
 def split_of_known_count(node: Node, proposal: Proposal) -> Value | None:
-    """SplitToSequence(x) into a known number of parts, of any sizes -> SequenceConstruct(Split(x)), if the sequence is then removed"""
+    """SplitToSequence(x) into a known number of parts -> Split(x), if no sequence is needed afterwards"""
     data, sizes, items = operand(node), optional(node, 1), matched(result(node).fact.items or None)
     axis, count = node.operation.attributes["axis"], len(items)
     if not _is_only_taken_apart(result(node)):

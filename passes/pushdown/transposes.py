@@ -21,7 +21,7 @@ Perm = Sequence[int]  # a value's axes as they lie in its new form, which is its
 
 @rule("axes", "Transpose", when=lambda node: any(reader.kind in ON_ANY_AXES for reader in result(node).uses))
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
-    """Transpose(f(Transpose(x))) -> f(x), for any subgraph of elementwise ops, Pad, Slice, Concat, Gather and reductions"""
+    """Transpose(f(Transpose(x))) -> f(x), where f has elementwise ops, Pad, Slice, Concat, Gather and reductions"""
     return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
