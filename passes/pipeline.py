@@ -9,9 +9,11 @@ from folding.analysis.repeats import SOURCES
 from folding.errors import NotChanged, OnnxFoldError, Reason, listing, nearest
 from folding.graph.ir import computed_constants
 from folding.graph.writing_back import Style, write_back_functions
+from folding.ops.traits import QUANTIZATION
 from passes.cleanup import branches, merging, pruning, shape_sources
 from passes.constants import frontier, inexact, open_axes, tying
 from passes.engine.driver import apply_rules
+from passes.next_tools.default_session import keep_unfused_weights
 from passes.next_tools.idioms import hold_idioms
 from passes.options import Options
 from passes.pushdown.unread import drop_unread
@@ -97,6 +99,9 @@ def rewriting_passes() -> dict[str, tuple[str, ...]]:
 
 def simplify(run: Run) -> None:
     _offer_lowerings(run)
+    keeps_quantizers = not run.options.fold_quantized and QUANTIZATION.isdisjoint(run.options.avoid_ops)
+    if keeps_quantizers and any(node.kind == "DequantizeLinear" for node in run.module.nodes()):
+        keep_unfused_weights(run.module)
     if "prune" not in run.skipped or run.options.outputs:  # only once: each later edit removes what it leaves unread
         with run.log.timed("prune"):
             pruning.prune(run)

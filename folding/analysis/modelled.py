@@ -73,7 +73,6 @@ READ_BY_RULES = {
         ("GlobalAveragePool GlobalMaxPool", "", 1),
         ("LpNormalization", "axis p", 1),
         ("OneHot", "axis", 3),
-        ("MeanVarianceNormalization", "axes", 1),
         ("MaxPool", f"{WINDOW} ceil_mode storage_order", 1),
         ("STFT", "onesided", 4),
         ("GridSample", "align_corners mode padding_mode", 2),

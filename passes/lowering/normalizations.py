@@ -1,7 +1,5 @@
 """Lowerings of normalizations. ONNX's function bodies take a variance as a difference of squares, which cancels."""
 
-from collections.abc import Sequence
-
 from folding.analysis.arguments import axis_of, operand, optional
 from folding.dtypes import FLOAT
 from folding.errors import Reason, require
@@ -73,11 +71,3 @@ def batch_norm_formula(x: Term, *parameters: Term, node: Node, epsilon: float, s
     shaped = (each.apply("Reshape", by_channel) if spatial else each for each in parameters)
     scale, bias, mean, variance = (each.to(x.dtype) for each in shaped)
     return (x - mean) * (scale / (variance + epsilon).apply("Sqrt")) + bias
-
-
-@formula("MeanVarianceNormalization", exact=False, wide=True)
-def mean_variance_formula(x: Term, *, axes: Sequence[int]) -> Term:
-    """MeanVarianceNormalization(x) -> (x - mean) / (Sqrt(variance) + 1e-9)"""
-    centred = x - x.like(reduced(x.proposal, "ReduceMean", x.value, list(axes)))
-    variance = x.like(reduced(x.proposal, "ReduceMean", (centred * centred).value, list(axes)))
-    return centred / (variance.apply("Sqrt") + 1e-9)

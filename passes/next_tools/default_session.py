@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from onnx import TensorProto
 
-from folding.errors import Declined, Reason
-from folding.graph.ir import Node, Value, input_facts
+from folding.errors import Declined, Kept, Reason
+from folding.graph.ir import Module, Node, Value, input_facts
 from folding.shapes.dims import Expr, Shape, low
 
 _OUTPUT_DTYPE_FROM = 21  # the opset in which QuantizeLinear got that attribute
 _ROUND_FROM = 11
+_KEEPS_UNFUSED = Kept(Reason.QUANTIZED, "without it, onnxruntime might round the activations of a MatMul to 8 bits")
 # onnxruntime moves Q/DQ pairs past these.
 _CROSSED = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool")
 _MOST_MOVES = 64  # in a row, that are looked through
@@ -34,6 +35,22 @@ def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[V
         if harmful[0] - harmful[1]:
             return Declined(Reason.RUNTIMES_DISAGREE, detail)
     return None
+
+
+def keep_unfused_weights(module: Module) -> None:
+    """Keep the nodes that stop onnxruntime from rounding the activations of `x @ Transpose(DequantizeLinear(w))`.
+
+    It does so only if nothing else reads the Transpose, or an equal scale or zero point. So in a model with such a
+    product, the readers of that Transpose and all quantization nodes are kept, even where they are not needed.
+    """
+    nodes = list(module.nodes())
+    products = [node for node in nodes if node.kind in ("MatMul", "Gemm") and len(node.inputs) > 1]
+    weights = [w for node in products if (w := node.inputs[1]) and w.producer and w.producer.kind == "Transpose"]
+    turned = [w for w in weights if any(_quantizes_activations(_before_moves(w), node, 1) for node in w.uses)]
+    if turned:
+        readers = [reader for value in turned if len(value.uses) > 1 for reader in value.uses]
+        for node in (*readers, *(node for node in nodes if node.kind in ("QuantizeLinear", "DequantizeLinear"))):
+            node.frozen = node.frozen or _KEEPS_UNFUSED
 
 
 def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
@@ -107,7 +124,7 @@ def _is_stored(value: Value) -> bool:
     """Tell whether a value is constant for onnxruntime, which folds the quantization of a weight when it loads."""
     while (node := value.producer) and not value.fact.constant and node.kind in _FOLDED_AT_LOAD and node.inputs[0]:
         value = node.inputs[0]
-    return value.fact.constant
+    return value.fact.constant or value.tensor is not None
 
 
 def _adds_broken_pair(value: Value, reader: Node, position: int) -> bool:

@@ -5,7 +5,7 @@ left alone. A model that breaks the spec in a way that only onnxruntime's infere
 """
 
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from onnx import ModelProto, checker, shape_inference
 
@@ -122,6 +122,11 @@ def _new_objection(run: Run, original: bytes) -> str:
     return _objection(model, model.proto.SerializeToString())
 
 
+def breaches(nodes: Iterable[Node]) -> Iterator[tuple[Node, str]]:
+    """Yield the nodes that break the spec in a way that only onnxruntime's inference would see, each with how."""
+    return ((node, how) for node in nodes if node.kind.endswith(_MAY_BREACH) and (how := _breach(node)))
+
+
 def objection_after_conversion(run: Run, original: bytes) -> str:
     """Give what inference says against a model at its new opset, but did not say at the old one."""
     model = run.module.model
@@ -143,8 +148,8 @@ def guarded(
         return attempt(indexer)
 
     nodes = run.module.nodes() if run.log.is_rewritten else ()
-    if invalid := next((node for node in nodes if node.kind.endswith(_MAY_BREACH) and _breach(node)), None):
-        why = f'{invalid.kind} "{label_of(invalid)}" {_breach(invalid)}, so any edit could keep the model from loading'
+    for invalid, how in breaches(nodes):
+        why = f'{invalid.kind} "{label_of(invalid)}" {how}, so any edit could keep the model from loading'
         refusal = NotChanged(Reason.RUNTIMES_DISAGREE, why)
         return without(range(sys.maxsize))
     if not (objection := _new_objection(run, original)):

@@ -25,6 +25,7 @@ from passes.engine.committing import commit
 from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.next_tools import default_session, quirks
+from passes.next_tools.inference_guard import breaches
 from passes.opsets import downward, resizing, upward  # noqa: F401 (they register)
 from passes.opsets.calls import DOWN, UP, Call
 from passes.run import Run
@@ -54,7 +55,9 @@ def convert_nodes(run: Run, opset: int) -> list[Blocker]:
     was_broken = any(default_session.broken_by_opset(run.module.nodes()))
     for graph in graphs:
         graph.operations, graph.opset = graph.operations.at(opset), opset
-    blockers = []
+    blockers = [
+        Blocker(node, NotChanged(Reason.BAD_ATTRIBUTE, f"it {how}")) for node, how in breaches(run.module.nodes())
+    ]
     for node in list(run.module.nodes()):
         if node.alive and not node.operation.domain and node.operation.opset != opset:
             try:

@@ -103,6 +103,8 @@ def prepare(seed):
     if options.get("trust_dim_names"):
         feed_sets = [feeds for feeds in feed_sets if names_agree(model, feeds)]
     trials = run_original(rng, model, feed_sets)
+    with suppress(*oracle.RUNTIME_ERRORS):  # if this ends the process, the original is at fault
+        oracle.session(model, optimized=True)
     if _has_float16(model):
         options.pop("exact", None)  # onnxruntime skips roundings to float16 by a node's neighbours
         return Case(seed, name, model, options, trials, 1e-2)

@@ -109,7 +109,6 @@ def quantizers():
 @family("function_body")
 def functions():
     yield from avoided("float[n, 4, 5] x", "CenterCropPad<axes = [1, 2]>(x, [6, 3])")
-    yield from avoided("float[2, 3, 2, 2] x", "MeanVarianceNormalization(x)")
     for op_type in ("HannWindow", "HammingWindow", "BlackmanWindow"):
         yield from avoided("int64 n", f"{op_type}<periodic = 0>(n)", values={"n": [5, 8]})
     for op_type, rest in product(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), ("", ", float[4]?")):

@@ -31,7 +31,7 @@ NODES = [
     *("GlobalAveragePool(p)", "GlobalMaxPool(p)", "OneHot(i, 3, float[2]?)", "Unsqueeze(x, [2])"),
     *("Gather<axis = 1>(x, [2, 0])", "Gemm<transB = 1>(x, z, float[1]?)", 'Einsum<equation = "ij,kj">(x, z)'),
     *("ReduceMean(z, [1])", "Where(a, 1.0, 2.0)", "Div(x, 3.0)", "GatherElements(float[2, 3]?, k)"),
-    *("MeanVarianceNormalization(p)", "Pad(x, [0, 1, 0, 2])"),
+    "Pad(x, [0, 1, 0, 2])",
     "InstanceNormalization(p, float[4]?, float[4]?)",
     "BatchNormalization(p, float[4]?, float[4]?, float[4]?, float[4]?)",
 ]

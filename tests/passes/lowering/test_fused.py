@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 import onnxfold
 from onnxfold import Reason
-from oracle import assert_same, op_types, optimized, parse, reasons, run, sketch
+from oracle import assert_same, op_types, optimized, parse, reasons, run
 
 MICROSOFT = '"com.microsoft": 1'
 
@@ -67,12 +67,6 @@ def test_the_check_runs_the_original_without_the_rounding_that_accuracy_level_al
     model = fused(f"g (float[n,32] x) => (float[n,8] y) {{ {node} }}", w=weights, s=np.ones(8, "f"))
     verdict = onnxfold.check(model, optimized(model, avoid_ops=["com.microsoft"]))
     assert (verdict.ok, "in full precision" in verdict.summary) == (True, True)
-
-
-def test_a_variance_beside_a_large_mean_does_not_cancel():
-    model = sketch("float[2,2,3,3] x", "", "y = MeanVarianceNormalization(x)", 13)
-    x = np.random.default_rng(1).standard_normal((2, 2, 3, 3), "f") / 100 + 100
-    lowered(model, {"x": x}, 2e-2, "MeanVarianceNormalization")
 
 
 @pytest.mark.parametrize(("shape", "fuses"), [("int64[2] s", True), ("int64[k] s", False)])

@@ -42,3 +42,9 @@ def test_regrouped_attention_runs_on_an_empty_axis(opset):
     model = sketch("float[1,8,l,32] q, float[1,2,t,32] k", constants, body, opset)
     feeds = [random_feeds(model, {"l": length, "t": 5}) for length in (0, 1, 3)]
     assert "Tile" not in op_types(keeps_promises(model, feeds).model)
+
+
+def test_a_second_reader_that_keeps_a_weight_from_being_fused_is_kept():
+    constants = "uint8[3,4] w = {7,6,6,6,8,6,7,7,0,8,8,2}, float s = {0.5}, uint8 z = {3}"
+    body = "d = DequantizeLinear(w, s, z); t = Transpose(d); a = MatMul(x, t); b = MatMul(x, t); y = Add(a, b)"
+    assert op_types(keeps_promises(sketch("float[n,m,4] x", constants, body)).model).count("MatMul") == 2
