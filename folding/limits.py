@@ -1,4 +1,4 @@
-"""Every limit on what a model may ask for. `docs/safety.md` states those that users meet."""
+"""Every limit on what a model may ask for. `docs/reference/limits.md` states those that users meet."""
 
 OLDEST_OPSET = 7  # that is rewritten; before it, broadcasting and several ops worked in other ways
 OLDEST_TARGET = 9  # that a model can be converted to; before it, there is no Where and no integer Constant

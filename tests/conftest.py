@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,15 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("oracle", "fuzzing")
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: needs links, signals, forks, permissions or resource limits")
+
+
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("needs a POSIX system")
 
 
 class Ran(NamedTuple):

@@ -1,5 +1,6 @@
 """The manual says what the product does."""
 
+import os
 import re
 import subprocess
 import sys
@@ -21,17 +22,22 @@ BLOCKS = {name: re.findall(r"(?s)```python\n(.*?)```", text) for name, text in P
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_tables_and_transcripts_are_current(name):
-    assert PAGES[name] == manual.current(PAGES[name]), "run `make docs`"
+def test_tables_transcripts_and_pictures_are_current(name, monkeypatch, root):
+    monkeypatch.setattr("onnxfold.checking.timing._SECONDS", 0)
+    assert manual.MEASURED.sub("", PAGES[name]) == manual.MEASURED.sub("", manual.current(PAGES[name])), (
+        "run `make docs`"
+    )
+    for picture in manual.pictures_in(PAGES[name]):
+        assert (root / f"docs/pictures/{picture}.svg").read_text("utf-8") == manual.picture(picture), "run `make docs`"
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if BLOCKS[name]])
 def test_python_examples_run(name, root):
-    """In a process of their own, since one registers a kernel. PyTorch is too large to install for this."""
-    program = "\n".join(block for block in BLOCKS[name] if "import torch" not in block)
+    """In a process of their own, since one registers a kernel. PyTorch and Optimum are too large to install."""
+    program = "\n".join(block for block in BLOCKS[name] if not re.search("import torch|from optimum", block))
     with manual.like_a_checkout():
         done = subprocess.run(
-            [sys.executable, "-c", program], env={"PYTHONPATH": str(root)}, capture_output=True, text=True
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": str(root)}, capture_output=True, text=True
         )
     assert done.returncode == 0, done.stderr
 
@@ -43,7 +49,8 @@ def test_links_lead_somewhere(page):
         assert file.exists()
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", PAGES[file.name])
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"(?m)^#+ (.*)", PAGES[file.name])
             ]
 
 
@@ -51,10 +58,10 @@ def test_links_lead_somewhere(page):
     ("names", "text"),
     [
         (list(onnxfold.Reason), PAGES["reasons.md"]),
-        (list(make_parser()._option_string_actions.keys() - {"-h"}), PAGES["command-line.md"] + PAGES["switching.md"]),
-        ([field.name for field in fields(Options)], PAGES["library.md"]),
+        (list(make_parser()._option_string_actions.keys() - {"-h"}), PAGES["options.md"] + PAGES["switching.md"]),
+        ([field.name for field in fields(Options)], PAGES["python.md"]),
         ([*FOLDING_PASSES, *rewriting_passes()], PAGES["rewrites.md"]),
-        ([name for name in PAGES if name != "README.md"], PAGES["README.md"].replace("(docs/", "`")),
+        ([name for name in PAGES if name != "README.md"], re.sub(r"\(docs/(reference/)?", "`", PAGES["README.md"])),
     ],
     ids=["reasons", "flags", "keywords", "passes", "pages"],
 )
@@ -73,3 +80,8 @@ def test_the_example_rules_work(monkeypatch):
     monkeypatch.setattr("passes.pipeline.RULES", (scope["double_negation"], scope["add_of_negation"]))
     model = sketch("float[n] x", "", "a = Neg(x); b = Neg(a); c = Neg(b); y = Add(x, c)")
     assert op_types(keeps_promises(model).model) == ["Sub"]
+
+
+def test_the_example_kernel_is_the_real_one(root):
+    example = re.search(r"(?s)```py\n(@kernel.*?)```", PAGES["architecture.md"])[1]
+    assert example in (root / "folding/kernels/movement.py").read_text("utf-8")

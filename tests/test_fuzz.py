@@ -13,7 +13,7 @@ from fuzzing.cases import valid_feeds
 from oracle import keeps_promises, random_feeds
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="the fuzzer forks, so that it outlives a crash of onnxruntime")
+@pytest.mark.posix
 @pytest.mark.parametrize("first", [0, 70])
 def test_random_graphs_keep_the_promises(first, root):
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(root / "tests")]))

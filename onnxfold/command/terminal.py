@@ -111,10 +111,10 @@ def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
     yield "not changed", _refusals(optimization)
     yield "precomputed", precomputed.lines() if precomputed else ()
     yield "warning", optimization.warnings
-    if interface.fixed:
-        yield "by name", [f"axes were also fixed in {listing(interface.fixed, 6)}"]
+    if interface.fixed and (optimization.options.input_shape or optimization.options.input_value):
+        yield "note", [f"axes of the same names were also fixed in {listing(interface.fixed, 6)}"]
     if interface.measured:
-        yield "by name", [f"--input-value takes its sizes from {listing(interface.measured, 6)}"]
+        yield "note", [f"--input-value takes its sizes from {listing(interface.measured, 6)}"]
     yield "check", _check(optimization.verdict)
     if latency:
         yield "time", [f"not measured: {latency}" if isinstance(latency, str) else str(latency)]

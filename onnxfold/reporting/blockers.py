@@ -31,7 +31,7 @@ def error_for(blocked: Blocked) -> OnnxFoldError:
         if options := dict.fromkeys(option for pair in found for option in _options_for(*pair, causes)):
             lines.append(f"    To fix this, try {' '.join(list(options)[:4])}")
     side = "lowest" if blocked.nearest > target else "highest"
-    last = f"The {side} opset that works as it is: {blocked.nearest}."
+    last = f"Without further options, the {side} opset that works is {blocked.nearest}."
     return OnnxFoldError(f"the model cannot be converted to opset {target}, so nothing was written", *lines, last)
 
 

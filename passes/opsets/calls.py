@@ -100,10 +100,8 @@ class Call:
         """Give the elements of an input, or refuse because it is no constant."""
         if tensor := constant_of(self.input(position)):
             return tensor.array()
-        name, version = self.signature.inputs[position].name, self.signature.version
-        detail = (
-            f"its input {name} is known only at run time, and must be a constant on the other side of opset {version}"
-        )
+        name, opset = self.signature.inputs[position].name, self.proposal.graph.opset
+        detail = f'its input "{name}" is known only at run time, but must be a constant at opset {opset}'
         raise NotChanged(Reason.RUNTIME_INPUT, detail)
 
     def constant(self, values: Any, dtype: int = INT64) -> Value:

@@ -5,6 +5,8 @@ import pytest
 from harness.running import rule_names, run_rule
 from passes.lowering.removal import LOWERINGS
 
+pytestmark = pytest.mark.posix
+
 _LOWERINGS = {rule.name for rule in LOWERINGS}  # they are many, and most are one formula
 
 

@@ -16,6 +16,8 @@ from folding.storage import files, tensors, writing
 from onnxfold import OnnxFoldError
 from oracle import assert_same, op_types, parse, run
 
+pytestmark = pytest.mark.posix
+
 FEEDS = {"x": np.ones((1, 512), np.float32)}
 
 

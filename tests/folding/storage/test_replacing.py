@@ -12,6 +12,8 @@ from onnx import numpy_helper
 import onnxfold
 from oracle import parse, run
 
+pytestmark = pytest.mark.posix
+
 
 def model_giving(number, size=2000):
     model = parse(f"g () => (float[{size}] y) {{ v = Identity(w) y = Neg(v) }}")

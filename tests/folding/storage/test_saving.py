@@ -17,6 +17,8 @@ import onnxfold
 from onnxfold import OnnxFoldError
 from oracle import assert_same, op_types, parse, run
 
+pytestmark = pytest.mark.posix
+
 CONSTANTS = "int64[1] i0 = {0}, int64[1] cut = {200}, int64[1] flat = {-1}"
 SCAN = "b (float[128] s, float[128] r) => (float[128] t) { t = Identity(r) }"
 

@@ -6,6 +6,8 @@ from onnx import TensorProto, helper
 
 from oracle import parse
 
+pytestmark = pytest.mark.posix
+
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 
@@ -11,6 +10,8 @@ import onnxfold
 from onnxfold.command import terminal
 from onnxfold.command.parsing import parse_dims, parse_shapes, parse_size
 from oracle import op_types, parse, sketch
+
+pytestmark = pytest.mark.posix
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +126,7 @@ def test_arguments_in_any_order_and_the_flags_of_other_tools(words, command):
 
 
 def on_a_terminal(root, *words, **environment):
-    outer, inner = pty.openpty()
+    outer, inner = os.openpty()
     environment = {"PATH": os.environ["PATH"], "TERM": "xterm"} | environment
     subprocess.run([sys.executable, root / "cli.py", *words], stdout=inner, env=environment, check=True)
     os.close(inner)

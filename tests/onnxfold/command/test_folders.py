@@ -119,6 +119,7 @@ def test_a_subfolder_of_in_with_its_own_models_is_no_out(command):
     assert before.items() <= files(".").items()
 
 
+@pytest.mark.posix
 def test_links_are_followed_as_in_a_model_cache(command):
     Path("export/config.json").rename("blob")
     Path("export/config.json").symlink_to("../blob")

@@ -13,6 +13,8 @@ from onnx import numpy_helper
 import onnxfold
 from oracle import op_types, parse, run
 
+pytestmark = pytest.mark.posix
+
 LAYER = "g (float[n,32] x) => (float[n,32] y) <float k = {2}> { m = MatMul(x, w) s = Mul(m, k) y = Relu(s) }"
 PLAIN = "g (float[n,32] x) => (float[n,32] y) { m = MatMul(x, w) y = Relu(m) }"
 PAIR = """g (float[1,32] x, float[9,32] a, float[9,32] b) => (float[9,32] y) {

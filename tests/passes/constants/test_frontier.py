@@ -155,6 +155,7 @@ def test_a_kernel_that_crashes_becomes_a_remark(monkeypatch, bugs):
     ],
     ids=range(10),
 )
+@pytest.mark.posix
 def test_a_tiny_model_that_asks_for_too_much_is_refused_within_a_gigabyte(body, process, tmp_path):
     constants = "int64[2] huge = {1000000, 1000000}, float[1,1] cell = {1}, float[2] pair = {0, 1}, int64[1] axis = {1}"
     constants += (

@@ -88,8 +88,8 @@ def test_the_ir_version_is_the_lowest_and_lost_metadata_is_named():
 @pytest.mark.parametrize(
     ("source", "target", "inputs", "body", "words"),
     [
-        (18, 11, "int64[1] k", "y = ReduceSum(x, k)", ["--input-value k=VALUE", "as it is: 13"]),
-        (18, 9, "float[m] z", "y = Slice(x, zero, end, zero, two)", ["--dim n=N", "as it is: 10"]),
+        (18, 11, "int64[1] k", "y = ReduceSum(x, k)", ["--input-value k=VALUE", "works is 13"]),
+        (18, 9, "float[m] z", "y = Slice(x, zero, end, zero, two)", ["--dim n=N", "works is 10"]),
         (18, 9, "float[m] z", "y1, y2 = TopK(x, zero)", ["a k of 0"]),
         (19, 18, "float[m] z", 'y = AveragePool<auto_pad="SAME_UPPER", kernel_shape=[1], strides=[3]>(x)', ["stride"]),
     ],
