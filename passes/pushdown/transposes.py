@@ -22,13 +22,13 @@ Perm = Sequence[int]  # a value's axes as they lie in its new form, which is its
 @rule("axes", "Transpose", when=lambda node: any(reader.kind in ON_ANY_AXES for reader in result(node).uses))
 def transposes_cancel(node: Node, proposal: Proposal) -> bool:
     """Transpose(f(Transpose(x))) -> f(x), where f has elementwise ops, Pad, Slice, Concat, Gather and reductions"""
-    return _Web(proposal, result(node), _inverse(perm_of(node))).propose()
+    return _Subgraph(proposal, result(node), _inverse(perm_of(node))).propose()
 
 
 @rule("axes", "Transpose", after=ON_ANY_AXES)
 def transpose_into_weights(node: Node, proposal: Proposal) -> bool:
     """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w'), also through other ops on constants"""
-    return _Web(proposal, operand(node), perm_of(node)).propose()
+    return _Subgraph(proposal, operand(node), perm_of(node)).propose()
 
 
 def _inverse(order: Perm) -> list[int]:
@@ -39,7 +39,7 @@ def _rank(node: Node) -> int:
     return len(shape_of(result(node) if node.kind in ELEMENTWISE else operand(node)))
 
 
-class _Web:
+class _Subgraph:
     """All the nodes that are connected to one value through ops that can take another order of axes."""
 
     def __init__(self, proposal: Proposal, start: Value, order: Perm) -> None:
