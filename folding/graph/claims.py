@@ -23,7 +23,7 @@ from folding.graph.annotations import correct, declared_dims, fixed_size
 from folding.graph.ir import Graph, Module, Value
 from folding.shapes.dims import Dim, Expr, independent_atoms, is_static
 
-_CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps its name when it is cut
+CARELESS_SLICE = 10  # the opset in which ONNX infers that a dynamic axis keeps its name when it is cut
 
 
 class _Claim(NamedTuple):
@@ -41,7 +41,7 @@ def settle_claims(module: Module) -> None:
     for dim, size, is_inner in claims:
         if is_inner and isinstance(size, Expr) and names.is_false(dim.dim_param, size):
             dim.dim_param = names.of(size)
-    has_cuts = module.graph.opset == _CARELESS_SLICE and _has_dynamic_axes(module)
+    has_cuts = module.graph.opset == CARELESS_SLICE and _has_dynamic_axes(module)
     for value in results if names.spreading or has_cuts else ():
         sizes = [size for size in value.fact.shape or () if names.must_be_stated(value, size)]
         if sizes := sizes + (_sliced_sizes(value) if has_cuts else []):
@@ -50,6 +50,12 @@ def settle_claims(module: Module) -> None:
             for dim, size in zip(declared_dims(value.info) or (), value.fact.shape or ()):
                 if isinstance(size, Expr) and size in sizes:
                     dim.dim_param = names.of(size)
+
+
+def repeats_axis_name(module: Module) -> bool:
+    """Tell whether two axes of the model's inputs have the same name."""
+    names = [dim.dim_param for info in module.model.proto.graph.input for dim in declared_dims(info) or ()]
+    return any(name and times > 1 for name, times in Counter(names).items())
 
 
 def _checked_claims(graph: Graph) -> Iterator[_Claim]:
@@ -150,6 +156,6 @@ def _has_dynamic_axes(module: Module) -> bool:
 def _sliced_sizes(value: Value) -> list[Dim]:
     """List the sizes that a Slice has cut, if inference may give them the names of the whole axes."""
     node = value.producer
-    data = node.inputs[0] if node and node.kind == "Slice" and node.operation.version == _CARELESS_SLICE else None
+    data = node.inputs[0] if node and node.kind == "Slice" and node.operation.version == CARELESS_SLICE else None
     pairs = zip(data.fact.shape or (), value.fact.shape or ()) if data else ()
     return [after for before, after in pairs if after != before]

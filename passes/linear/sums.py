@@ -31,7 +31,7 @@ from passes.linear.placing import PEAK_GROWTH, check_evenness, check_input, chec
 _SUMS = ("Add", "Sub", "Sum")
 _STEPS = (*LAYERS, *AFFINE, "Sum", "AveragePool", "Cast")
 _MOST_LAYERS = 8  # that the branches of one value are tried against
-_MOST_STEPS = 24  # from a term back to the value where its web starts
+_MOST_STEPS = 24  # from a term back to the value where its subgraph starts
 _SAMPLED_ROWS = 16  # of a large matrix, to find about how large its weights are
 _WIDER = {FLOAT16: (FLOAT, DOUBLE), TensorProto.BFLOAT16: (FLOAT, DOUBLE), FLOAT: (DOUBLE,)}
 
@@ -77,10 +77,10 @@ def _holds(value: Value, other: Value) -> bool:
 
 
 def _paths(proposal: Proposal, sums: list[Node]) -> dict[Value, list[Value]]:
-    """Give, for each value in the web, the values that all its linear steps go back through, from itself on."""
-    web, reads = [(node, 0) for node in sums], Counter[Value]()
+    """Give, for each value in the subgraph, the values that all its linear steps go back through, from itself on."""
+    subgraph, reads = [(node, 0) for node in sums], Counter[Value]()
     inside = set(sums)
-    for node, steps in web:
+    for node, steps in subgraph:
         for value in dict.fromkeys(_operands(node)):
             reads[value] += 1
             step = proposal.source(value, *_STEPS)
@@ -90,7 +90,7 @@ def _paths(proposal: Proposal, sums: list[Node]) -> dict[Value, list[Value]]:
             is_own = reads[value] == len(value.uses) and not value.pinned
             if (is_own or is_shareable) and (step.kind in _SUMS or data_of(step)):
                 inside.add(step)
-                web += [(step, steps + 1)] if is_own else []
+                subgraph += [(step, steps + 1)] if is_own else []
     paths: dict[Value, list[Value]] = {}
     inside.difference_update(sums)
 
@@ -107,8 +107,8 @@ def _ticks(layer: Layer) -> int:
     return layer_ticks(layer.weights.shape, layer.groups)[1] if layer.node else layer.outputs
 
 
-class _Web:
-    """The values of a web as layers on the value that it starts from."""
+class _Subgraph:
+    """The values of a subgraph as layers on the value that it starts from."""
 
     def __init__(self, proposal: Proposal, data: Value, terms: list[_Term]) -> None:
         self.proposal, self.data = proposal, data
@@ -134,7 +134,7 @@ class _Web:
         return _Branch([term], self.layers[term.value], sum(self.costs.get(node, 0) for node in nodes))
 
     def rereads(self, terms: list[_Term]) -> bool:
-        """Tell whether the web reads a result of its own twice on the way to these terms."""
+        """Tell whether the subgraph reads a result of its own twice on the way to these terms."""
         nodes = (node for term in terms for node in self._steps(term.value) if node.kind != "Cast")
         return any(len(result(node).uses) > 1 for node in nodes)
 
@@ -193,12 +193,12 @@ def _merged(proposal: Proposal, data: Value, terms: list[_Term], refusals: list[
     """Join each branch to the first larger one with which it takes no more time than the two apart."""
     branches, hosts = [], list[_Branch]()
     try:
-        web = _Web(proposal, data, terms)
+        subgraph = _Subgraph(proposal, data, terms)
     except NotChanged:
         return []
     for term in terms:
         with _passed_over(refusals):
-            branches.append(web.branch(term))
+            branches.append(subgraph.branch(term))
     for branch in sorted(branches, key=lambda branch: (not branch.layer.node, -branch.cost)):
         for i, host in enumerate(hosts[:_MOST_LAYERS]):
             with _passed_over(refusals):
@@ -210,7 +210,7 @@ def _merged(proposal: Proposal, data: Value, terms: list[_Term], refusals: list[
             if branch.layer.node:
                 hosts.append(branch)
     merged = [host for host in hosts if len(host.terms) > 1]
-    judged = [host.layer for host in merged if web.rereads(host.terms)]
+    judged = [host.layer for host in merged if subgraph.rereads(host.terms)]
     proposal.conditions.append(lambda _: check_evenness(proposal, judged))
     return merged
 

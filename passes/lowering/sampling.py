@@ -21,7 +21,8 @@ def grid_sample_as_gathers(x: Term, grid: Term, *, mode: str, padding_mode: str,
     x.require_floats()
     proposal, count, mode = x.proposal, len(known_shape(x.value)) - 2, mode.removeprefix("bi")
     require(mode in ("nearest", "linear") or count == 2, Reason.NO_LOWERING, "it is cubic along other than two axes")
-    grid, sizes = grid.to(x.dtype).clamped(-_FAR, _FAR), [x.size(axis) for axis in range(2, 2 + count)]
+    grid, sizes = grid.to(x.dtype), [x.size(axis) for axis in range(2, 2 + count)]
+    grid = grid.like(-_FAR).where(grid > -_FAR, grid.clamped(-_FAR, _FAR))  # a NaN is far outside too
     axes = []
     for axis, size in enumerate(sizes):  # the grid lists the last axis first
         given = grid.like(sliced(proposal, grid.value, {count + 1: Cut(count - 1 - axis, count - axis)}))
@@ -53,7 +54,7 @@ def _taps(given: Term, size: Term, mode: str, padding: str, is_aligned: int) -> 
     for offset, weight in weights.items():
         index = _reflected(first + offset, size, is_aligned) if padding == "reflection" else first + offset
         inside = (index > -1) & (index < size)
-        safe = index.like(0).where(index > 0, index)  # a NaN goes to the first element
+        safe = index.like(0).where(index > 0, index)
         yield (size - 1).where(safe < size, safe).to(INT64), weight, inside
 
 

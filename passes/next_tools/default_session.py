@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from onnx import TensorProto
 
+from folding.analysis.arguments import operand
 from folding.errors import Declined, Kept, Reason
+from folding.graph.claims import CARELESS_SLICE
 from folding.graph.ir import Module, Node, Value, input_facts
-from folding.shapes.dims import Expr, Shape, low
+from folding.shapes.dims import Expr, Shape, is_static, low
 
 _OUTPUT_DTYPE_FROM = 21  # the opset in which QuantizeLinear got that attribute
 _ROUND_FROM = 11
@@ -30,7 +32,8 @@ def objection(gone: Iterable[Node], new: Iterable[Node], replacements: Mapping[V
         return None
     before = _edges(gone) + [(value, reader, i) for value, _, reader, positions in moved for i in positions]
     for is_harmful, detail in _FORMS:
-        # A harmful Transpose may have done no harm, since onnxruntime cancels those first. So the ops must agree too.
+        # An old form may have done no harm: onnxruntime cancels Transposes first, and does not look through every
+        # Reshape. So the ops must agree too.
         harmful = [Counter(_ops_of(*edge) for edge in edges if is_harmful(*edge)) for edges in (suspects, before)]
         if harmful[0] - harmful[1]:
             return Declined(Reason.RUNTIMES_DISAGREE, detail)
@@ -43,14 +46,23 @@ def keep_unfused_weights(module: Module) -> None:
     It does so only if nothing else reads the Transpose, or an equal scale or zero point. So in a model with such a
     product, the readers of that Transpose and all quantization nodes are kept, even where they are not needed.
     """
-    nodes = list(module.nodes())
-    products = [node for node in nodes if node.kind in ("MatMul", "Gemm") and len(node.inputs) > 1]
-    weights = [w for node in products if (w := node.inputs[1]) and w.producer and w.producer.kind == "Transpose"]
-    turned = [w for w in weights if any(_quantizes_activations(_before_moves(w), node, 1) for node in w.uses)]
-    if turned:
+    if turned := _turned_weights(module):
         readers = [reader for value in turned if len(value.uses) > 1 for reader in value.uses]
-        for node in (*readers, *(node for node in nodes if node.kind in ("QuantizeLinear", "DequantizeLinear"))):
+        quantizers = (node for node in module.nodes() if node.kind in ("QuantizeLinear", "DequantizeLinear"))
+        for node in (*readers, *quantizers, *(value.producer for value in turned if value.producer)):
             node.frozen = node.frozen or _KEEPS_UNFUSED
+
+
+def weight_that_needs_whole_model(module: Module) -> Value | None:
+    """Find such a weight with one scale. In a part of the model, the nodes that share that scale could be missing."""
+    sources = ((weight, _before_moves(weight).producer) for weight in _turned_weights(module))
+    return next((weight for weight, node in sources if node and operand(node, 1).fact.shape in ((), (1,))), None)
+
+
+def _turned_weights(module: Module) -> list[Value]:
+    products = [node for node in module.nodes() if node.kind in ("MatMul", "Gemm") and len(node.inputs) > 1]
+    weights = [w for node in products if (w := node.inputs[1]) and w.producer and w.producer.kind == "Transpose"]
+    return [w for w in weights if any(_quantizes_activations(_before_moves(w), node, 1) for node in w.uses)]
 
 
 def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
@@ -61,6 +73,10 @@ def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
         integers = _dequantized(data)
         if data and integers and integers.fact.dtype == TensorProto.INT8 and _adds_broken_pair(data, node, 0):
             yield node, Declined(Reason.RUNTIMES_DISAGREE, detail)
+        is_careless = node.kind == "Slice" and node.operation.version == CARELESS_SLICE
+        if is_careless and data and _dequantized(_before_moves(data)) and not is_static(data.fact.shape):
+            why = f"at opset {CARELESS_SLICE}, onnxruntime would give the nodes that it adds after it the wrong sizes"
+            yield node, Declined(Reason.RUNTIMES_DISAGREE, why)
         bias = node.inputs[2] if node.kind in ("Conv", "ConvTranspose", "Gemm") and len(node.inputs) > 2 else None
         if bias and node.graph.opset < _ROUND_FROM and _dequantized(node.inputs[0]) and not _dequantized(bias):
             why = f"onnxruntime would quantize its bias with a Round, which exists only from opset {_ROUND_FROM}"
@@ -70,11 +86,12 @@ def broken_by_opset(nodes: Iterable[Node]) -> Iterator[tuple[Node, Declined]]:
 def _may_be_harmful(value: Value, reader: Node, position: int) -> bool:
     if reader.kind == "Reshape" and position == 1:
         return value.producer is not None and value.producer.kind == "Concat"
-    return reader.kind == "DequantizeLinear" or _dequantized(_before_moves(value)) is not None
+    return reader.kind in ("QuantizeLinear", "DequantizeLinear") or _dequantized(_before_moves(value)) is not None
 
 
-def _ops_of(value: Value, reader: Node, position: int) -> tuple[bool, bool]:
-    return value.producer is not None and value.producer.kind == "Transpose", reader.kind == "Transpose"
+def _ops_of(value: Value, reader: Node, position: int) -> tuple[str, bool]:
+    source = value.producer.kind if value.producer else ""
+    return source if source in ("Transpose", "DequantizeLinear") else "", reader.kind == "Transpose"
 
 
 def _before_moves(value: Value) -> Value:
@@ -134,8 +151,11 @@ def _adds_broken_pair(value: Value, reader: Node, position: int) -> bool:
     if reader.kind == "DequantizeLinear" and position == 0 and cannot_be_paired(made := reader.outputs[0]):
         return any(after.kind == "Transpose" for after in (made.uses if made else ()))  # it cancels with one before
     move = value.producer
-    is_moved = move is not None and move.kind in _CROSSED and cannot_be_paired(move.inputs[0])
-    return is_moved and reader.kind != "QuantizeLinear"
+    if move is None or move.kind not in _CROSSED:
+        return False
+    if reader.kind == "QuantizeLinear":  # the pair before the move would give the type of the scale
+        return position == 0 and any(scale and scale.fact.dtype != value.fact.dtype for scale in reader.inputs[1:2])
+    return cannot_be_paired(move.inputs[0])
 
 
 def cannot_be_paired(value: Value | None) -> bool:
@@ -158,7 +178,7 @@ def _joins_two_pairs(value: Value, reader: Node, position: int) -> bool:
 
 _FORMS: tuple[tuple[Callable[[Value, Node, int], bool], str], ...] = (
     (_quantizes_activations, "without it, onnxruntime would round the activations of the next MatMul to 8 bits"),
-    (_adds_broken_pair, "onnxruntime could not load a Reshape or a similar op right after this DequantizeLinear"),
+    (_adds_broken_pair, "onnxruntime could not load a Reshape or a similar op right beside this quantization node"),
     (_joins_two_pairs, "without it, onnxruntime would join the quantizations around it, and round otherwise"),
     (_fails_on_empty_axis, "onnxruntime would put -1 into the target of a Reshape, which fails on an empty axis"),
 )

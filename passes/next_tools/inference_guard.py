@@ -19,7 +19,7 @@ from folding.storage.model import StoredModel, tensors_of
 from passes.constants.invalid_readers import DISPUTED
 from passes.run import Run
 
-_MAY_BREACH = ("Pool", "Loss", "If", "ConvTranspose")
+_MAY_BREACH = ("Pool", "Loss", "If", "ConvTranspose", "MeanVarianceNormalization")
 
 
 def _miscounts_windows(node: Node) -> bool:
@@ -43,6 +43,11 @@ def _breach(node: Node) -> str:
     attributes, shapes = node.operation.attributes, [value.fact.shape if value else None for value in node.inputs]
     if node.kind.endswith("Pool") and attributes.get("auto_pad") == "VALID" and any(attributes.get("pads") or ()):
         return "has pads beside auto_pad"
+    is_same_size = attributes.get("auto_pad", "").startswith("SAME")
+    if node.kind.endswith("Pool") and is_same_size and set(attributes.get("dilations") or ()) - {1}:
+        return "has dilations beside auto_pad, which onnxruntime sizes in two ways"
+    if node.kind == "MeanVarianceNormalization" and shapes[0] and max(attributes.get("axes") or [0]) >= len(shapes[0]):
+        return "has more axes than its input"
     if node.kind.endswith("Loss") and node.operation.known:
         scores, labels, weights = (*shapes, None)[:3]
         if _may_differ(scores and scores[:1] + scores[2:], labels) or _may_differ(scores and scores[1:2], weights):

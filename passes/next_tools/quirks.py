@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from onnx import TensorProto
 
-from folding.dtypes import DOUBLE, INT32, INT32_MAX, INT64
+from folding.dtypes import BOOL, DOUBLE, INT32, INT32_MAX, INT64
 from folding.errors import Declined, Reason
 from folding.graph.ir import Node, Value
 from folding.shapes.dims import Shape, is_static
@@ -30,6 +30,7 @@ _RUNS_ONLY_AT = {
         ("Clip", (DOUBLE,), range(12, INT32_MAX)),
         ("Clip", (TensorProto.INT16, TensorProto.UINT16), range(13, INT32_MAX)),
         ("DepthToSpace", (TensorProto.INT8, TensorProto.UINT8), range(11, INT32_MAX)),
+        ("DepthToSpace SpaceToDepth", (*_INTEGERS, TensorProto.INT16, TensorProto.UINT16, BOOL), range(28, INT32_MAX)),
         ("GridSample", (DOUBLE,), range(20, INT32_MAX)),
         ("IsNaN", (TensorProto.BFLOAT16,), range(20, INT32_MAX)),
         ("Pad", (TensorProto.BFLOAT16,), range(21, INT32_MAX)),

@@ -153,6 +153,8 @@ class Call:
     def fit_types(self) -> None:
         """Cast the inputs to a wider type where the version, or onnxruntime's kernel for it, lacks their own."""
         groups: dict[object, list[int]] = {}
+        if (first := self.input(0)) and not first.fact.dtype and quirks.loses_kernel(self.node, 0):
+            raise NotChanged(Reason.DTYPE_MISMATCH, f"at opset {self.proposal.graph.opset} onnxruntime has no kernel")
         for position, value in enumerate(self.inputs):
             if value and value.fact.dtype:
                 groups.setdefault(self._formal(position).variable or position, []).append(position)

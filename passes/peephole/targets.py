@@ -11,7 +11,8 @@ from folding.kernels.checks import checked_axes
 from folding.kernels.slicing import slice_arguments
 from folding.ops.traits import RESHAPES
 from folding.shapes.calculus import at_most, exact_quotient
-from folding.shapes.dims import Dim, Shape, low
+from folding.shapes.dims import Dim, Shape, atoms_behind, low
+from folding.shapes.facts import static_shape
 from folding.storage.tensors import ArrayTensor
 from passes.engine.proposal import Proposal
 from passes.engine.rule import rule
@@ -34,7 +35,15 @@ def reshape_target(node: Node, proposal: Proposal) -> Value | None:
         entries = [0 if e in source[axis : axis + 1] else e for axis, e in enumerate(given.fact.symbols)]
         target = [entry for entry in entries if isinstance(entry, int)]
         target = target if len(target) == len(entries) else None
-    return None if target is None else proposal.emit("Reshape", data, proposal.integers(target))
+    if target is None or (-1 in target and any(map(_is_disputed, source or ()))):
+        return None
+    return proposal.emit("Reshape", data, proposal.integers(target))
+
+
+def _is_disputed(size: Dim) -> bool:
+    """Tell whether a size is a count of windows that inference may fix, and at another number than a runtime."""
+    kinds = {atom.kind for atom in atoms_behind(size)}
+    return "windows" in kinds and "axis" not in kinds
 
 
 @rule("shapes", "Expand", when=_has_computed_target)
@@ -46,6 +55,17 @@ def expand_target(node: Node, proposal: Proposal) -> Value | None:
     target = [1 if size == had else size for size, had in zip(shape, padded)]
     sizes = [size for size in target if isinstance(size, int)]
     return proposal.emit("Expand", data, proposal.integers(sizes)) if len(sizes) == len(target) else None
+
+
+@rule("shapes", "Expand", when=lambda node: 0 in (result(node).fact.shape or ()))
+def expand_to_nothing(node: Node, proposal: Proposal) -> Value | None:
+    """Expand(x) to a fixed shape with no elements -> an empty constant
+
+    A default onnxruntime session takes such a node for one that does nothing.
+    """
+    fact = result(node).fact
+    shape = static_shape(fact.shape)
+    return proposal.constant(ArrayTensor(np.empty(shape, NUMPY[fact.dtype]))) if shape and fact.dtype in NUMPY else None
 
 
 def _constant_bound(bound: Dim, size: Dim) -> int | None:

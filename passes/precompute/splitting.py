@@ -20,6 +20,7 @@ from folding.graph import pairs
 from folding.graph.ir import Node, Value, label_of
 from folding.storage.model import StoredModel
 from passes.cleanup.pruning import drop_unused_functions
+from passes.next_tools.default_session import weight_that_needs_whole_model
 from passes.precompute.cut import choose_cut, why_it_cannot_pass
 from passes.precompute.declaring import declarations, readable_names
 from passes.run import Run
@@ -38,6 +39,11 @@ def split(run: Run) -> Split:
     graph, proto = module.graph, model.proto.graph
     if model.proto.training_info:
         raise OnnxFoldError("--precompute cannot split a model that holds a training algorithm")
+    if weight := weight_that_needs_whole_model(module):
+        raise OnnxFoldError(
+            f'nothing can be precomputed: in a split model, onnxruntime might round what "{weight.name}" multiplies '
+            "to 8 bits; --fold-quantized stores that weight as floats"
+        )
     declared = {info.name for info in proto.input}  # an option may have dropped some
     graph.inputs = [value for value in graph.inputs if value.name in declared]
     inputs = {value: bit for value, bit in input_bits(module).items() if value.name in run.options.precompute}

@@ -97,7 +97,7 @@ class _Subgraph:
     def propose(self) -> bool:
         proposal = self.proposal
         exits: dict[Value, tuple[Value, Perm]] = {}  # what is read from outside, as a Transpose of a result
-        before = after = 0  # Transposes at the edge of the web
+        before = after = 0  # Transposes at the edge of the subgraph
         for value, order in self.orders.items():
             readers = self._outside(value)
             if value.producer not in self.nodes:

@@ -3,7 +3,7 @@
 import pytest
 from onnx import TensorProto, helper
 
-from oracle import keeps_promises, parse, random_feeds
+from oracle import keeps_promises, op_types, parse, random_feeds
 
 # Each side has a chain of ops, so that onnxruntime has a free buffer of one side to offer to the other.
 CHAINS = (
@@ -38,3 +38,15 @@ def test_a_stale_size_after_a_broadcast_of_two_axes_is_dropped():
     model = parse("g (float[p,4] x, float[q,4] z) => (float[?,4] y) { i = Identity(x) a = Add(i, z) y = Exp(a) }")
     model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.FLOAT, [1, 4]))
     assert claims(keeps_promises(model).model)["a"] == [0, 4]
+
+
+@pytest.mark.parametrize(("second", "left"), [("n", ["If"]), ("m", [])])
+def test_a_known_if_is_kept_in_a_function_where_it_keeps_two_sizes_apart(second, left):
+    branch = "g () => (float[?,4] r) { r = Abs(a) }"
+    model = parse(
+        f"""g (float[n,4] x, float[{second},4] z) => (float[?,4] y, float[?,4] w) {{ y = local.f(x) w = Abs(z) }}
+        <domain: "local", opset_import: ["": 18]> f (a) => (b) {{
+            c = Constant<value=bool {{1}}>() b = If<then_branch={branch}, else_branch={branch}>(c) }}""",
+        imports='"local": 1',
+    )
+    assert [op for op in op_types(keeps_promises(model).model) if op == "If"] == left

@@ -28,8 +28,12 @@ def quantized_activation(b):
 
 @pattern
 def quantized_layer(b):
-    """The weights may be stored the other way round. Their products with halves are exact."""
-    x, dtype = b.pick(ranks=range(1, 4), fits=lambda var: var.sample.dtype == np.float32), b.choice([np.int8, np.uint8])
+    """The weights may be stored the other way round. Their products with halves are exact.
+
+    The weights are not empty, since onnxruntime's integer kernel then leaves its result unwritten.
+    """
+    x = b.pick(ranks=range(1, 4), fits=lambda var: var.sample.dtype == np.float32 and var.shape[-1] > 0)
+    dtype = b.choice([np.int8, np.uint8])
     shape, is_turned = [x.shape[-1], b.between(1, 4)], b.chance(0.7)
     integers = b.constant(b.rng.integers(0, 9, shape[::-1] if is_turned else shape), dtype)
     weights = b.add("DequantizeLinear", integers, *_parameters(b, dtype), offered=False)

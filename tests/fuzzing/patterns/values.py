@@ -1,4 +1,4 @@
-"""Values of which something is known: masks, clamps, guarded attention, pruned layers and webs."""
+"""Values of which something is known: masks, clamps, guarded attention, pruned layers and linear subgraphs."""
 
 import numpy as np
 

@@ -37,7 +37,7 @@ def computed_reshapes():
         yield case(f"{typed(shape)} x, float[n, m] z", body)
 
 
-@family("expand_target")
+@family("expand_target", "expand_to_nothing")
 def computed_expands():
     for shape, target in product(
         shapes([0, 1, 2], (1, 2, "n", "m")), shapes([1, 2], ("n", "m", "least", "[0]", "[1]", "[2]"))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from onnxfold import Reason
-from oracle import keeps_promises, op_types, parse, random_feeds, reasons, sketch
+from onnxfold import OnnxFoldError, Reason
+from oracle import keeps_promises, op_types, optimized, parse, random_feeds, reasons, sketch
 
 
 def test_a_transpose_stays_where_the_runtime_would_quantize_the_activations():
@@ -15,7 +15,7 @@ def test_a_transpose_stays_where_the_runtime_would_quantize_the_activations():
     arrays = {"w": rng.integers(-127, 127, (64, 128), "i1"), "scales": rng.random(64, "f") / 100}
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
     result = keeps_promises(model)
-    assert (op_types(result.model), reasons(result)["Transpose"]) == (op_types(model), Reason.RUNTIMES_DISAGREE)
+    assert (op_types(result.model), reasons(result)["Transpose"]) == (op_types(model), Reason.QUANTIZED)
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,35 @@ def test_a_second_reader_that_keeps_a_weight_from_being_fused_is_kept():
     constants = "uint8[3,4] w = {7,6,6,6,8,6,7,7,0,8,8,2}, float s = {0.5}, uint8 z = {3}"
     body = "d = DequantizeLinear(w, s, z); t = Transpose(d); a = MatMul(x, t); b = MatMul(x, t); y = Add(a, b)"
     assert op_types(keeps_promises(sketch("float[n,m,4] x", constants, body)).model).count("MatMul") == 2
+
+
+def test_such_a_weight_is_not_parted_from_its_other_readers_by_a_split():
+    constants = "int8[2,4] w = {8,1,1,1,2,1,4,7}, float s = {0.5}, int8 zero = {3}"
+    body = "y1 = DequantizeLinear(w, s, zero); t = Transpose(y1); m = MatMul(x, t); y2 = Add(m, z)"
+    model = sketch("float[n,1,4] x, float[2] z", constants, body, 11)
+    with pytest.raises(OnnxFoldError, match="--fold-quantized"):
+        optimized(model, precompute=["x"])
+    assert op_types(optimized(model, precompute=["x"], fold_quantized=True).once) == ["MatMul"]
+
+
+def test_a_reshape_that_does_nothing_still_keeps_two_quantizations_apart():
+    constants = "float one = {1}, float half = {0.5}, int8 zero = {0}, int64[1] all = {-1}"
+    body = """p = QuantizeLinear(x, one, zero); d = DequantizeLinear(p, one, zero); r = Reshape<allowzero=1>(d, all);
+        q = QuantizeLinear(r, half, zero); y = DequantizeLinear(q, half, zero)"""
+    assert "Reshape" in op_types(keeps_promises(sketch("float[n] x", constants, body, 21), sizes=[64]).model)
+
+
+def test_no_slice_is_moved_before_a_quantizer_whose_scale_has_another_type():
+    constants = "float16 s = {15872}, uint8 z = {4}, int64[1] zero = {0}, int64[1] one = {1}"
+    model = sketch("float[64,64] x", constants, "q = QuantizeLinear(x, s, z); y = Slice(q, zero, one)", 23)
+    assert op_types(keeps_promises(model).model) == ["QuantizeLinear", "Slice"]
+
+
+def test_an_expand_to_no_elements_becomes_a_constant():
+    model = sketch("float[1,2] x", "int64[2] none = {0,1}", "e = Expand(x, none); y = Abs(e)")
+    assert op_types(keeps_promises(model).model) == []
+
+
+def test_a_pool_that_onnxruntime_sizes_in_two_ways_keeps_the_model_as_it_is():
+    body = 'p = MaxPool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[3]>(x); i = Identity(p); y = Abs(i)'
+    assert keeps_promises(sketch("float[1,1,7] x", "", body)).status == "NOT_CHANGED"

@@ -63,6 +63,21 @@ def test_the_extreme_of_no_element_stays_within_a_narrow_type():
     converted(model, 11, [{"x": np.zeros((0, 2), np.int8)}, {"x": np.array([[-5, 7]], np.int8)}])
 
 
+def test_a_type_that_onnxruntime_runs_only_at_the_newest_opset_is_widened():
+    model = sketch("uint16[1,1,2,4] x", "", "y = SpaceToDepth<blocksize=2>(x)", 28)
+    assert op_types(converted(model, 13)) == ["Cast", "SpaceToDepth", "Cast"]
+
+
+def test_an_op_in_a_function_is_not_converted_to_a_version_without_a_kernel():
+    model = parse(
+        """g (float[4] x) => (uint8[4] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 18]> f (a) => (b) {
+            s = Constant<value_float=0.5>() b = QuantizeLinear(a, s) }""",
+        imports='"local": 1',
+    )
+    assert "QuantizeLinear" not in op_types(converted(model, 28))
+
+
 def test_subgraphs_and_functions_are_converted():
     model = parse(
         """g (float[n,4] x, bool c) => (float[?,?] y) <int64[1] last = {-1}> {
