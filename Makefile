@@ -10,7 +10,7 @@ FOLDERS ?= models
 
 demo: $(VENV)/.product
 	mkdir -p build
-	$(BIN)/onnxfold models/adapter.onnxtxt build/demo.onnx
+	$(BIN)/onnxfold models/demo.onnxtxt build/demo.onnx
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The tests run on all cores already, where the idle threads of NumPy's matrix products only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import cli
 
 settings.register_profile(

@@ -33,7 +33,7 @@ KINDS = (
     Kind(
         "shape computation(s) simplified",
         "The nodes that compute a size or the target of a Reshape are replaced by fewer nodes, or by a constant.",
-        "sources reshape_target expand_target slice_bounds resize_scales nonzero_of_ones sum_of_ones",
+        "sources reshape_target expand_target expand_to_nothing slice_bounds resize_scales nonzero_of_ones sum_of_ones",
     ),
     Kind(
         "mask(s) or test(s) with a known value replaced",

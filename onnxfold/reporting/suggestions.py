@@ -144,11 +144,9 @@ class _Times:
                 f"{condition} and these sizes never change",
             )
         has_data = any(value.fact.dtype in FLOATS for value in inputs)  # token ids change with every run
-        if (
-            has_data
-            and len(names) == bits.bit_count()
-            and _LEAST_PRECOMPUTED <= ticks / self.total <= _MOST_PRECOMPUTED
-        ):
+        passed = (v for node in nodes for v in node.outputs if v and not nodes.keys() >= v.uses.keys())
+        can_split = len(names) == bits.bit_count() and all(value.fact.shape is not None for value in passed)
+        if has_data and can_split and _LEAST_PRECOMPUTED <= ticks / self.total <= _MOST_PRECOMPUTED:
             yield from _time_saver(option, ticks, self.total, condition, "each run")
 
 

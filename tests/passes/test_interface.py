@@ -179,7 +179,8 @@ def test_a_weight_can_become_an_input():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"), [(["d"], 'leaves "other" undefined'), (["dd"], r'no value "dd" \(did you mean "d"')]
+    ("inputs", "message"),
+    [(["d"], 'need "other", which --inputs leaves out'), (["dd"], r'no value "dd" \(did you mean "d"')],
 )
 def test_cuts_that_cannot_be_made(inputs, message):
     with pytest.raises(OnnxFoldError, match=message):

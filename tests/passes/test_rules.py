@@ -37,6 +37,10 @@ CASES = {
         ("float[n,1] x", INTS, f"{N}; t = Concat<axis=0>(n, i3); y = Expand(x, t)", "Expand"),
         ("float[n,1] x", INTS, f"{N}; t = Concat<axis=0>(n, n); y = Expand(x, t)", None),
     ],
+    "expand_to_nothing": [
+        ("float[1,2] x", "int64[2] none = {0,1}", "e = Expand(x, none); y = Abs(e)", ""),
+        ("float[1,n] x", "int64[2] none = {0,1}", "y = Expand(x, none)", None),
+    ],
     "slice_bounds": [
         ("float[n,m] x", INTS, f"{N}; y = Slice(x, i1, n)", "Slice"),
         ("float[n,m] x", INTS, f"{N}; y = Slice(x, i1, m)", None),

@@ -50,17 +50,17 @@ TOWERS = """g (float[n,2] x, float[n,2] z) => (float[1] y) <int64[1] first = {0}
 
 def test_a_name_is_believed_only_on_request_and_explain_says_what_that_gains():
     result = keeps_promises(parse(TOWERS), feeds((2, 5)))
-    assert "--trust-dim-names would leave 4 fewer nodes: Shape 2" in result.explain()
+    assert "--trust-dim-names would remove 4 more nodes: Shape 2" in result.explain()
     trusting = optimized(parse(TOWERS), trust_dim_names=True)
     assert (op_types(trusting.model), "--trust-dim-names" in trusting.explain()) == ([], False)
 
 
 def test_the_summary_names_the_inputs_that_an_option_reached_by_a_name(command, tmp_path):
     onnx.save(parse(TOWERS), path := tmp_path / "m.onnx")
-    assert "axes were also fixed in z\n" in command(path, "--input-shape", "x:3,2").out
-    assert "axes were also fixed in x, z\n" in command(path, "--dim", "n=3").out
+    assert "of the same names were also fixed in z\n" in command(path, "--input-shape", "x:3,2").out
+    assert "of the same names were also fixed in x, z\n" in command(path, "--dim", "n=3").out
     assert "takes its sizes from x\n" in command(path, "--input-value", "z=1", "--trust-dim-names").out
-    assert "by name" not in command(path, "--input-shape", "x:3,2", "--distinct-dims").out
+    assert "also fixed" not in command(path, "--input-shape", "x:3,2", "--distinct-dims").out
     assert command(path, "--trust-dim-names", "--distinct-dims").code == 2
 
 

@@ -175,7 +175,7 @@ def test_given_numbers_take_the_type_of_their_input():
             "(float[1,1] x) => (float[1,2] y) <float[2] w = {1, 2e-8}, float[2] flushed = {1, 0}>",
             "y = Mul(x, w)",
             "y = Mul(x, flushed)",
-            "channel 1 of axis -1 has vanished",
+            "channel 1 of axis -1 has become 0",
         ),
         (
             "(float[n,1,9] x) => (float[n,2,9] y) <float[2,1] w = {1, 2e-5}, float[2,1] v = {1, 3e-5}>",

@@ -61,8 +61,10 @@ def test_a_pasted_suggestion_saves_work(model, option, command, tmp_path):
 
 
 def test_a_split_that_a_dynamic_count_prevents_names_the_option():
+    options = {"precompute": ["image"], "skip_passes": ["repeats"]}
+    assert [each.option for each in optimized(PROMPTS, **options).report.suggestions] == ["--dim p=1"]
     with pytest.raises(onnxfold.OnnxFoldError, match="try --dim p=N"):
-        optimized(PROMPTS, precompute=["image"], skip_passes=["repeats"])
+        optimized(PROMPTS, **options | {"inputs": ["u", "prompts"], "precompute": ["u"]})
 
 
 def test_with_one_image_the_split_comes_before_the_repeat():

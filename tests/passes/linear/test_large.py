@@ -101,11 +101,11 @@ def test_a_long_chain_of_residual_blocks_is_multiplied_out_once(monkeypatch):
         work.append(left.size * right.shape[1])
         return multiplied(left, right, precision)
 
-    blocks = (f"p{i} = MatMul(h{i}, a{i}) q{i} = MatMul(p{i}, b{i}) h{i + 1} = Add(h{i}, q{i})" for i in range(12))
-    arrays = {f"{name}{i}": matrix(64, 64, 2 * i + (name == "a")) / 2 for name in "ab" for i in range(12)}
-    model = model_of(" ".join(blocks).replace("h0", "x").replace("h12", "y"), **arrays)
+    blocks = (f"p{i} = MatMul(h{i}, a{i}) q{i} = MatMul(p{i}, b{i}) h{i + 1} = Add(h{i}, q{i})" for i in range(8))
+    arrays = {f"{name}{i}": matrix(64, 64, 2 * i + (name == "a")) / 2 for name in "ab" for i in range(8)}
+    model = model_of(" ".join(blocks).replace("h0", "x").replace("h8", "y"), **arrays)
     assert op_types(keeps_promises(model).model) == ["MatMul"]
     result = optimized(model)
     monkeypatch.setattr(weights, "multiplied", counted)
     assert result.model.graph.initializer
-    assert 0 < sum(work) <= 23 * 64**3
+    assert 0 < sum(work) <= 15 * 64**3

@@ -62,7 +62,7 @@ def test_one_step_is_unrolled_without_any_allowance():
 
 
 @pytest.mark.parametrize(
-    ("trips", "length", "why"), [(100, 1, "more than 32 steps"), (30, 20, "left of the allowed growth")]
+    ("trips", "length", "why"), [(100, 1, "more than 32 iterations"), (30, 20, "left of the allowed growth")]
 )
 def test_a_long_loop_needs_max_growth(trips, length, why):
     chain = " ".join(f"a{i + 1} = Sin(a{i})" for i in range(length))

@@ -72,11 +72,6 @@ def test_no_slice_is_moved_before_a_quantizer_whose_scale_has_another_type():
     assert op_types(keeps_promises(model).model) == ["QuantizeLinear", "Slice"]
 
 
-def test_an_expand_to_no_elements_becomes_a_constant():
-    model = sketch("float[1,2] x", "int64[2] none = {0,1}", "e = Expand(x, none); y = Abs(e)")
-    assert op_types(keeps_promises(model).model) == []
-
-
 def test_a_pool_that_onnxruntime_sizes_in_two_ways_keeps_the_model_as_it_is():
     body = 'p = MaxPool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[3]>(x); i = Identity(p); y = Abs(i)'
     assert keeps_promises(sketch("float[1,1,7] x", "", body)).status == "NOT_CHANGED"

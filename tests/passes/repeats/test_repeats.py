@@ -63,7 +63,7 @@ def test_copies_of_keys_are_removed_with_the_same_bits_where_those_matter(keys, 
 
 def test_explain_says_where_the_copies_stopped():
     result = optimized(model_for("float[n,9,16] x", f"{BATCH}; e = Expand(float[1,9,16]?, b); y = Softmax<axis=0>(e)"))
-    why = 'it cannot be moved below Softmax "y": it needs all copies along axis 0'
+    why = 'it cannot be moved below Softmax "y": that node needs the whole of axis 0'
     assert f'Expand "e" repeats its input, but {why}' in result.explain()
     assert why in result.explain("e")
 
