@@ -55,7 +55,7 @@ def table(results: Results) -> str:
     lines += _grid(results, "The same share for each tool's result, in onnxruntime on one thread", _latency)
     lines += _grid(results, "The tool's own time and peak memory", _time)
     lines += _grid(results, "The result's nodes, and its size in MB", _size)
-    for label, tools in (("The fastest Python peer", PYTHON_PEERS), ("onnxruntime", ("onnxruntime",))):
+    for label, tools in (("The fastest of the other Python tools", PYTHON_PEERS), ("onnxruntime", ("onnxruntime",))):
         ratios = [
             min(times) / rows["onnxfold"]["seconds"]
             for rows in results.values()
@@ -63,8 +63,8 @@ def table(results: Results) -> str:
             and (times := [rows[t]["seconds"] for t in tools if "seconds" in rows.get(t, ())])
         ]
         if ratios:
-            mean = f"{geometric_mean(ratios):.1f} times as long as onnxfold"
-            lines.append(f"{label} takes {mean} (geometric mean over the {len(ratios)} models where one finished).")
+            mean = f"{geometric_mean(ratios):.1f} times as long as onnxfold to optimize a model"
+            lines.append(f"{label} takes {mean}. That is the geometric mean over {len(ratios)} models.")
     packages = ("onnx", "numpy", "protobuf", *list(COLOURS)[1:])
     return "\n".join([*lines, "", f"Versions: {', '.join(f'{name} {version(name)}' for name in packages)}.", ""])
 

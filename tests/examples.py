@@ -71,10 +71,10 @@ def _runnable():
     return found
 
 
-def conversions(opset):
+def conversions(opset, every=1):
     """The names of the newer cases, by whether they are converted, refused or wrong."""
     outcomes = {"converted": [], "refused": [], "wrong": []}
-    for case, model, feeds in _runnable():
+    for case, model, feeds in _runnable()[::every]:
         if opset_of(model) > opset:
             try:
                 result = optimized(model, opset=opset).model
@@ -87,5 +87,6 @@ def conversions(opset):
 
 
 def table_row(opset, outcomes):
+    assert not outcomes["wrong"], outcomes["wrong"]
     counts = [len(names) for names in outcomes.values()]
     return f"| {opset} | {sum(counts)} | {' | '.join(map(str, counts))} |"

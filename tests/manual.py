@@ -170,6 +170,8 @@ def current(text, tables=TABLES):
 
 if __name__ == "__main__":
     for page in PAGES:
-        page.write_text(text := current(page.read_text("utf-8"), TABLES | {"conversions": conversions}), "utf-8")
+        text = current(old := page.read_text("utf-8"), TABLES | {"conversions": conversions})
+        if MEASURED.sub("", text) != MEASURED.sub("", old):
+            page.write_text(text, "utf-8")
         for name in pictures_in(text):
             (ROOT / f"docs/pictures/{name}.svg").write_text(picture(name), "utf-8")

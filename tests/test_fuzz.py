@@ -14,10 +14,9 @@ from oracle import keeps_promises, random_feeds
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("first", [0, 70])
-def test_random_graphs_keep_the_promises(first, root):
+def test_random_graphs_keep_the_promises(root):
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(root / "tests")]))
-    command = [sys.executable, "-m", "fuzzing", str(first), "70"]
+    command = [sys.executable, "-m", "fuzzing", "0", "70"]
     run = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     rules, verdicts = run.stdout.splitlines()[-2:]

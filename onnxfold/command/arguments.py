@@ -115,7 +115,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--precompute-to",
         type=Path,
         metavar="FILE",
-        help="where to write that model (default: beside OUT, as NAME.once.onnx)",
+        help="where to write that model (default: for the result step.onnx, it is step.once.onnx)",
     )
     flag("--trust-shapes", help="rely on the shape annotations inside the model")
     flag("--trust-dim-names", help="assume that input axes with the same name are equal")

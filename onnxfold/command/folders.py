@@ -203,8 +203,13 @@ def _notes(output: Path | None, outcomes: list[_Outcome], copies: int) -> Iterat
     count = sum(bool(outcome.written) for outcome in outcomes)
     files = f"{count} of {len(outcomes)} models and {copies} other file{'' if copies == 1 else 's'}"
     yield "wrote", [f"{output}: {files}" if output else "nothing"]
-    best: dict[str, str] = {}
+    best: dict[str, list[str]] = {}
     pairs = [(each, outcome.name) for outcome in outcomes for each in outcome.suggestions]
     for suggestion, name in sorted(pairs, key=lambda pair: -pair[0].share):
-        best.setdefault(suggestion.option, f"  on {name}, it {suggestion.detail}")
-    yield "try next", [line for pair in list(best.items())[:3] for line in pair]
+        best.setdefault(suggestion.option, []).append(f"  on {name}, it {suggestion.detail}")
+    lines = []
+    for option, (first, *others) in list(best.items())[:3]:
+        lines += [option, first]
+        if others:
+            lines.append(f"  it also helps {len(others)} other model{'s' if others[1:] else ''}")
+    yield "try next", lines

@@ -175,7 +175,7 @@ KINDS = (
         "tie_weights",
     ),
 )
-_LOWERED = Kind("avoided op(s) replaced by other ops", "The op is in --avoid-ops, so it is written with other ops.", "")
+_LOWERED = Kind("node(s) replaced by other ops", "The op is in --avoid-ops, or the new opset does not have it.", "")
 _KIND_OF = {rule: kind for kind in KINDS for rule in kind.rules.split()}
 
 

@@ -136,7 +136,8 @@ def _ranking(causes: Causes) -> list[str]:
     if len(ranked) > _MOST_SHOWN:
         lines.append(f"{'':16}and {len(ranked) - _MOST_SHOWN} more causes")
     lines += ["", 'A node can have several causes. "Alone" counts the nodes that have no other cause.']
-    if freed := [bits for bits in held if bits and not bits & ~causes.of_reason[Reason.DYNAMIC_AXIS]]:
+    axes = sum(causes.bit(cause) for cause in causes.listed(causes.of_reason[Reason.DYNAMIC_AXIS]) if not cause.node)
+    if freed := [bits for bits in held if bits and not bits & ~axes]:
         flags = " ".join(dict.fromkeys(axis.way_out for axis in causes.listed(reduce(or_, freed))))
         lines.append(f"{flags} would fold up to {len(freed)} of these nodes.")
     return lines

@@ -113,7 +113,11 @@ class Causes:
         self.of_node[node] = (self._keeping(node, refusal) if whole & self.run_time else 0) or whole
 
     def _refusal(self, node: Node, refusal: NotChanged) -> int:
-        return self.bit(Cause(refusal.reason, named(node), way_out(refusal.reason), refusal.detail, node))
+        option = way_out(refusal.reason)
+        if refusal.reason == Reason.DYNAMIC_AXIS:
+            ways = dict.fromkeys(cause.way_out for cause in self.listed(self.of_shapes(node.reads())))
+            option = " ".join(ways) if all(ways) else ""
+        return self.bit(Cause(refusal.reason, named(node), option, refusal.detail, node))
 
     def _keeping(self, node: Node, refusal: NotChanged | None) -> int:
         """Give the causes that keep a node on data from being rewritten, inlined or unrolled, if they can be lifted."""

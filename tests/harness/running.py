@@ -1,5 +1,6 @@
 """Run the members of a rule's families in a child process, because onnxruntime dies on some graphs."""
 
+import faulthandler
 import multiprocessing
 import random
 import traceback
@@ -18,6 +19,7 @@ def rule_names():
 
 
 def _work(cases, pipe):
+    faulthandler.disable()  # a crash is reported by the parent
     for case in cases:
         try:
             model, runs = expectations(case)

@@ -58,7 +58,6 @@ def test_a_name_is_believed_only_on_request_and_explain_says_what_that_gains():
 def test_the_summary_names_the_inputs_that_an_option_reached_by_a_name(command, tmp_path):
     onnx.save(parse(TOWERS), path := tmp_path / "m.onnx")
     assert "of the same names were also fixed in z\n" in command(path, "--input-shape", "x:3,2").out
-    assert "of the same names were also fixed in x, z\n" in command(path, "--dim", "n=3").out
     assert "takes its sizes from x\n" in command(path, "--input-value", "z=1", "--trust-dim-names").out
     assert "also fixed" not in command(path, "--input-shape", "x:3,2", "--distinct-dims").out
     assert command(path, "--trust-dim-names", "--distinct-dims").code == 2

@@ -93,3 +93,16 @@ def test_arithmetic_on_sizes_that_depend_on_data_is_not_printed(command, tmp_pat
 def test_arithmetic_follows_strides_on_dynamic_axes():
     model = sketch("float[1,1,h,w] x", "float[1,1,3,3] k = ?", "y = Conv<strides=[4,4]>(x, k)")
     assert optimized(model, check_dim={"h": 400, "w": 800}).report.arithmetic.after == 100 * 200 * 9
+
+
+def test_an_axis_that_has_only_a_number_is_shown_with_its_input(command, tmp_path):
+    onnx.save(parse("g (float[s0,4] x) => (float[s0,4] y) { y = Tanh(x) }"), tmp_path / "m.onnx")
+    assert "s0=1 (x[0])" in command(tmp_path / "m.onnx").out
+
+
+def test_a_rewrite_that_a_dynamic_axis_prevents_names_that_axis():
+    model = sketch("float[n,4] x", "int64[1,1] at = {0}", "y = GatherND(x, at)")
+    assert [(cause.reason, cause.way_out) for cause in optimized(model).report.causes] == [
+        ("dynamic_axis", "--dim n=N")
+    ]
+    assert " would fold" not in optimized(model).explain()

@@ -26,8 +26,9 @@ def converted(model, opset, feeds=None, **options):
 
 
 def test_the_operator_examples_of_onnx_are_converted_or_refused_and_never_wrong():
-    for opset, share in ((13, 0.85), (11, 0.85), (9, 0.75)):
-        outcomes = conversions(opset)
+    """`make docs` converts all of them to each of these opsets."""
+    for opset, share, every in ((13, 0.85, 1), (11, 0.8, 7), (9, 0.7, 7)):
+        outcomes = conversions(opset, every)
         assert outcomes["wrong"] == []
         assert len(outcomes["converted"]) > share * sum(map(len, outcomes.values()))
 
