@@ -6,6 +6,9 @@ COUNT ?= 20000
 COMMIT ?= HEAD
 FOLDERS ?= models
 
+# Packages are installed without bytecode. The tests start many processes, which must not each compile NumPy again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs harness fuzz same harm bench wheel
 
 demo: $(VENV)/.product
