@@ -51,7 +51,8 @@ def _in_strips(left: Array, right: Array, precision: Precision) -> Array:
     with watching():
         left = _for_blas(left, precision)
     with _ONE_AT_A_TIME, _controller().limit(limits=1, user_api="blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill, range(0, right.shape[1], _STRIP)))
+        each = pool.map if right.shape[1] > _STRIP else map  # starting a thread takes longer than a small product
+        list(each(fill, range(0, right.shape[1], _STRIP)))
     return out
 
 

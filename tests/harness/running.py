@@ -1,6 +1,7 @@
 """Run the members of a rule's families in a child process, because onnxruntime dies on some graphs."""
 
 import faulthandler
+import gc
 import multiprocessing
 import random
 import traceback
@@ -19,6 +20,7 @@ def rule_names():
 
 
 def _work(cases, pipe):
+    gc.freeze()  # a collection would copy all the parent's memory
     faulthandler.disable()  # a crash is reported by the parent
     for case in cases:
         try:
