@@ -27,7 +27,7 @@ from folding.storage.model import StoredModel
 from folding.storage.text import text_format_of
 from folding.storage.writing import Progress, plan_files
 from passes import interface
-from passes.next_tools import inference_guard, quirks
+from passes.next_tools import default_session, inference_guard, quirks
 from passes.options import Options
 from passes.pipeline import remark_unremoved, simplify, skipped_names, survey
 from passes.run import Run
@@ -198,12 +198,14 @@ def _knows_more_than_result(run: Run) -> bool:
 
     A run remembers that a dynamic axis must have a certain size, even after the node that proved it has been removed.
     And `--write-shapes` writes sizes that only the nodes of the original could tell. The other way round, the
-    Reshapes of `--max-rank` may prove sizes that the original did not.
+    Reshapes of `--max-rank` may prove sizes that the original did not, and a product may no longer need the nodes
+    that were kept for it.
     """
     solutions = run.sweep.facts.algebra.solved.values()
     return (
         run.options.write_shapes
         or run.log.rewrites["ranks"] > 0
+        or default_session.has_lost_product(run.module)
         or any(isinstance(solution, int) for solution in solutions)
     )
 

@@ -49,9 +49,8 @@ def spelled_slice(name: str, index: Index) -> str:
     def spelled(item: int | slice | EllipsisType) -> str:
         if not isinstance(item, slice):
             return "..." if item is ... else str(item)
-        return ":".join("" if each is None else str(each) for each in (item.start, item.stop, item.step)).removesuffix(
-            ":"
-        )
+        bounds = ("" if each is None else str(each) for each in (item.start, item.stop, item.step))
+        return ":".join(bounds).removesuffix(":")
 
     return f"{name}[{', '.join(map(spelled, index))}]"
 
@@ -69,17 +68,15 @@ def checked_index(name: str, given: object) -> Index:
     if sum(item is ... for item in index) > 1:
         raise OnnxFoldError(f'the slice of "{name}" has more than one "..."')
 
-    def plain(number: int | None) -> int | None:
-        return None if number is None else max(-INT64_MAX + 1, min(int(number), INT64_MAX - 1))
+    def bounded(number: int) -> int:
+        return max(-INT64_MAX + 1, min(int(number), INT64_MAX - 1))
 
-    return tuple(
-        slice(*map(plain, (item.start, item.stop, item.step)))
-        if isinstance(item, slice)
-        else item
-        if item is ...
-        else plain(item) or 0
-        for item in index
-    )
+    def plain(item: int | slice | EllipsisType) -> int | slice | EllipsisType:
+        if isinstance(item, slice):
+            return slice(*(None if each is None else bounded(each) for each in (item.start, item.stop, item.step)))
+        return item if isinstance(item, EllipsisType) else bounded(item)
+
+    return tuple(map(plain, index))
 
 
 def slice_output(model: ModelProto, name: str, index: Index, inferred: Shape | None) -> None:

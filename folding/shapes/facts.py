@@ -1,6 +1,6 @@
 """A *fact* is what is known of a value: its type, its shape, and perhaps its elements.
 
-Two values that have the same fact are equal.
+Two values share one fact object only if they are known to be equal.
 """
 
 from __future__ import annotations

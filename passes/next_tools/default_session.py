@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from onnx import TensorProto
 
-from folding.analysis.arguments import operand
+from folding.analysis.arguments import operand, result
 from folding.errors import Declined, Kept, Reason
 from folding.graph.claims import CARELESS_SLICE
 from folding.graph.ir import Module, Node, Value, input_facts
@@ -51,6 +51,12 @@ def keep_unfused_weights(module: Module) -> None:
         quantizers = (node for node in module.nodes() if node.kind in ("QuantizeLinear", "DequantizeLinear"))
         for node in (*readers, *quantizers, *(value.producer for value in turned if value.producer)):
             node.frozen = node.frozen or _KEEPS_UNFUSED
+
+
+def has_lost_product(module: Module) -> bool:
+    """Tell whether nodes were kept for the sake of such a product, which has been removed since."""
+    kept = (result(node) for node in module.nodes() if node.frozen is _KEEPS_UNFUSED and node.kind == "Transpose")
+    return any(all(reader.kind not in ("MatMul", "Gemm") for reader in value.uses) for value in kept)
 
 
 def weight_that_needs_whole_model(module: Module) -> Value | None:

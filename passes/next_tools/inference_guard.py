@@ -156,7 +156,9 @@ def guarded(
     for invalid, how in breaches(nodes):
         why = f'{invalid.kind} "{label_of(invalid)}" {how}, so any edit could keep the model from loading'
         refusal = NotChanged(Reason.RUNTIMES_DISAGREE, why)
-        return without(range(sys.maxsize))
+        run = without(range(sys.maxsize))
+        _new_objection(run, original)  # for the annotations that it drops
+        return run
     if not (objection := _new_objection(run, original)):
         return run
     refusal = NotChanged(Reason.RUNTIMES_DISAGREE, f"ONNX's shape inference would reject the result: {objection}")

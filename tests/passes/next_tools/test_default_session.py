@@ -75,3 +75,11 @@ def test_no_slice_is_moved_before_a_quantizer_whose_scale_has_another_type():
 def test_a_pool_that_onnxruntime_sizes_in_two_ways_keeps_the_model_as_it_is():
     body = 'p = MaxPool<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[3]>(x); i = Identity(p); y = Abs(i)'
     assert keeps_promises(sketch("float[1,1,7] x", "", body)).status == "NOT_CHANGED"
+
+
+def test_such_a_weight_is_removed_with_its_product():
+    constants = "uint8[3,4] w = {7,6,6,6,8,6,7,7,0,8,8,2}, float s = {0.5}"
+    model = sketch(
+        "float[2,4] x", constants, "d = DequantizeLinear(w, s); t = Transpose(d); m = MatMul(x, t); y = Shape(m)"
+    )
+    assert op_types(keeps_promises(model).model) == []
