@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields
@@ -132,6 +133,14 @@ class Optimization:
         axes = (axis for axis in dynamic_axes(self.interface) if axis.axis < len(shapes[axis.input]))
         return estimate_arithmetic(self.run, shapes, {key_of(axis): shapes[axis.input][axis.axis] for axis in axes})
 
+    @property
+    def assumed_sizes(self) -> list[str]:
+        """The sizes of the estimates, for people. An axis that an exporter has only numbered is given its place."""
+        axes = (axis for axis in dynamic_axes(self.interface) if re.fullmatch(r"(s|unk__)\d+", axis.name))
+        places = {axis.name: f" (axis {axis.axis} of {axis.input})" for axis in reversed(list(axes))}
+        sizes = self.arithmetic.sizes.items()
+        return [f"{name}={size}{places.get(name, '')}" for name, size in sizes if "+" not in name]
+
     @cached_property
     def suggestions(self) -> tuple[Suggestion, ...]:
         return tuple(suggest(self.run, self.interface, self.assumed_shapes, self.size, self.arithmetic.is_known))
@@ -251,7 +260,8 @@ class Optimization:
         """Give what the HTML report shows of this model."""
         from onnxfold.reporting.page import page_data
 
-        return page_data(name, self.report(), self.run, self.original.proto.graph, self.interface)
+        data = page_data(name, self.report(), self.run, self.original.proto.graph, self.interface)
+        return data | {"sizes": self.assumed_sizes}
 
 
 def is_page(path: Path) -> bool:

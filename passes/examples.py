@@ -122,7 +122,7 @@ def _size(size: Dim) -> str:
 def _constant(value: Value) -> str:
     tensor = value.fact.tensor
     if tensor is None and value.fact.symbols:
-        return "sizes"
+        return "(computed shape)"
     if not (
         tensor
         and tensor.at_hand

@@ -208,7 +208,7 @@ class _Check:
 
     def _sets(self, trials: Sequence[Trial]) -> str:
         count = sum(trial.kind is Kind.ORDINARY for trial in trials)
-        return f"{count} set{'s' * (count > 1)} of {'generated ' if self.generated else ''}inputs"
+        return f"{count} set{'s' * (count > 1)} of {'generated' if self.generated else 'given'} inputs"
 
     def _difference(self, models: Models, trials: Sequence[Trial]) -> Verdict | None:
         """Give the verdict if a value differs."""

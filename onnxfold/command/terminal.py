@@ -1,7 +1,6 @@
 """The command's summary and its progress bar. Both are plain text unless they go to a terminal."""
 
 import os
-import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,19 +12,18 @@ from typing import Any, TextIO
 from folding.errors import format_size, listing, printable
 from folding.graph.indexing import count_nodes
 from folding.storage.writing import Progress
-from onnxfold.checking.sizes import dynamic_axes
 from onnxfold.checking.verdict import Verdict
 from onnxfold.optimization import Optimization
 from onnxfold.reporting.causes import named
 from onnxfold.reporting.changes import grouped_changes
 from onnxfold.reporting.latency import Latency
+from onnxfold.reporting.report import Status
 from onnxfold.reporting.warnings import notable_refusals
 
 _MOST_OPS, _MOST_CHANGES = 8, 10
 _MOST_REFUSALS = _MOST_OUTPUTS = 3
 _LABEL = 13  # columns
 _PROGRESS_AFTER = 1.0  # seconds
-_NUMBERED = re.compile(r"(s|unk__)\d+")  # an exporter's name for an axis, which tells a reader nothing
 
 Row = tuple[str, ...]
 Note = tuple[str, Sequence[str]]  # a label, and its lines
@@ -103,9 +101,7 @@ def _sizes(optimization: Optimization) -> list[str]:
     work, is_timed = optimization.arithmetic, isinstance(optimization.latency, Latency)
     if not work.sizes or not (work.is_known or is_timed):
         return []
-    axes = reversed(list(dynamic_axes(optimization.model.proto.graph)))
-    places = {axis.name: f" ({axis.input}[{axis.axis}])" for axis in axes if _NUMBERED.fullmatch(axis.name)}
-    sizes = listing((f"{name}={size}{places.get(name, '')}" for name, size in work.sizes.items() if "+" not in name), 6)
+    sizes = listing(optimization.assumed_sizes, 6)
     what = " and ".join(["the arithmetic"] * work.is_known + ["the time"] * is_timed)
     return [f"{what} {'are' if ' and ' in what else 'is'} for {sizes} (--check-dim sets other sizes)"]
 
@@ -124,7 +120,8 @@ def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
     if latency:
         yield "time", [f"not measured: {latency}" if isinstance(latency, str) else str(latency)]
     yield "sizes", _sizes(optimization)
-    yield "wrote", [" and ".join(map(str, optimization.written)) or "nothing"]
+    nothing = "nothing (give a second path to write the result)" if outcome == Status.SUCCESS else "nothing"
+    yield "wrote", [" and ".join(map(str, optimization.written)) or nothing]
     yield "status", [outcome]
     if not (optimization.verdict is not None and optimization.verdict.differs):
         lines = [line for each in optimization.suggestions for line in (each.option, f"  {each.detail}")]

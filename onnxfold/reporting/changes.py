@@ -36,19 +36,19 @@ KINDS = (
         "sources reshape_target expand_target expand_to_nothing slice_bounds resize_scales nonzero_of_ones sum_of_ones",
     ),
     Kind(
-        "mask(s) or test(s) with a known value replaced",
+        "mask(s) or test(s) replaced by a known value",
         "Every element is known in advance, as in a mask of ones.",
         "known_fill",
     ),
     Kind(
         "chain(s) of Reshapes shortened",
-        "Several Reshape, Squeeze and Unsqueeze nodes in a row become one, or cancel.",
-        "reshape_chain reshapes_cancel reduce_keeps_axes",
+        "Several Reshape, Squeeze and Unsqueeze nodes become one or cancel, also around a Transpose.",
+        "reshape_chain reshapes_cancel reduce_keeps_axes transpose_between_reshapes",
     ),
     Kind(
         "Transpose(s) removed or merged",
         "Transposes cancel, become one, or move into a weight.",
-        "transpose_chain transpose_of_ones transpose_between_reshapes unshuffle_before_conv transpose_after_split "
+        "transpose_chain transpose_of_ones unshuffle_before_conv transpose_after_split "
         "transposes_cancel transpose_into_weights transpose_into_gemm",
     ),
     Kind(
@@ -82,7 +82,7 @@ KINDS = (
         "gather_to_slice",
     ),
     Kind(
-        "NaN guard(s) in attention shortened",
+        "NaN guard(s) in attention made cheaper",
         "PyTorch tests every attention weight for NaN. A row of a Softmax is NaN as a whole, so one test for each row "
         "is enough.",
         "guard_after_product",
@@ -93,10 +93,14 @@ KINDS = (
         "unread",
     ),
     Kind(
-        "repeated tensor(s) read once, without the copies",
-        "An Expand or Tile made copies of a tensor, such as the keys of grouped-query attention. The nodes after it "
-        "now read the tensor itself.",
-        "repeats needless_expand",
+        "repeated tensor(s) no longer copied",
+        "An Expand or Tile made copies of a tensor. The nodes after it now work on the tensor itself.",
+        "repeats",
+    ),
+    Kind(
+        "needless broadcast(s) removed",
+        "An Expand or Unsqueeze stood before an op that broadcasts its inputs anyway.",
+        "needless_expand",
     ),
     Kind(
         "scale(s) or shift(s) merged into weights",
@@ -124,7 +128,7 @@ KINDS = (
         "layer_before_resize layer_after_average layer_along_concat",
     ),
     Kind(
-        "MatMul(s) with a bias replaced by Gemm",
+        "group(s) of MatMul and Add nodes replaced by Gemm",
         "A Gemm multiplies and adds in one node.",
         "matmul_add_to_gemm gemm_between_reshapes",
     ),

@@ -20,7 +20,7 @@ from folding.errors import format_size, listing
 from folding.graph.annotations import InputAxis
 from folding.graph.ir import Node, Value
 from folding.ops.traits import RESHAPES
-from onnxfold.checking.sizes import PROMPT, KnownSizes, Shapes, caches_of, dynamic_axes, is_batch, usual_shapes
+from onnxfold.checking.sizes import PROMPT, KnownSizes, Shapes, caches_of, dynamic_axes, is_batch, key_of, usual_shapes
 from onnxfold.reporting.arithmetic import assuming
 from passes.constants.tying import likely_ties
 from passes.run import Run
@@ -54,9 +54,8 @@ def suggest(run: Run, graph: GraphProto, shapes: Shapes, size: int, knows_time: 
 def _tied_weights(run: Run, size: int) -> Iterator[Suggestion]:
     pairs = () if run.options.tie_weights else likely_ties(run.module)
     if saved := sum(copy.tensor.nbytes for _, copy in pairs if copy.tensor):
-        detail = (
-            f"saves {format_size(saved)} ({saved / size:.0%} of the file), if you will not quantize the model later"
-        )
+        condition = "you will not quantize the model later (quantizers skip a tied layer)"
+        detail = f"saves {format_size(saved)} ({saved / size:.0%} of the file), if {condition}"
         yield Suggestion("--tie-weights", "bytes", saved / size, detail)
 
 
@@ -167,6 +166,10 @@ def _last_logits(run: Run, graph: GraphProto, shapes: Shapes) -> list[Suggestion
             if layer and layer.kind in ("MatMul", "Gemm") and tokens > 1 and words >= _VOCABULARY:
                 ticks, total = ticks_of(layer) * (1 - 1 / tokens), sum(map(ticks_of, run.module.graph))
                 condition = "you read only the logits of the last token, as text generation does"
+                if assumed is not shapes:
+                    sizes = {key_of(axis): assumed[axis.input][axis.axis] for axis in dynamic_axes(graph)}
+                    flag = ",".join(f"{name}={size}" for name, size in sizes.items() if "+" not in name)
+                    condition += f"; to time a prompt, add --check-dim {quote(flag)}"
                 of = f"the time of a prompt of {tokens:,} tokens"
                 return list(_time_saver("--output-slice 'logits[:, -1:]'", ticks, total, condition, of))
     return []

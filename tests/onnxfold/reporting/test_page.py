@@ -81,3 +81,8 @@ def test_a_folder_has_a_page_for_each_model_with_its_verdict_times_and_pictures(
         (True, True),
         (False, True),
     ]
+
+
+def test_a_check_that_passes_is_shown_with_its_largest_difference(command, root, tmp_path):
+    command(root / "models/conv_batch_norm.onnxtxt", "--check", "--report", tmp_path / "r.html")
+    assert re.search(r"Passed\..*The largest difference is \d", rendered(tmp_path / "r.html"))

@@ -97,7 +97,7 @@ def test_arithmetic_follows_strides_on_dynamic_axes():
 
 def test_an_axis_that_has_only_a_number_is_shown_with_its_input(command, tmp_path):
     onnx.save(parse("g (float[s0,4] x) => (float[s0,4] y) { y = Tanh(x) }"), tmp_path / "m.onnx")
-    assert "s0=1 (x[0])" in command(tmp_path / "m.onnx").out
+    assert "s0=1 (axis 0 of x)" in command(tmp_path / "m.onnx").out
 
 
 def test_a_rewrite_that_a_dynamic_axis_prevents_names_that_axis():
