@@ -109,7 +109,8 @@ def signature_of(domain: str, op_type: str, opset: int, is_function: bool = Fals
     if not is_function and (definition := contrib.definition_of(domain, op_type, opset)):
         return _contrib_signature(definition)
     name = f"{domain}::{op_type}" if domain else op_type
-    require(domain in _NEWEST, Reason.UNKNOWN_OP, "{} is not a standard op", name)
+    detail = "{} is not a standard op (onnxfold.register_kernel can give it a kernel)"
+    require(domain in _NEWEST, Reason.UNKNOWN_OP, detail, name)
     detail = "opset {} is newer than {}, the newest that onnxfold knows"
     require(opset <= _NEWEST[domain], Reason.UNSUPPORTED_OPSET, detail, opset, _NEWEST[domain])
     # Asked about an opset that it does not know, onnx answers with an older schema.

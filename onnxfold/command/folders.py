@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from folding.errors import OnnxFoldError, format_size, printable
+from folding.errors import OnnxFoldError, format_size, listing, printable
 from folding.graph.indexing import count_nodes
 from folding.storage.drafts import check_target
 from folding.storage.files import same_file
@@ -42,6 +42,7 @@ class _Outcome:
     row: Row = (*[""] * (len(_HEAD) - 2), "ERROR")
     problems: list[str] = field(default_factory=list)
     suggestions: tuple[Suggestion, ...] = ()
+    sizes: list[str] = field(default_factory=list)  # of the dynamic axes, for the arithmetic and the time
     explanation: str = ""
     written: list[Path] = field(default_factory=list)
     reports: dict[bool, dict[str, Any]] = field(default_factory=dict)  # the data of the page, and of the JSON report
@@ -142,11 +143,11 @@ def _note(outcome: _Outcome, optimization: Optimization, args: Namespace) -> Non
         optimization.arithmetic,
         optimization.run.module,
     )
-    outcome.code, outcome.written = exit_code(verdict), optimization.written
+    outcome.code, outcome.written, outcome.sizes = exit_code(verdict), optimization.written, optimization.assumed_sizes
     nodes = (f"{sum(counts.values()):,}" for counts in (module.node_counts, count_nodes(module)))
     sizes = map(format_size, (optimization.model.size, optimization.size))
-    arithmetic = percent_change(work.before, work.after) if work.is_known else ""
-    time = f"{latency.ratio - 1:+.0%}" if isinstance(latency, Latency) else ""
+    arithmetic = (percent_change(work.before, work.after) or "same") if work.is_known else "unknown"
+    time = f"{latency.ratio:.2f} +/- {latency.noise:.2f}" if isinstance(latency, Latency) else ""
     check = (
         "not run"
         if verdict is None
@@ -202,6 +203,8 @@ def _tell(args: Namespace, outcomes: list[_Outcome], copies: int) -> None:
 def _notes(output: Path | None, outcomes: list[_Outcome], copies: int) -> Iterator[Note]:
     count = sum(bool(outcome.written) for outcome in outcomes)
     files = f"{count} of {len(outcomes)} models and {copies} other file{'' if copies == 1 else 's'}"
+    if sizes := dict.fromkeys(size for outcome in outcomes for size in outcome.sizes):
+        yield "sizes", [f"the figures are for {listing(sizes, 6)} (--check-dim sets other sizes)"]
     yield "wrote", [f"{output}: {files}" if output else "nothing"]
     best: dict[str, list[str]] = {}
     pairs = [(each, outcome.name) for outcome in outcomes for each in outcome.suggestions]

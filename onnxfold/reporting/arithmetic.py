@@ -51,7 +51,10 @@ def estimate_arithmetic(run: Run, shapes: Mapping[str, Sequence[int]], sizes: di
 
     before, after = least = counts(1)
     most = counts(NOMINAL_SIZE) if run.first.sweep.facts.algebra.atoms else least
-    is_known = all(a <= _DOUBT * b for a, b in zip(most, least)) and not any(map(_hides_its_work, models[0]))
+    with assuming(run, shapes):
+        guessed = sum(_arithmetic(node) for node in models[0] if _has_unknown_shape(node))
+    is_known = all(a <= _DOUBT * b for a, b in zip(most, least)) and before <= _DOUBT * (before - guessed)
+    is_known = is_known and not any(map(_hides_its_work, models[0]))
     return Arithmetic(before, after, sizes, is_known)
 
 
@@ -61,9 +64,13 @@ def _arithmetic(node: Node) -> int:
     return own * runs_of(node.graph) if own and not never_ran else 0
 
 
+def _has_unknown_shape(node: Node) -> bool:
+    return any(value.fact.shape is None and value.fact is not UNSWEPT for value in node.outputs if value)
+
+
 def _hides_its_work(node: Node) -> bool:
     """Tell whether a node may be heavy, and its arithmetic cannot be counted."""
     if node.kind in PRODUCTS or figures_of(node.kind).weights:
-        return any(value.fact.shape is None and value.fact is not UNSWEPT for value in node.outputs if value)
+        return _has_unknown_shape(node)
     is_heavy = node.kind in ("LSTM", "GRU", "RNN") or "Attention" in node.kind.partition("::")[2]
     return is_heavy or not node.operation.known

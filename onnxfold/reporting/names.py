@@ -20,9 +20,9 @@ def explain_names(run: Run, result: StoredModel) -> str:
     after = Counter(count_nodes(run_passes(result.copied(), options)[0].module))
     if after.total() >= before.total():
         return ""
-    ops = listing((f"{op_type} {count}" for op_type, count in (before - after).most_common()), 5)
+    ops, count = ", ".join(op for op, _ in (before - after).most_common(3)), before.total() - after.total()
     lines = (
         f"Several input axes are named {listing(names, 4)}, and the graph does not prove them equal.",
-        f"If they are always equal, --trust-dim-names would remove {before.total() - after.total()} more nodes: {ops}.",
+        f"If they are always equal, --trust-dim-names would remove {count} more nodes, such as {ops}.",
     )
     return "\n".join(map(printable, lines))

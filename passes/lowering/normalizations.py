@@ -43,7 +43,7 @@ def layer_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
 
 @lowering("GroupNormalization", "InstanceNormalization", exact=False)
 def group_norm_formula(node: Node, proposal: Proposal) -> list[Value]:
-    """GroupNormalization(x, scale, bias) -> the same formula over each group, also for InstanceNormalization"""
+    """GroupNormalization(x) -> (x - mean) / Sqrt(variance + epsilon) in each group, also for InstanceNormalization"""
     emit, x, rank = proposal.emit, widened(proposal, operand(node)), len(known_shape(operand(node)))
     if groups := node.operation.attributes.get("num_groups"):
         y = _standardized(node, proposal, emit("Reshape", x, proposal.integers([0, groups, -1])), [2])[0]

@@ -183,5 +183,5 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
     elif other:
         why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
     else:
-        why = _SLOWER.detail
+        reason, why = _SLOWER.reason, _SLOWER.detail
     return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -118,7 +118,7 @@ def quantized_attention(
     num_heads: int,
     **how: Any,
 ) -> list[Term]:
-    """QAttention(x, w, ...) -> the same after a MatMulInteger"""
+    """QAttention(x, w, ...) -> a MatMulInteger for q, k and v, and Softmax(q @ k + mask) @ v"""
     product = x.apply("MatMulInteger", weights, x_zero or 0, zero or weights.like(0))
     projected = product.to(bias.dtype) * (x_scale * weight_scale) + bias
     parts = [projected.cut(2, *span) for span in _spans((), weights.fixed(1))]

@@ -130,7 +130,7 @@ def embed_layer_norm(
 def quantized_embed_layer_norm(
     ids: Term, segment_ids: Term | None, *others: Term | None, epsilon: float = _EPSILON
 ) -> list[Term]:
-    """QEmbedLayerNormalization(ids, ...) -> the same on dequantized rows"""
+    """QEmbedLayerNormalization(ids, ...) -> LayerNormalization(the sum of three dequantized Gathers)"""
 
     def dequantized(position: int, rows: Term | None = None) -> Term:
         table, scale, zero = (others[position + offset] for offset in (0, 6, 11))

@@ -127,7 +127,7 @@ def integer_matmul(
 
 @fused("DynamicQuantizeMatMul")
 def dynamic_matmul(a: Term, b: Term, scale: Term, zero: Term | None = None, bias: Term | None = None) -> Term:
-    """DynamicQuantizeMatMul(a, b, scale) -> the same after a DynamicQuantizeLinear"""
+    """DynamicQuantizeMatMul(a, b, scale) -> Cast(MatMulInteger(DynamicQuantizeLinear(a), b)) * scales"""
     integers, a_scale, a_zero = map(a.like, a.proposal.emit_all("DynamicQuantizeLinear", [a.value], 3))
     y = _product(integers, b, a_zero, zero).to(FLOAT) * (
         a_scale * (scale.reshaped([]) if scale.shape == (1,) else scale)

@@ -50,7 +50,7 @@ TOWERS = """g (float[n,2] x, float[n,2] z) => (float[1] y) <int64[1] first = {0}
 
 def test_a_name_is_believed_only_on_request_and_explain_says_what_that_gains():
     result = keeps_promises(parse(TOWERS), feeds((2, 5)))
-    assert "--trust-dim-names would remove 4 more nodes: Shape 2" in result.explain()
+    assert "--trust-dim-names would remove 4 more nodes, such as Shape" in result.explain()
     trusting = optimized(parse(TOWERS), trust_dim_names=True)
     assert (op_types(trusting.model), "--trust-dim-names" in trusting.explain()) == ([], False)
 
