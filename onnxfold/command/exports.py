@@ -33,7 +33,7 @@ def files_in(folder: Path, output: Path | None) -> list[Path]:
 
 
 def is_model(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+    return path.suffix.lower() in (".onnx", ".onnxtxt")
 
 
 def may_hold_originals(folder: Path, output: Path) -> bool:
@@ -49,7 +49,7 @@ def check_output(folder: Path, output: Path, files: Collection[Path], copied: Co
         raise OnnxFoldError(f"{output} holds the original models: give a new folder as OUT")
     is_suspect = output.is_dir() and may_hold_originals(folder, output)
     for file in set(files_in(output, None)) - set(files) if is_suspect else ():
-        if is_model(file) and not file.name.endswith(".once.onnx"):
+        if is_model(file) and not file.stem.endswith(".once"):
             raise OnnxFoldError(f"{output} looks like another export, since it has {file}: give a new folder as OUT")
     own = {(folder / file).resolve() for file in files}
     for file in files:

@@ -50,7 +50,8 @@ def warnings_of(run: Run, result: ModelProto) -> Iterator[str]:
         reader = named(next(iter(magnified.values())))
         yield f"the ops that replace {kinds} round differently, and {reader} could magnify that"
     if keys := run.log.lost_metadata:
-        yield f"IR version {result.ir_version} cannot hold the metadata of nodes, so it was removed: {listing(keys, 6)}"
+        why = f"IR version {result.ir_version} cannot hold the metadata of nodes"
+        yield f"{why}, so it was removed: {listing(keys, 30)}"
     if run.log.limit:
         yield run.log.limit.detail
 

@@ -126,3 +126,10 @@ def test_links_are_followed_as_in_a_model_cache(command):
     Path("export/decoder/circle").symlink_to("..")
     assert command("export", "out").code == 0
     assert (Path("out/config.json").is_symlink(), Path("out/config.json").read_text()) == (False, "{}")
+
+
+def test_a_model_in_text_form_is_optimized_too(command, root, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/m.onnxtxt").write_bytes((root / "models/adapter.onnxtxt").read_bytes())
+    assert "1 of 1 models and 0 other files" in command(tmp_path / "in", tmp_path / "out").out
+    assert "MatMul" not in (tmp_path / "out/m.onnxtxt").read_text()
