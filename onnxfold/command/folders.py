@@ -20,7 +20,7 @@ from onnxfold.command import narrowing
 from onnxfold.command.arguments import keywords_of
 from onnxfold.command.exports import check_output, copy_file, files_in, is_model, make_folder, may_hold_originals
 from onnxfold.command.streams import DIFFERENT, DONE, UNUSABLE, UNVERIFIED, message_of, say, standard_output
-from onnxfold.command.terminal import Note, Row, percent_change, print_table, progress_bar
+from onnxfold.command.terminal import NO_SUGGESTION, Note, Row, percent_change, print_table, progress_bar
 from onnxfold.command.work import check_and_save, exit_code, optimize, options_of, outcome_of
 from onnxfold.optimization import Optimization, is_page, load_with, write_report
 from onnxfold.reporting.latency import Latency
@@ -215,4 +215,4 @@ def _notes(output: Path | None, outcomes: list[_Outcome], copies: int) -> Iterat
         lines += [option, first]
         if others:
             lines.append(f"  it also helps {len(others)} other model{'s' if others[1:] else ''}")
-    yield "try next", lines
+    yield "try next", lines or [NO_SUGGESTION]

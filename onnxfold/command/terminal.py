@@ -20,6 +20,7 @@ from onnxfold.reporting.latency import Latency
 from onnxfold.reporting.report import Status
 from onnxfold.reporting.warnings import notable_refusals
 
+NO_SUGGESTION = "onnxfold finds no option that would save 2% or more of the time or the bytes"
 _MOST_OPS, _MOST_CHANGES = 8, 10
 _MOST_REFUSALS = _MOST_OUTPUTS = 3
 _LABEL = 13  # columns
@@ -125,7 +126,7 @@ def _notes(optimization: Optimization, outcome: str) -> Iterator[Note]:
     yield "status", [outcome]
     if not (optimization.verdict is not None and optimization.verdict.differs):
         lines = [line for each in optimization.suggestions for line in (each.option, f"  {each.detail}")]
-        yield "try next", lines or ["onnxfold finds no option that would save 2% or more of the time or the bytes"]
+        yield "try next", lines or [NO_SUGGESTION]
 
 
 def print_summary(optimization: Optimization, outcome: str) -> None:
