@@ -128,7 +128,7 @@ def _is_same(got, want, tolerance):
 def with_checked_sizes(model):
     """Add nodes that fail on sizes which the spec forbids and onnxruntime does not check.
 
-    Those are the sizes of a Concat's empty inputs, and the size of an Attention's keys, which it then reads past.
+    Those are the sizes of a Concat's empty inputs, and the sizes of an Attention's keys, which it then reads past.
     """
     strict = onnx.ModelProto.FromString(model.SerializeToString())
     for body in (strict.graph, *strict.functions):
@@ -144,11 +144,12 @@ def _guard_sizes(nodes):
                 _guard_sizes(attribute.g.node)
         result.append(node)
         if node.op_type == "Attention" and not node.domain and "q_num_heads" not in [a.name for a in node.attribute]:
-            stem = f"{next(filter(None, node.output))}_guard"
-            for i, name in enumerate(node.input[:2]):
-                result.append(helper.make_node("Shape", [name], [f"{stem}_size{i}"], start=-1))
-                result.append(helper.make_node("ConstantOfShape", [f"{stem}_size{i}"], [f"{stem}_{i}"]))
-            result.append(helper.make_node("MatMul", [f"{stem}_0", f"{stem}_1"], [stem]))
+            for first, axis in ((0, 3), (1, 2)):  # the size of the queries and keys; the length of the keys and values
+                stem = f"{next(filter(None, node.output))}_guard{first}"
+                for i, name in enumerate(node.input[first : first + 2]):
+                    result.append(helper.make_node("Shape", [name], [f"{stem}_size{i}"], start=axis, end=axis + 1))
+                    result.append(helper.make_node("ConstantOfShape", [f"{stem}_size{i}"], [f"{stem}_{i}"]))
+                result.append(helper.make_node("MatMul", [f"{stem}_0", f"{stem}_1"], [stem]))
         if node.op_type == "Concat":
             stem = f"{node.output[0]}_guard"
             result.append(helper.make_node("Constant", [], [stem], value=helper.make_tensor("", 7, [], [1])))

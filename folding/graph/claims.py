@@ -109,7 +109,11 @@ class _Names:
             name: max(sizes, key=lambda size: counts[size] if isinstance(size, Expr) else -1)
             for name, sizes in claimants.items()
         }
-        self._names = {size: name for name, size in reversed(self._owners.items())}
+        # tract takes a name for the size of the input axis that has it. So `past + new` must not borrow one.
+        taken = {dim.dim_param for info in module.model.proto.graph.input for dim in declared_dims(info) or ()}
+        self._names = {
+            size: name for name, size in reversed(self._owners.items()) if name not in taken or _is_axis(size)
+        }
         # For each size with a contested name on the interface, whether one of its names there is false.
         self.spreading = {
             size: any(self.is_false(name, size) for name in own)
@@ -137,6 +141,12 @@ class _Names:
         return self.spreading[size] and any(
             given.is_output or not (given.producer or given.tensor) for given in sources
         )
+
+
+def _is_axis(size: Dim) -> bool:
+    """Tell whether a size is that of an input axis, or a broadcast of such sizes."""
+    atom = size.atom if isinstance(size, Expr) else None
+    return atom is not None and atom.kind in ("axis", "broadcast")
 
 
 def _unused_names(module: Module) -> Iterator[str]:

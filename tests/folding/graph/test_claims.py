@@ -50,3 +50,14 @@ def test_a_known_if_is_kept_in_a_function_where_it_keeps_two_sizes_apart(second,
         imports='"local": 1',
     )
     assert [op for op in op_types(keeps_promises(model).model) if op == "If"] == left
+
+
+def test_a_computed_size_is_not_given_the_name_of_an_input_axis():
+    """tract could not prove `past + new` equal to the mask's `total`, and would refuse the model."""
+    model = parse(
+        """g (float[past] old, float[new] x, float[total] mask) => (float[total] k, float[?] y, float[?] z) {
+        i = Identity(x) k = Concat<axis=0>(old, i) s = Shape(k) c = ConstantOfShape(s) e = Exp(c) a = Add(e, k)
+        y = Cos(a) z = Exp(mask) }"""
+    )
+    after = claims(keeps_promises(model).model)
+    assert [name for name, dims in after.items() if "total" in dims] == ["k"]
