@@ -52,7 +52,7 @@ def name_at(op_type: str, opset: int) -> str:
 def convert_nodes(run: Run, opset: int) -> list[Blocker]:
     """Convert every standard node of a swept model, and list those that cannot be."""
     graphs = [graph for root in run.module.roots() for graph in root.graphs()]
-    was_broken = any(default_session.broken_by_opset(run.module.nodes()))
+    old_faults = {refusal.detail for _, refusal in default_session.broken_by_opset(run.module.nodes())}
     for graph in graphs:
         graph.operations, graph.opset = graph.operations.at(opset), opset
     blockers = [
@@ -66,8 +66,8 @@ def convert_nodes(run: Run, opset: int) -> list[Blocker]:
                 blockers.append(Blocker(node, refusal_from(error)))
     for graph in graphs:
         restore_order(graph)
-    broken = () if was_broken else default_session.broken_by_opset(run.module.nodes())
-    return blockers + [Blocker(*found) for found in broken]
+    broken = default_session.broken_by_opset(run.module.nodes())
+    return blockers + [Blocker(node, refusal) for node, refusal in broken if refusal.detail not in old_faults]
 
 
 def _convert(run: Run, node: Node) -> None:
