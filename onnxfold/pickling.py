@@ -51,6 +51,7 @@ class _Unpickled(Picklable):
         self.model, self.once = models[-1], models[0] if models[1:] else None
         self.status, self.plans, self._report = report.status, [], report
         self.verdict, self.suggestions = report.check, report.suggestions
+        self.latency, self.arithmetic = report.latency, report.arithmetic
 
     @cached_property
     def run(self) -> Run:  # type: ignore[override]
