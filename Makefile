@@ -8,6 +8,8 @@ FOLDERS ?= models
 
 # Packages are installed without bytecode. The tests start many processes, which must not each compile NumPy again.
 unexport PYTHONDONTWRITEBYTECODE
+# onnxruntime would report each session of the fuzzer and the benchmark to Microsoft.
+export ORT_DISABLE_TELEMETRY = 1
 
 .PHONY: demo test lint docs harness fuzz same harm bench wheel
 

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 # The tests run on all cores already, where the idle threads of NumPy's matrix products only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# onnxruntime would log each of many thousand sessions in one database that all processes share, and upload it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import cli
 

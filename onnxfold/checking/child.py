@@ -79,8 +79,11 @@ def _listen(requests: "SimpleQueue[Any]") -> None:
 def main(folder: str, name: str, mode: str) -> None:
     answers, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
     os.dup2(2, 1)  # whatever onnxruntime prints must not get among the answers
+    # By default, onnxruntime reports each model that it loads to Microsoft, with the name of its graph.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # some builds for Windows do not read the variable
     Thread(target=_listen, args=(requests,), daemon=True).start()
     options = onnxruntime.SessionOptions()
     if mode in ("timed", "profiled"):

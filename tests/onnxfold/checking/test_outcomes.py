@@ -102,6 +102,15 @@ def test_a_spare_input_is_noted_and_a_missing_one_is_an_error():
         onnxfold.check(model, model, {"x": x})
 
 
+@pytest.mark.posix
+def test_onnxruntime_collects_no_telemetry_on_the_users_model(root, tmp_path):
+    """Its telemetry would store a device identifier and the events in the home folder, before it sends them."""
+    onnx.save(parse(MEANS), path := tmp_path / "m.onnx")
+    (home := tmp_path / "home").mkdir()
+    subprocess.run([sys.executable, root / "cli.py", path, "--check"], env={"HOME": str(home)}, check=True)
+    assert not list(home.rglob("*"))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_process_that_runs_the_model_ends_with_the_command(root, tmp_path):
     onnx.save(parse(ENDLESS), path := tmp_path / "m.onnx")
