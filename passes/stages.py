@@ -196,17 +196,20 @@ class _Stages:
 def _knows_more_than_result(run: Run) -> bool:
     """Tell whether a second run might see the result otherwise, and so change it again.
 
-    A run remembers that a dynamic axis must have a certain size, even after the node that proved it has been removed.
-    And `--write-shapes` writes sizes that only the nodes of the original could tell. The other way round, the
-    Reshapes of `--max-rank` may prove sizes that the original did not, and a product may no longer need the nodes
-    that were kept for it.
+    A run remembers that a dynamic axis must have a certain size, or be a product of other axes, even after the node
+    that proved it has been removed. And `--write-shapes` writes sizes that only the nodes of the original could tell.
+    The other way round, the Reshapes of `--max-rank` may prove sizes that the original did not, and a product may no
+    longer need the nodes that were kept for it.
     """
-    solutions = run.sweep.facts.algebra.solved.values()
+    solved = run.sweep.facts.algebra.solved
     return (
         run.options.write_shapes
         or run.log.rewrites["ranks"] > 0
         or default_session.has_lost_product(run.module)
-        or any(isinstance(solution, int) for solution in solutions)
+        or any(
+            isinstance(size, int) or (atom.kind == "axis" and len(size.terms) == 1 and not size.atom)
+            for atom, size in solved.items()
+        )
     )
 
 

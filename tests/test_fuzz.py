@@ -32,6 +32,7 @@ def test_random_graphs_keep_the_promises(root):
         ("2448", {"exact": True}),
         ("2936", {}),
         ("3809", {}),
+        ("9304", {}),
         ("13548", {}),
         ("14456", {"skip_passes": ["merge"]}),
         ("14884", {"skip_passes": ["merge"]}),

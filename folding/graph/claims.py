@@ -58,6 +58,18 @@ def repeats_axis_name(module: Module) -> bool:
     return any(name and times > 1 for name, times in Counter(names).items())
 
 
+def may_be_misnamed(value: Value) -> bool:
+    """Tell whether a value is an input of the model with an axis whose name may stand for another size elsewhere."""
+    graph, sizes = value.graph, defaultdict[str, set[Dim]](set)
+    if value.producer or graph.owner or not isinstance(graph.proto, GraphProto):
+        return False
+    declared = {info.name: declared_dims(info) or () for info in graph.proto.input}
+    for given in graph.inputs:
+        for dim, size in zip(declared.get(given.name, ()), given.fact.shape or ()):
+            sizes[dim.dim_param].add(size)
+    return any(dim.dim_param and len(sizes[dim.dim_param]) > 1 for dim in declared.get(value.name, ()))
+
+
 def _checked_claims(graph: Graph) -> Iterator[_Claim]:
     """Drop the fixed sizes of a graph that are not proved, and yield the claims of names."""
     assert isinstance(graph.proto, GraphProto)

@@ -78,7 +78,7 @@ def why(node: Node, causes: Causes) -> tuple[Reason, str, str]:
             needs.append(f"{name}, which comes from {_joined(causes.listed(own & causes.run_time or own))}")
     order = (Reason.RUNTIME_INPUT, Reason.UNKNOWN_SHAPE, Reason.DYNAMIC_AXIS, Reason.OVERRIDABLE_INITIALIZER)
     reason = next((reason for reason in order if bits & causes.of_reason[reason]), Reason.BLOCKED_INPUT)
-    detail = f"it needs {'; and '.join(needs) or 'a value that is known only at run time'}"
+    detail = f"it needs {'; and '.join(dict.fromkeys(needs)) or 'a value that is known only at run time'}"
     return reason, f"{detail}; {node.remark}" if _makes_copies(node) else detail, advice
 
 

@@ -35,6 +35,7 @@ class _Frontier:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.open: dict[Node, int] = {}  # nodes that may yet go, with their position
+        self.refused: set[Node] = set()
         constants, nodes = [], list(run.module.nodes())
         self.unseen = unseen = kept_from_inference(nodes)
         for position, node in enumerate(nodes):
@@ -209,7 +210,9 @@ class _Frontier:
     def _refuse(self, value: Value, reason: Reason, detail: str) -> None:
         node = value.producer
         assert node
-        node.refusal = NotChanged(reason, detail)
+        if node not in self.refused:  # the first output that must be computed is the reason why the node is kept
+            node.refusal = NotChanged(reason, detail)
+            self.refused.add(node)
         if self.open.pop(node, None) is not None:
             self.waiting.update((v, None) for v in computed_constants(node.inputs) if v.producer not in self.unseen)
 

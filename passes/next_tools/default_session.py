@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from folding.analysis.arguments import operand, result
 from folding.errors import Declined, Kept, Reason
-from folding.graph.claims import CARELESS_SLICE
+from folding.graph.claims import CARELESS_SLICE, may_be_misnamed
 from folding.graph.ir import Module, Node, Value, input_facts
 from folding.shapes.dims import Expr, Shape, is_static, low
 
@@ -182,9 +182,16 @@ def _joins_two_pairs(value: Value, reader: Node, position: int) -> bool:
     return input_facts(value.producer)[1:] != input_facts(reader)[1:]
 
 
+def _quantizes_misnamed_input(value: Value, reader: Node, position: int) -> bool:
+    """Tell whether onnxruntime would add a Q/DQ pair on an input, and size its buffers by a name that may be false."""
+    source = _before_moves(value)
+    return reader.kind == "QuantizeLinear" and position == 0 and source is not value and may_be_misnamed(source)
+
+
 _FORMS: tuple[tuple[Callable[[Value, Node, int], bool], str], ...] = (
     (_quantizes_activations, "without it, onnxruntime would round the activations of the next MatMul to 8 bits"),
     (_adds_broken_pair, "onnxruntime could not load a Reshape or a similar op right beside this quantization node"),
     (_joins_two_pairs, "without it, onnxruntime would join the quantizations around it, and round otherwise"),
+    (_quantizes_misnamed_input, "onnxruntime would rely on the input's axis names; --trust-dim-names allows that"),
     (_fails_on_empty_axis, "onnxruntime would put -1 into the target of a Reshape, which fails on an empty axis"),
 )

@@ -11,6 +11,7 @@ from onnx import TensorProto
 from folding.dtypes import BOOL, DOUBLE, INT32, INT32_MAX, INT64
 from folding.errors import Declined, Reason
 from folding.graph.ir import Node, Value
+from folding.limits import NEWEST_OPSET
 from folding.shapes.dims import Shape, is_static
 
 _SPLIT_WITH_COUNT = 18  # the opset
@@ -25,7 +26,7 @@ _RUNS_ONLY_AT = {
         ("Elu HardSigmoid HardSwish Mish Selu Softplus Softsign ThresholdedRelu", (DOUBLE,), range(18, 19)),
         ("Relu", (INT64,), range(18, 19)),
         ("ReduceLogSumExp", (TensorProto.UINT32, TensorProto.UINT64), range(18, 19)),
-        ("MeanVarianceNormalization", (TensorProto.FLOAT16,), range(13, INT32_MAX)),
+        ("MeanVarianceNormalization", (TensorProto.FLOAT16,), {*range(11, NEWEST_OPSET + 1)} - {13, 18}),
         ("LeakyRelu PRelu", (DOUBLE, *_INTEGERS), range(16, 19)),
         ("Clip", (DOUBLE,), range(12, INT32_MAX)),
         ("Clip", (TensorProto.INT16, TensorProto.UINT16), range(13, INT32_MAX)),

@@ -78,6 +78,8 @@ def _convert(run: Run, node: Node) -> None:
         return  # It is a local function, or one of onnxruntime's own ops.
     if source.fault and not is_standard:
         raise source.fault
+    if node.kind.endswith("Loss") and node.graph.root is not run.module.graph:  # the caller then inlines the function
+        raise NotChanged(Reason.UNKNOWN_SHAPE, "in a function, it is not known whether its labels fit its scores")
     is_same = is_standard and has_op(source.op_type, opset) and len(_versions(source.op_type, source.opset, opset)) == 1
     if is_same and not any(value and quirks.loses_kernel(node, value.fact.dtype) for value in node.inputs[:1]):
         node.operation = node.graph.operations.get("", source.op_type, source.protos, source.outputs)

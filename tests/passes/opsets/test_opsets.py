@@ -69,6 +69,24 @@ def test_a_type_that_onnxruntime_runs_only_at_the_newest_opset_is_widened():
     assert op_types(converted(model, 13)) == ["Cast", "SpaceToDepth", "Cast"]
 
 
+@pytest.mark.parametrize(("source", "target"), [(11, 9), (12, 13), (17, 18), (19, 14)])
+def test_a_type_that_onnxruntime_runs_only_at_some_opsets(source, target):
+    model = sketch("float16[4,2,5,2] x", "", "y = MeanVarianceNormalization(x)", source)
+    feeds = random_feeds(model, 1)
+    assert_same(run(optimized(model, opset=target).model, feeds), run(model, feeds), 1e-2)
+
+
+def test_a_loss_in_a_function_is_refused_if_its_weights_do_not_fit():
+    model = parse(
+        """g (float[3,1] x, int64[3] labels, float[2] w) => (float y) { y = local.f(x, labels, w) }
+        <domain: "local", opset_import: ["": 14]> f (a, b, c) => (d) { d = SoftmaxCrossEntropyLoss(a, b, c) }""",
+        14,
+        imports='"local": 1',
+    )
+    with pytest.raises(OnnxFoldError, match="weights that do not fit"):
+        optimized(model, opset=22)
+
+
 def test_an_op_in_a_function_is_not_converted_to_a_version_without_a_kernel():
     model = parse(
         """g (float[4] x) => (uint8[4] y) { y = local.f(x) }
