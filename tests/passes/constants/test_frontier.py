@@ -167,3 +167,15 @@ def test_a_tiny_model_that_asks_for_too_much_is_refused_within_a_gigabyte(body, 
     assert "too_large" in ran.out or ("a60" in body and "--max-growth" in ran.out)  # that chain is released as it goes
     assert "not enough memory" not in ran.out
     assert (tmp_path / "out.onnx").stat().st_size < 8192
+
+
+def test_a_node_with_several_outputs_is_kept_for_the_one_that_is_too_large():
+    model = parse(
+        """g () => (float[3000] y1, float[100] y2) <float w = {1}> { y1, y2 = local.f(w) }
+        <domain: "local", opset_import: ["": 18]> f (a) => (b, c) {
+            long = Constant<value_ints=[3000]>() b = Expand(a, long)
+            short = Constant<value_ints=[100]>() c = Expand(a, short) }""",
+        imports='"local": 1',
+    )
+    [remark] = [remark for remark in optimized(model).report.remarks if remark.op_type == "f"]
+    assert "would add 12," in remark.detail

@@ -86,9 +86,8 @@ def test_such_a_weight_is_removed_with_its_product():
 
 
 def test_no_reshape_comes_between_an_input_and_its_quantizer_if_its_axis_names_may_be_false():
-    body = "; ".join(f"yq{x} = QuantizeLinear({x}, s, zero); y{x} = DequantizeLinear(yq{x}, s, zero)" for x in "ab")
+    body = "; ".join(f"q{x} = QuantizeLinear({x}, s, zero); y{x} = DequantizeLinear(q{x}, s, zero)" for x in "ab")
     model = sketch("float[n,2,k,7] a, float[n,2,k,7] b", "float s = {1}, int8 zero = {3}", body, 16)
-    feeds = [{"a": np.ones((4, 2, 9, 7), "f"), "b": np.ones((3, 2, 10, 7), "f")}]
     options = {"max_rank": 2, "max_growth": 1 << 20}
-    assert "Reshape" not in op_types(keeps_promises(model, feeds, **options).model)
+    assert "Reshape" not in op_types(keeps_promises(model, **options).model)
     assert "Reshape" in op_types(keeps_promises(model, trust_dim_names=True, **options).model)
