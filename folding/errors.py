@@ -29,7 +29,7 @@ class Reason(StrEnum):
     # The node needs a value that is not known
 
     RUNTIME_INPUT = "runtime_input"
-    """It needs the values of an input, of a loop's state or of a function's argument."""
+    """It depends on data that is known only at run time: an input, a loop's state or a function's argument."""
     DYNAMIC_AXIS = "dynamic_axis"
     """It needs the size of a dynamic axis, or a rank that is not known."""
     UNKNOWN_SHAPE = "unknown_shape"

@@ -135,7 +135,8 @@ class _Check:
         progress("checking", 0, 3)
         trials, rejections = self._run_original(inputs.sets)
         if not trials:
-            which = " on generated inputs (give your own with --check-inputs)" if self.generated else " on these inputs"
+            advice = "choose other sizes with --check-dim, or give your own with --check-inputs"
+            which = f" on generated inputs ({advice})" if self.generated else " on these inputs"
             which = "" if rejections[0].startswith("it does not load") else which
             return _unverified(
                 f"the original does not run in onnxruntime{which}, so no values were compared: {rejections[0]}"

@@ -194,7 +194,7 @@ def _why_kept(node: Node, causes: Causes) -> list[str]:
         values = listing(f'"{value.name}"' for value in liftable)
         lines.append(f"No option folds it, but {' '.join(ways)} would make {values} constant.")
     else:
-        lines.append("No option folds it.")
+        lines.append("No command-line option folds it.")
     return lines
 
 

@@ -181,7 +181,8 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
     elif (first := fused_with(node)) and any(window.keys() - axis_map(first).keys() for window in windows):
         why = f'runtimes fuse it with {first.operation.op_type} "{label_of(first)}", which the axis does not pass'
     elif other:
-        why = "its result is an output" if other.is_sink else f'"{label_of(other)}" reads more of its result'
+        need = "is an output" if other.is_sink else f'is also read by "{label_of(other)}"'
+        why = f"that node's result {need}"
     else:
         reason, why = _SLOWER.reason, _SLOWER.detail
     return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

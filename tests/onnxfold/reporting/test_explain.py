@@ -70,7 +70,7 @@ def test_no_way_out_is_promised_where_the_data_decides():
     result = optimized(sketch("float[n] x", TABLE, "k = NonZero(x); s = Shape<start=1>(k); y = Slice(w, i0, s)"))
     assert reasons(result) == {"Shape": "runtime_input", "Slice": "runtime_input"}
     assert 'the input "x"' in result.explain("y")
-    assert result.explain("y").endswith("No option folds it.")
+    assert result.explain("y").endswith("No command-line option folds it.")
     assert 'the shape of the result of NonZero "k" (it depends on the input "x")' in result.explain()
     assert "to fix this" not in result.explain()
 
