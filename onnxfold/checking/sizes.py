@@ -102,6 +102,8 @@ def guessed_shapes(graph: GraphProto, known: KnownSizes, sizes: Sizes) -> Shapes
             key = key_of(axis)
             if (size := fixed_size(dim)) is not None:
                 shape.append(size)
+                is_token_count = caches and position == 1 and "ids" in info.name
+                lengths += [size] if is_token_count and not lengths else []
             elif is_batch(axis, len(kind.shape.dim)):
                 shape.append(named.setdefault(key, sizes.batch))
             elif info.name in caches:

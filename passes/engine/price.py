@@ -15,6 +15,7 @@ class Policy(Enum):
     PORTABLE = auto()  # It removes a scatter or a similar op, which many tools lack.
     LONG_ROWS = auto()  # It loses on short rows of attention scores, and gains with their square on long ones.
     LONG_CACHE = auto()  # It loses only on a cache of a few tokens, which soon grows.
+    LONG_OUTPUT = auto()  # It serves `--output-slice`, and loses only where that option cuts nothing away.
     AS_AT_LOAD = auto()  # Runtimes make the same change when they load the model, whatever it costs.
 
     ANY_PRICE = auto()  # It fits the size budget.

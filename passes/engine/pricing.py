@@ -72,6 +72,8 @@ def spare_ticks(run: Run, policy: Policy) -> int:
             return _share(run, {"IsNaN"}, NOMINAL_SIZE)
         case Policy.LONG_CACHE:  # all layers share the new shapes, so those count against the whole model
             return _share(run, {"Expand", "Tile"}, 1) + min(_share(run, set(), 1), NEW_SHAPES)
+        case Policy.LONG_OUTPUT:
+            return _share(run, set(), 1) // len(run.options.output_slices)
     return sys.maxsize if policy is Policy.AS_AT_LOAD else 0
 
 

@@ -27,6 +27,7 @@ from folding.shapes.calculus import exact_quotient
 from folding.shapes.dims import Shape
 from folding.storage.tensors import ArrayTensor
 from passes.engine.builder import in_shape, sliced
+from passes.engine.price import Policy
 from passes.engine.proposal import Proposal
 from passes.engine.regions import Planning, Refusals, is_data, obstacle, reads_shape, rewritable_graphs, rewrite_regions
 from passes.engine.sizes import Places, size_vector
@@ -44,10 +45,10 @@ def drop_unread(run: Run) -> None:
         pickers = [node for node in graph if node.kind in PICKERS and is_data(node.inputs[0])]
         readings = {} if run.options.exact or "channels" in run.skipped else readings_of(run, graph)
         if pickers or readings:
-            rewrite_regions(run, graph, "unread", partial(_Planning, run, readings))
-        for node in pickers:
-            if node.alive and not node.remark:
-                node.remark = _why_it_stops(run, node)
+            stopped = rewrite_regions(run, graph, "unread", partial(_Planning, run, readings)).stopped
+            for node in pickers:
+                if node.alive and not node.remark:
+                    node.remark = _why_it_stops(run, node, stopped)
 
 
 class _Planning(Planning):
@@ -73,6 +74,9 @@ class _Planning(Planning):
         yield from (reader for value, window in plan.makes.items() if window for reader in value.uses)
 
     def rebuilder(self, proposal: Proposal, region: Sequence[Node]) -> Callable[[Node], None]:
+        asked = self.run.options.output_slices
+        if any(value and value.is_output and value.name in asked for node in region for value in node.outputs):
+            proposal.policy = Policy.LONG_OUTPUT
         return _Region(proposal, self.plans).rebuild
 
 
@@ -159,7 +163,7 @@ class _Region:
         return size_vector(self.proposal, sizes, self.places.get)
 
 
-def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
+def _why_it_stops(run: Run, picker: Node, stopped: Refusals) -> NotChanged | None:
     data = operand(picker)
     node = data.producer
     try:
@@ -184,5 +188,6 @@ def _why_it_stops(run: Run, picker: Node) -> NotChanged | None:
         need = "is an output" if other.is_sink else f'is also read by "{label_of(other)}"'
         why = f"that node's result {need}"
     else:
-        reason, why = _SLOWER.reason, _SLOWER.detail
+        refusal = stopped.get(node, _SLOWER)
+        reason, why = refusal.reason, refusal.detail
     return Stopped(reason, f'it cannot move above {node.operation.op_type} "{label_of(node)}": {why}')

@@ -6,7 +6,7 @@ import pytest
 
 import onnxfold
 from onnxfold import OnnxFoldError
-from oracle import assert_same, op_types, optimized, parse, random_feeds, run, sketch
+from oracle import assert_same, in_large_model, op_types, optimized, parse, random_feeds, run, sketch
 
 S = np.s_
 INDICES = [
@@ -71,3 +71,14 @@ def test_an_output_that_is_an_initializer_and_a_model_without_standard_ops():
 def test_a_bad_slice_is_an_error(given, message):
     with pytest.raises(OnnxFoldError, match=message):
         onnxfold.optimize(sketch("float[2,3] x", "", "y = Neg(x)"), output_slice=given)
+
+
+def test_a_slice_that_was_asked_for_may_cost_a_few_nodes_on_a_single_token():
+    """Each of the summands needs a Slice of its own, which only loses where there is nothing to cut."""
+    inputs = ", ".join(f"float[1,m,64] x{i}" for i in range(9))
+    body = "; ".join(f"h{i} = Tanh(x{i})" for i in range(9)) + f"; s = Sum({', '.join(f'h{i}' for i in range(9))})"
+    constants = "float[64,64] w = ?, int64[1] last = {-1}, int64[1] end = {9223372036854775807}, int64[1] one = {1}"
+    asked = in_large_model(sketch(inputs, constants, f"{body}; y = MatMul(s, w)"))
+    assert op_types(optimized(asked, output_slice="y[:, -1:]").model)[-1] == "MatMul"
+    own = in_large_model(sketch(inputs, constants, f"{body}; p = MatMul(s, w); y = Slice(p, last, end, one)"))
+    assert "slower on very short" in optimized(own).explain("y")

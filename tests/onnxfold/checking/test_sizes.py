@@ -64,3 +64,10 @@ def test_the_sizes_of_given_inputs_count_for_the_estimates(command, tmp_path):
 def test_a_mistyped_axis_is_an_error():
     with pytest.raises(OnnxFoldError, match='did you mean "past"'):
         optimized(parse(STEP), check_dim={"pst": 3})
+
+
+def test_a_mask_covers_the_cache_and_a_fixed_number_of_tokens():
+    model = sketch(
+        "int64[1,4] input_ids, float[1,2,past,4] past_keys, int64[1,total] attention_mask", "", "y = Neg(past_keys)"
+    )
+    assert optimized(model, check_dim={"past": 9}).report.arithmetic.sizes == {"past": 9, "total": 13}
