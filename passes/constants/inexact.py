@@ -7,18 +7,19 @@ with the constant nudged up and down. It folds if no sensitive op gives another 
 
 from collections.abc import Callable
 from itertools import product
+from math import prod
 
 import ml_dtypes
 import numpy as np
 
 from folding.analysis.last_bits import LastBits, is_simple
 from folding.analysis.sensitivity import PERIODIC, Sensitivity, sensitive_inputs
-from folding.dtypes import FLOATS, Array
+from folding.dtypes import BOOL, FLOATS, NUMPY, Array
 from folding.errors import NotChanged, required
 from folding.graph.ir import Graph, Node, Value
 from folding.graph.ordering import in_order
 from folding.ops.traits import ALGEBRAIC
-from folding.storage.tensors import ArrayTensor, Tensor
+from folding.storage.tensors import ArrayTensor, StreamedTensor, Tensor, exceeds_block
 from passes.run import Run
 
 _KERNEL_ERROR = 32  # roundings by which a runtime's sum or transcendental function may be off
@@ -101,7 +102,7 @@ def _cone(source: Node, bits: LastBits, main: Graph) -> list[Node]:
 
 def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) -> bool:
     """Evaluate the cone on nudged results of the source, and tell whether a sensitive op gives something else."""
-    nudged = {v: _nudged(_tensor(v).array(), is_far, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
+    nudged = {v: _nudged(_tensor(v), is_far, sign) for v in source.outputs if v and v.fact.dtype in FLOATS}
     for node in cone:
         operation, *read = run.sweep.key(node)  # a CastLike does not read its second input
         inputs = [nudged.get(value) or _tensor(value) if value else None for value in node.inputs[: len(read)]]
@@ -112,33 +113,50 @@ def _notices(run: Run, source: Node, cone: list[Node], is_far: bool, sign: int) 
         is_continuous = node.kind in PERIODIC or found <= {Sensitivity.ZERO, Sensitivity.EDGE}
         if found and not (is_far and is_continuous):
             before, after = _outcome(node, _tensor), _outcome(node, lambda value: nudged.get(value) or _tensor(value))
-            tolerance = _TOLERANCES.get(before[0].itemsize, 0) if is_continuous else 0
+            tolerance = _TOLERANCES.get(NUMPY[before[0].dtype].itemsize, 0) if is_continuous else 0
             if not all(_agree(a, b, tolerance) for a, b in zip(before, after)):
                 return True
     return False
 
 
-def _outcome(node: Node, tensor_of: Callable[[Value], Tensor]) -> list[Array]:
+def _outcome(node: Node, tensor_of: Callable[[Value], Tensor]) -> list[Tensor]:
     """Give the results of a sensitive op. A test for equality could be nudged right past it, so give the side too."""
-    results = [tensor_of(value).array() for value in node.outputs if value]
-    if node.kind == "NonZero" or (node.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == bool):
+    results = [tensor_of(value) for value in node.outputs if value]
+    if node.kind == "NonZero" or (node.kind in ("Equal", "Cast", "CastLike") and results[0].dtype == BOOL):
         operands = [tensor_of(value).array().astype(np.float64) for value, _ in sensitive_inputs(node)]
-        results.append(np.sign(operands[0] - sum(operands[1:])))
+        results.append(ArrayTensor(np.asarray(np.sign(operands[0] - sum(operands[1:])))))
     return results
 
 
-def _nudged(array: Array, is_far: bool, sign: int) -> Tensor:
-    """Move each element by one rounding or, if far, by the worst error of a kernel."""
-    numbers, own = array.astype(np.float64), float(ml_dtypes.finfo(array.dtype).eps)
-    sizes = np.where(np.isfinite(numbers), np.abs(numbers), 0)
-    error = own * sizes
-    if is_far:  # runtimes compute narrower floats in float32
-        error = error + _KERNEL_ERROR * min(own, float(np.finfo(np.float32).eps)) * sizes.max(initial=0)
-    directions = np.random.default_rng(0).choice([sign, -sign], array.shape)
-    return ArrayTensor(np.asarray(numbers + directions * error).astype(array.dtype))
+def _nudged(tensor: Tensor, is_far: bool, sign: int) -> Tensor:
+    """Move each element up or down by one rounding or, if far, by the worst error of a kernel.
+
+    A large tensor is nudged a part at a time. The direction of its elements is the product of one sign for each axis.
+    """
+    own, shape, rng = float(ml_dtypes.finfo(NUMPY[tensor.dtype]).eps), tensor.shape, np.random.default_rng(0)
+    peak = max(_magnitudes(block).max(initial=0) for block in tensor.blocks()) if is_far else 0
+    kernel_error = _KERNEL_ERROR * min(own, float(np.finfo(np.float32).eps)) * peak  # runtimes use at least float32
+
+    def moved(array: Array, *signs: Array) -> Array:
+        error = own * _magnitudes(array) + kernel_error
+        return np.asarray(array.astype(np.float64) + prod(signs, start=sign) * error).astype(array.dtype)
+
+    if not exceeds_block(shape):
+        return ArrayTensor(moved(tensor.array(), rng.choice([1, -1], shape)))
+    signs = [ArrayTensor(rng.choice([1, -1], (size,) + (1,) * later)) for later, size in enumerate(reversed(shape))]
+    return StreamedTensor(tensor.dtype, shape, moved, [tensor, *signs])
 
 
-def _agree(a: Array, b: Array, tolerance: float) -> bool:
+def _magnitudes(array: Array) -> Array:
+    numbers = array.astype(np.float64)
+    return np.where(np.isfinite(numbers), np.abs(numbers), 0)
+
+
+def _agree(first: Tensor, second: Tensor, tolerance: float) -> bool:
+    if first.shape != second.shape:
+        return False
+    pairs = zip(first.blocks(), second.blocks(), strict=True)
     if tolerance:
-        return np.allclose(a.astype(np.float64), b.astype(np.float64), tolerance, tolerance, equal_nan=True)
-    return a.shape == b.shape and bool(((a == b) | (a != a)).all())
+        wide = ((a.astype(np.float64), b.astype(np.float64)) for a, b in pairs)
+        return all(np.allclose(a, b, tolerance, tolerance, equal_nan=True) for a, b in wide)
+    return all(((a == b) | (a != a)).all() for a, b in pairs)
