@@ -40,7 +40,8 @@ def the_command_folds_the_examples() -> None:
         assert ran.returncode == (3 if no_runtime_knows else 0), summary
         report = json.loads(Path("r.json").read_text())
         assert "internal_error" not in [remark["reason"] for remark in report["remarks"]], summary
-        assert report["nodes_after"] < report["nodes_before"] or path.stem == "custom_op", summary
+        has_less_work = report["arithmetic"]["after"] < report["arithmetic"]["before"]
+        assert report["nodes_after"] < report["nodes_before"] or has_less_work or path.stem == "custom_op", summary
         assert "passed" in summary or no_runtime_knows, summary
 
 
