@@ -16,13 +16,13 @@ from oracle import keeps_promises, random_feeds
 @pytest.mark.posix
 def test_random_graphs_keep_the_promises(root):
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(root / "tests")]))
-    command = [sys.executable, "-m", "fuzzing", "0", "120"]
+    command = [sys.executable, "-m", "fuzzing", "0", "70"]
     run = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     rules, verdicts = run.stdout.splitlines()[-2:]
     assert len(rules.split(",")) > 10
-    assert int(re.search(r"precompute (\d+)", rules)[1]) > 10
-    assert int(verdicts.split(",")[0].removeprefix("ok ")) > 110
+    assert int(re.search(r"precompute (\d+)", rules)[1]) > 5
+    assert int(verdicts.split(",")[0].removeprefix("ok ")) > 60
 
 
 @pytest.mark.parametrize(

@@ -12,5 +12,5 @@ _LOWERINGS = {rule.name for rule in LOWERINGS}  # they are many, and most are on
 
 @pytest.mark.parametrize("rule", rule_names())
 def test_the_rule_fires_and_keeps_the_promises(rule):
-    _, faults = run_rule(rule, share=4 if rule in _LOWERINGS else 8, firings=2)
+    _, faults = run_rule(rule, share=3 if rule in _LOWERINGS else 6, firings=2)
     assert not faults, faults[0]

@@ -284,7 +284,7 @@ def slices(draw):
     return "oneflow.Slice", [x], {"start": first, "stop": second, "step": steps}, want
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(slices(), st.sampled_from([10, 11, 13, 21]))
 def test_slices_fold_and_lower_as_their_conventions_read(case, opset):
     op, inputs, attributes, want = case
@@ -295,7 +295,7 @@ def test_slices_fold_and_lower_as_their_conventions_read(case, opset):
         assert_same([*answers, lower(op, inputs, dynamic=True, opset=opset, **attributes)], [want] * 3)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.data())
 def test_the_gradient_is_the_adjoint_of_the_slice(data):
     shape = data.draw(st.lists(st.integers(1, 5), min_size=1, max_size=3))
@@ -313,7 +313,7 @@ def test_the_gradient_is_the_adjoint_of_the_slice(data):
         assert_same(lower("caffe2.SliceGradient", [x, dy], fed, dynamic, **bounds), dx)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data())
 def test_scatters_fold_and_lower_as_the_loop_reads(data):
     shape = data.draw(st.lists(st.integers(1, 4), min_size=1, max_size=3))

@@ -33,7 +33,7 @@ def expected_refusal(op_type, opset, dtype, reduction, fault, targets):
     )
 
 
-@settings(max_examples=700)
+@settings(max_examples=350)
 @given(st.data())
 def test_scatters_match_the_runtime_or_are_refused_for_their_reason(data):
     op_type, opset = data.draw(

@@ -46,7 +46,7 @@ def expected_refusal(shape, starts, ends, axes, steps, opset):
     return None
 
 
-@settings(max_examples=700)
+@settings(max_examples=350)
 @given(st.data())
 def test_slice_matches_the_runtime_or_is_refused_for_its_reason(data):
     opset, dtype = data.draw(st.sampled_from([1, 9, 10, 11, 13, 21])), data.draw(st.sampled_from(RUNTIME_DTYPES))

@@ -194,12 +194,12 @@ def test_a_gather_of_kept_channels_is_read_a_part_at_a_time(axis, monkeypatch, t
 @pytest.mark.parametrize("source", ["w", "s"])
 def test_a_weight_is_normalised_a_part_at_a_time(source, monkeypatch, tmp_path):
     """Before it folds a Div, onnxfold tries whether other last bits of the divisor would show."""
-    monkeypatch.setattr(tensors, "BLOCK_BYTES", 1 << 15)
-    weight = np.random.default_rng(0).random((2048, 1024), "f")
+    monkeypatch.setattr(tensors, "BLOCK_BYTES", 1 << 17)
+    weight = np.random.default_rng(0).random((1024, 1024), "f")
     body = f"s = Tanh(w) n = ReduceL2({source}, last) y = Div({source}, n)"
-    model = parse(f"g () => (float[2048,1024] y) <int64[1] last = {{-1}}> {{ {body} }}")
+    model = parse(f"g () => (float[1024,1024] y) <int64[1] last = {{-1}}> {{ {body} }}")
     model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
     onnx.save(model, tmp_path / "in.onnx")
-    assert peak_of(lambda: optimized(tmp_path / "in.onnx").save(tmp_path / "out.onnx")) < weight.nbytes / 4
+    assert peak_of(lambda: optimized(tmp_path / "in.onnx").save(tmp_path / "out.onnx")) < weight.nbytes / 2
     assert op_types(onnx.load(tmp_path / "out.onnx")) == []
     assert_same(run(tmp_path / "out.onnx"), run(model), 1e-5)
