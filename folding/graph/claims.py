@@ -52,9 +52,13 @@ def settle_claims(module: Module) -> None:
                     dim.dim_param = names.of(size)
 
 
+def _input_dims(module: Module) -> Iterator[TensorShapeProto.Dimension]:
+    return (dim for info in module.model.proto.graph.input for dim in declared_dims(info) or ())
+
+
 def repeats_axis_name(module: Module) -> bool:
     """Tell whether two axes of the model's inputs have the same name."""
-    names = [dim.dim_param for info in module.model.proto.graph.input for dim in declared_dims(info) or ()]
+    names = [dim.dim_param for dim in _input_dims(module)]
     return any(name and times > 1 for name, times in Counter(names).items())
 
 
@@ -122,7 +126,7 @@ class _Names:
             for name, sizes in claimants.items()
         }
         # tract takes a name for the size of the input axis that has it. So `past + new` must not borrow one.
-        taken = {dim.dim_param for info in module.model.proto.graph.input for dim in declared_dims(info) or ()}
+        taken = {dim.dim_param for dim in _input_dims(module)}
         self._names = {
             size: name for name, size in reversed(self._owners.items()) if name not in taken or _is_axis(size)
         }
@@ -170,9 +174,8 @@ def _unused_names(module: Module) -> Iterator[str]:
 
 def _has_dynamic_axes(module: Module) -> bool:
     """Tell whether inference meets a dynamic axis, even one whose size the graph has proved to be fixed."""
-    declared = (dim for info in module.model.proto.graph.input for dim in declared_dims(info) or ())
     values = (value for node in module.graph.walk() for value in node.outputs if value)
-    return None in map(fixed_size, declared) or not all(is_static(value.fact.shape) for value in values)
+    return None in map(fixed_size, _input_dims(module)) or not all(is_static(value.fact.shape) for value in values)
 
 
 def _sliced_sizes(value: Value) -> list[Dim]:
